@@ -1,0 +1,57 @@
+/* Start-up: the ranks meet in a star, over TLS, and exchange what they need to make links.
+ *
+ * One thread uses a bootstrap. Its calls block until the deadline at most, and raise an error that
+ * names the ranks at fault. When one rank fails or dies, the others fail promptly with its cause.
+ */
+#ifndef MCCL_BOOTSTRAP_BOOTSTRAP_H
+#define MCCL_BOOTSTRAP_BOOTSTRAP_H
+
+#include <mccl.h>
+
+#include "crypto/keys.h"
+#include "mccl/settings.h"
+
+/* Asked about every 50 ms while waiting. Anything but mcclSuccess, raised with its sentence, ends
+ * the wait with that error. */
+struct waiting_hook {
+  mcclResult_t (*check)(void *context); /* may be NULL */
+  void *context;
+};
+
+struct bootstrap_options {
+  const mcclUniqueId *id; /* NULL: meet as the launcher's variables say */
+  int rank, ranks;        /* read only with an id */
+  const struct settings *settings;
+  uint64_t timeout_ns;
+  struct waiting_hook waiting;
+};
+
+struct bootstrap;
+
+/* What a rank knows once it has joined. */
+struct membership {
+  int rank, ranks;
+  struct secret secret; /* fresh, and the same on all ranks */
+  union address route;  /* the local address that reached another host; AF_UNSPEC if none did */
+  bool one_machine;     /* all ranks share one network stack; the same on all ranks */
+};
+
+/* Opens a meeting point in this process, which ends by itself after its meeting or the timeout.
+ * With `one_machine` it is open to this network stack alone. */
+mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct settings *settings, bool one_machine,
+                               uint64_t timeout_ns);
+
+/* Returns once all ranks are there, and agree on their number, the version, MCCL_TRANSPORT,
+ * MCCL_ALGO and MCCL_TILE_BYTES. */
+mcclResult_t bootstrap_join(const struct bootstrap_options *options, struct bootstrap **bootstrap,
+                            struct membership *membership);
+
+/* `all` gets `bytes`, at most 1,024, from each rank in rank order. With 0 it is a barrier. */
+mcclResult_t bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine, void *all,
+                                  size_t bytes);
+
+/* Frees the bootstrap. Unless `outcome` is mcclSuccess, the others get it, with this thread's
+ * sentence. In the process of the meeting point, success waits until all have their last answer. */
+void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome);
+
+#endif

@@ -1,0 +1,48 @@
+/* A communicator's control plane: it notices deaths, spreads the first failure, and carries
+ * questions between ranks, on a thread of its own. Nothing in it depends on rank 0.
+ *
+ * Any thread may call, and nothing blocks unless it says so. A forked child keeps none of its
+ * descriptors. */
+#ifndef MCCL_BOOTSTRAP_CONTROL_H
+#define MCCL_BOOTSTRAP_CONTROL_H
+
+#include "mccl/bootstrap/bootstrap.h"
+#include "mccl/error.h"
+
+/* What a rank says of itself when asked. The control plane carries it unread. */
+struct control_report {
+  uint64_t words[8];
+};
+
+/* Called on the control thread, from control_start until control_stop returns. They must not block,
+ * nor call the control plane. */
+struct control_hooks {
+  void *context;
+  /* A rank died ("rank 2 (node7, pid 311) died ...", mcclRemoteError), or flooded this error. */
+  void (*on_failure)(void *context, const struct error *error);
+  void (*describe)(void *context, struct control_report *report);
+  /* The answer to control_ask. `report` is NULL if the rank has left: it said goodbye, or nothing
+   * listens at its address any more. */
+  void (*on_report)(void *context, int rank, const struct control_report *report);
+};
+
+struct control;
+
+/* A collective over `bootstrap`. From its return on, any rank's death reaches all others. */
+mcclResult_t control_start(struct bootstrap *bootstrap, const struct membership *membership,
+                           const struct settings *settings, const struct control_hooks *hooks,
+                           struct control **control);
+
+/* Tells all other ranks, unless a failure has been spread already. */
+void control_flood(struct control *control, const struct error *error);
+
+/* Asks for a rank's report. A rank that is stopped or cut off does not answer. */
+void control_ask(struct control *control, int rank);
+
+/* Says goodbye, after any flood that is under way, and frees. Blocks for a bounded time. */
+void control_stop(struct control *control);
+
+/* For a process that exits with the communicator still open: says goodbye and frees nothing. */
+void control_say_goodbye(struct control *control);
+
+#endif

@@ -1,0 +1,47 @@
+/* Reduction loops, chosen for the CPU at run time. All paths give the same bits. Any thread may
+ * call.
+ *
+ * Values are "narrow", of the call's type, or "wide", of its accumulator's: float32 for 8- and
+ * 16-bit floats, an integer that cannot overflow for an average of integers, else the type itself.
+ * No pointer needs any alignment. */
+#ifndef MCCL_KERNELS_FOLD_H
+#define MCCL_KERNELS_FOLD_H
+
+#include <mccl.h>
+#include <stdbool.h>
+
+struct fold_source {
+  const void *data;
+  bool wide;
+};
+
+struct fold_job {
+  void *result; /* apart from every source, or equal to one of its own width */
+  const struct fold_source *sources;
+  int source_count; /* from 1 to MCCL_MAX_RANKS */
+  size_t count;
+  bool partial;   /* leave the result wide and undivided, to be folded again */
+  bool streaming; /* a hint: the result will not be read soon, so bypass the cache */
+  int ranks;      /* an average's divisor */
+};
+
+/* Folds the sources from left to right in the wide type; unless partial, then divides an average
+ * and rounds once. */
+typedef void (*fold_fn)(const struct fold_job *job);
+
+struct fold_kernel {
+  fold_fn fold;
+  size_t wide_bytes;
+};
+
+/* NULL if either is unknown, or if the operator is bitwise and the type a float. */
+const struct fold_kernel *fold_find(mcclDataType_t type, mcclRedOp_t op);
+
+/* wide[i] = narrow[i] * scalar, in the wide type of a sum. `scalar` is narrow. */
+void fold_scale(mcclDataType_t type, void *wide, const void *narrow, const void *scalar,
+                size_t count);
+
+/* memcpy that bypasses the cache where the CPU can. */
+void fold_copy_streaming(void *destination, const void *source, size_t bytes);
+
+#endif

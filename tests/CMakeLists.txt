@@ -1,0 +1,5 @@
+# The library with its private symbols in reach.
+add_library(mccl_internal STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(mccl_internal PUBLIC mccl_objects)
+
+add_subdirectory(unit)

@@ -1,0 +1,10 @@
+# Every MODULE_test.c here is one cmocka program.
+file(GLOB sources CONFIGURE_DEPENDS *_test.c)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE mccl_internal PkgConfig::CMOCKA)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES
+    LABELS unit TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT MCCL_SOCKET_IFNAME=lo)
+endforeach()

@@ -1,0 +1,67 @@
+/* A link: a reliable, ordered, bounded queue of messages to one peer, and one back from it.
+ *
+ * It lends its buffers and never blocks. Whoever made the link owns it, and one thread at a time
+ * may use it. A message is a header that the link carries unread, and a payload that may be empty.
+ */
+#ifndef TRANSPORT_LINK_H
+#define TRANSPORT_LINK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Two ranks have one link on each channel, and neither can hold up the other. */
+enum link_channel { CHANNEL_COLLECTIVE, CHANNEL_POINT_TO_POINT, CHANNEL_COUNT };
+
+/* The same at both ends. At least `messages` messages can be committed before the peer releases
+ * one, provided that both ends are polled. */
+struct link_capacity {
+  uint32_t message_bytes; /* the largest payload */
+  uint32_t messages;
+};
+
+struct link_header {
+  uint64_t words[3];
+};
+
+struct link_message {
+  const struct link_header *header;
+  const void *payload; /* aligned to 16 bytes */
+  size_t bytes;
+};
+
+struct link;
+
+struct link_ops {
+  /* Room for the next payload, aligned to 16 bytes, or NULL if the queue is full. It changes
+   * nothing: the caller may ask again or walk away. Other links' calls leave the room alone. */
+  void *(*reserve)(struct link *link, size_t bytes);
+  /* Queues the message for which `reserve` has just found room. `payload` is that room, or any
+   * other bytes, which are read now and never again. */
+  void (*commit)(struct link *link, const struct link_header *header, const void *payload,
+                 size_t bytes);
+  /* The oldest message, if it has arrived whole. It stays in place until `release`. */
+  bool (*peek)(struct link *link, struct link_message *message);
+  void (*release)(struct link *link);
+};
+
+struct link {
+  const struct link_ops *ops;
+};
+
+static inline void *link_reserve(struct link *link, size_t bytes) {
+  return link->ops->reserve(link, bytes);
+}
+
+static inline void link_commit(struct link *link, const struct link_header *header,
+                               const void *payload, size_t bytes) {
+  link->ops->commit(link, header, payload, bytes);
+}
+
+static inline bool link_peek(struct link *link, struct link_message *message) {
+  return link->ops->peek(link, message);
+}
+
+static inline void link_release(struct link *link) { link->ops->release(link); }
+
+#endif
