@@ -1,1 +1,1 @@
-target_sources(mccl_objects PRIVATE reason.c)
+target_sources(mccl_objects PRIVATE interfaces.c reason.c)
