@@ -1,0 +1,83 @@
+#include "crypto/aead.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "crypto/provider.h"
+
+struct aead {
+  const struct provider *provider;
+  void *key;
+  uint64_t generation; /* of the process that made it */
+};
+
+/* A forked child inherits keys and counters, and would repeat its parent's nonces. So the process's
+ * generation lives in a page that the kernel zeroes in a child, however that was forked. The child
+ * takes a number that no ancestor had when it first makes a cipher of its own. */
+static _Atomic uint64_t *generation;
+static _Atomic uint64_t last_generation;
+
+static void forget_generation(void) { *generation = 0; }
+
+static void map_generation(void) {
+  void *page =
+      mmap(NULL, sizeof *generation, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) return;
+  generation = page;
+  /* Some sandboxes refuse the advice and some emulators ignore it, so there is a handler too. */
+  bool advised = madvise(page, sizeof *generation, MADV_WIPEONFORK) == 0;
+  bool handled = pthread_atfork(NULL, NULL, forget_generation) == 0;
+  if (!advised && !handled) generation = NULL;
+}
+
+/* Zero if forks cannot be noticed. */
+static uint64_t current_generation(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, map_generation);
+  if (!generation) return 0;
+  uint64_t none = 0;
+  atomic_compare_exchange_strong(generation, &none, ++last_generation);
+  return *generation;
+}
+
+static const struct provider *find_provider(enum aead_provider choice) {
+  if (choice == AEAD_OPENSSL) return provider_openssl();
+  const struct provider *ipsec_mb = provider_ipsec_mb();
+  return ipsec_mb || choice == AEAD_IPSEC_MB ? ipsec_mb : provider_openssl();
+}
+
+bool aead_available(enum aead_provider provider) { return find_provider(provider) != NULL; }
+
+const char *aead_provider_name(enum aead_provider provider) {
+  const struct provider *found = find_provider(provider);
+  return found ? found->name : "intel-ipsec-mb";
+}
+
+struct aead *aead_create(enum aead_provider provider, const uint8_t key[AEAD_KEY_BYTES]) {
+  struct aead *aead = malloc(sizeof *aead);
+  if (!aead) return NULL;
+  aead->provider = find_provider(provider);
+  aead->generation = current_generation();
+  aead->key = aead->provider && aead->generation ? aead->provider->create(key) : NULL;
+  if (aead->key) return aead;
+  free(aead);
+  return NULL;
+}
+
+void aead_destroy(struct aead *aead) {
+  if (aead) aead->provider->destroy(aead->key);
+  free(aead);
+}
+
+bool aead_seal(struct aead *aead, const uint8_t nonce[AEAD_NONCE_BYTES], const void *header,
+               size_t header_size, const void *plain, size_t size, void *sealed) {
+  if (aead->generation != atomic_load_explicit(generation, memory_order_relaxed)) return false;
+  return aead->provider->seal(aead->key, nonce, header, header_size, plain, size, sealed);
+}
+
+bool aead_open(struct aead *aead, const uint8_t nonce[AEAD_NONCE_BYTES], const void *header,
+               size_t header_size, const void *sealed, size_t size, void *plain) {
+  return aead->provider->open(aead->key, nonce, header, header_size, sealed, size, plain);
+}
