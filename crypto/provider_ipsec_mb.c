@@ -19,10 +19,17 @@ static struct {
 
 #define FIND(library, function) ((__typeof__(function) *)dlsym(library, #function))
 
+/* AMD's cores before Zen 3 multiply carry-less slowly. The library's AVX code uses fewer such
+ * products than the AVX2 code that it would choose, and is a tenth faster there. */
+static bool multiplies_slowly(const IMB_MGR *manager) {
+  return __builtin_cpu_is("amd") && !(manager->features & IMB_FEATURE_VPCLMULQDQ);
+}
+
 static bool choose_functions(void *library) {
   __typeof__(imb_get_version) *version = FIND(library, imb_get_version);
   __typeof__(alloc_mb_mgr) *allocate = FIND(library, alloc_mb_mgr);
   __typeof__(init_mb_mgr_auto) *initialise = FIND(library, init_mb_mgr_auto);
+  __typeof__(init_mb_mgr_avx) *initialise_avx = FIND(library, init_mb_mgr_avx);
   __typeof__(free_mb_mgr) *release = FIND(library, free_mb_mgr);
   if (!version || !allocate || !initialise || !release) return false;
   /* The size of a key is compiled in, and only a patch release is sure to keep it. */
@@ -33,6 +40,8 @@ static bool choose_functions(void *library) {
   IMB_ARCH architecture = IMB_ARCH_NONE;
   if ((manager->features & IMB_CPUFLAGS_SSE) == IMB_CPUFLAGS_SSE)
     initialise(manager, &architecture);
+  if (architecture == IMB_ARCH_AVX2 && initialise_avx && multiplies_slowly(manager))
+    initialise_avx(manager);
   bool usable = architecture >= IMB_ARCH_SSE && manager->imb_errno == 0;
   if (usable) {
     gcm.expand = manager->gcm256_pre;
