@@ -1,6 +1,9 @@
 target_sources(mccl_objects PRIVATE
   error.c
   log.c
+  setting_kinds.c
+  settings.c
+  spelling.c
   thread.c
 )
 add_subdirectory(bootstrap)

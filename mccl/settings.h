@@ -35,7 +35,14 @@ struct settings {
  * mcclInvalidArgument and a sentence with the nearest valid form. */
 mcclResult_t settings_read(struct settings *settings);
 
+/* The pure part of settings_read. `environment` holds "NAME=value" strings, and ends with NULL. */
+bool settings_parse(struct settings *settings, char *const *environment, struct reason *reason);
+
+/* The variables in the manual's order; NULL past the last. */
+const char *settings_variable(size_t index);
+
 /* The values as the user would write them. */
+void settings_format(const struct settings *settings, size_t index, char *text, size_t capacity);
 const char *settings_transport_name(enum transport_choice transport);
 const char *settings_algorithm_name(enum algorithm_choice algorithm);
 

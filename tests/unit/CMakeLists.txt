@@ -4,6 +4,7 @@ foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE mccl_internal PkgConfig::CMOCKA)
+  target_compile_definitions(${name} PRIVATE MCCL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES
     LABELS unit TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT MCCL_SOCKET_IFNAME=lo)
