@@ -1,0 +1,17 @@
+target_sources(mccl_objects PRIVATE
+  cpu.c
+  fold.c
+  fold_portable.c
+  integer_average.c
+  types.c
+)
+
+# Only these files are built for newer CPUs, and cpu.c decides whether they may run.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+  set(avx2_sources fold_avx2.c)
+  target_sources(mccl_objects PRIVATE ${avx2_sources} fold_avx512.c)
+  set_source_files_properties(${avx2_sources} TARGET_DIRECTORY mccl_objects
+    PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+  set_source_files_properties(fold_avx512.c TARGET_DIRECTORY mccl_objects
+    PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mf16c")
+endif()

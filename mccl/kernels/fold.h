@@ -3,7 +3,12 @@
  *
  * Values are "narrow", of the call's type, or "wide", of its accumulator's: float32 for 8- and
  * 16-bit floats, an integer that cannot overflow for an average of integers, else the type itself.
- * No pointer needs any alignment. */
+ * No pointer needs any alignment.
+ *
+ * Floats round to nearest, ties to even, and keep their subnormals, whatever mode the thread is in.
+ * NaN wins in min and max, where -0 is less than +0. Every NaN that is written is the type's
+ * positive quiet one. As in NCCL, a result too large for an 8-bit float becomes the largest finite
+ * value; unlike there, an infinite float8e5m2 stays infinite. */
 #ifndef MCCL_KERNELS_FOLD_H
 #define MCCL_KERNELS_FOLD_H
 

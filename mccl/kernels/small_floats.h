@@ -1,0 +1,108 @@
+/* Conversions between float32 and narrower floats, on vectors of bits. They need IEEE mode. */
+#ifndef MCCL_KERNELS_SMALL_FLOATS_H
+#define MCCL_KERNELS_SMALL_FLOATS_H
+
+#include "mccl/kernels/simd.h"
+
+#define F32_SIGN 0x80000000U
+enum {
+  F32_FRACTION_BITS = 23,
+  F32_BIAS = 127,
+  F32_MAGNITUDE = 0x7fffffff,
+  F32_INFINITY = 0x7f800000, /* also the mask of the exponent */
+  F32_NAN = 0x7fc00000,
+};
+
+/* A sign, an exponent and a fraction. The codes given here are those of magnitudes. */
+struct small_float {
+  int bits, fraction_bits, bias;
+  uint32_t largest;  /* magnitudes above it are not finite */
+  uint32_t infinity; /* 0 if there is none */
+  uint32_t nan;      /* the one that is written; 0 if there is none */
+};
+
+#define FLOAT_E5M10 ((struct small_float){16, 10, 15, 0x7bff, 0x7c00, 0x7e00})
+#define FLOAT_E4M3 ((struct small_float){8, 3, 7, 0x7e, 0, 0x7f})
+#define FLOAT_E5M2 ((struct small_float){8, 2, 15, 0x7b, 0x7c, 0x7e})
+
+SIMD_INLINE uint32_t f32_power_of_two(int exponent) {
+  return (uint32_t)(exponent + F32_BIAS) << F32_FRACTION_BITS;
+}
+
+SIMD_INLINE vec vec_above(vec v, uint32_t limit) { return (vec)((vec_i32)v > (int32_t)limit); }
+
+/* Rounds a float32 magnitude, which is at most the value of code `limit` afterwards. */
+SIMD_INLINE vec small_float_round(struct small_float format, vec magnitude, uint32_t limit) {
+  int dropped = F32_FRACTION_BITS - format.fraction_bits;
+  uint32_t smallest_normal = f32_power_of_two(1 - format.bias);
+  magnitude = vec_min(magnitude, vec_splat((limit << dropped) + f32_power_of_two(-format.bias)));
+  vec binade = vec_max(magnitude & F32_INFINITY, vec_splat(smallest_normal));
+  /* Adding a number whose last bit is worth one step makes the hardware count the steps. */
+  vec anchor = binade + ((uint32_t)dropped << F32_FRACTION_BITS);
+  vec steps = (vec)((vec_f32)magnitude + (vec_f32)anchor) - anchor;
+  return steps + ((binade - smallest_normal) >> dropped);
+}
+
+SIMD_INLINE vec small_float_sign(struct small_float format, vec value) {
+  return (value >> 31) << (format.bits - 1);
+}
+
+/* The float32 value of a finite magnitude. */
+SIMD_INLINE vec small_float_value(struct small_float format, vec magnitude) {
+  vec normal =
+      (magnitude << (F32_FRACTION_BITS - format.fraction_bits)) + f32_power_of_two(-format.bias);
+  /* This is right for subnormals, and only for them is it the smaller. */
+  vec_f32 subnormal =
+      (vec_f32)normal + (vec_f32)normal - (vec_f32)vec_splat(f32_power_of_two(1 - format.bias));
+  return vec_min(normal, (vec)subnormal);
+}
+
+SIMD_INLINE vec small_float_decode(struct small_float format, vec code) {
+  vec magnitude = code & ((1U << (format.bits - 1)) - 1);
+  vec value = small_float_value(format, magnitude);
+  if (format.infinity)
+    value = vec_select((vec)(magnitude == format.infinity), vec_splat(F32_INFINITY), value);
+  if (format.nan)
+    value |= vec_above(magnitude, format.infinity ? format.infinity : format.largest) & F32_NAN;
+  return value | ((code ^ magnitude) << (32 - format.bits));
+}
+
+/* Finite values that are too large become `overflow`. */
+SIMD_INLINE vec small_float_encode(struct small_float format, vec value, uint32_t overflow) {
+  vec magnitude = value & F32_MAGNITUDE;
+  vec code = small_float_round(format, magnitude, overflow);
+  if (format.infinity)
+    code = vec_select((vec)(magnitude == F32_INFINITY), vec_splat(format.infinity), code);
+  code = vec_select(vec_above(magnitude, F32_INFINITY), vec_splat(format.nan), code);
+  return code | small_float_sign(format, value);
+}
+
+/* ---- From and to packed values. A NaN to be narrowed must be F32_NAN. ---- */
+
+SIMD_INLINE vec f32_tidy_nan(vec v) {
+  return vec_select(vec_above(v & F32_MAGNITUDE, F32_INFINITY), vec_splat(F32_NAN), v);
+}
+
+SIMD_INLINE vec bfloat16_widen(vec packed) { return vec_from_u16(packed) << 16; }
+
+SIMD_INLINE vec bfloat16_narrow(vec v) { return vec_to_u16((v + 0x7fff + ((v >> 16) & 1)) >> 16); }
+
+SIMD_INLINE vec float16_widen(vec packed) {
+#ifdef SIMD_X86
+  return (vec)SIMD_X86(cvtph_ps)(x86_low_half(packed));
+#else
+  return small_float_decode(FLOAT_E5M10, vec_from_u16(packed));
+#endif
+}
+
+SIMD_INLINE vec float16_narrow(vec v) {
+#if SIMD_BYTES == 64
+  return x86_from_half(_mm512_cvtps_ph((__m512)v, _MM_FROUND_TO_NEAREST_INT));
+#elif SIMD_BYTES == 32
+  return x86_from_half(_mm256_cvtps_ph((__m256)v, _MM_FROUND_TO_NEAREST_INT));
+#else
+  return vec_to_u16(small_float_encode(FLOAT_E5M10, v, FLOAT_E5M10.infinity));
+#endif
+}
+
+#endif
