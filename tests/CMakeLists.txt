@@ -3,3 +3,5 @@ add_library(mccl_internal STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(mccl_internal PUBLIC mccl_objects)
 
 add_subdirectory(unit)
+add_subdirectory(support)
+add_subdirectory(jobs)

@@ -1,0 +1,14 @@
+# What tests with real processes share. A program that links it also links mccl or mccl_internal.
+add_library(test_support STATIC EXCLUDE_FROM_ALL
+  bulk.c
+  check.c
+  check_calls.c
+  job.c
+  rank.c
+  reference.c
+  shell.c
+  testnet.c
+  trial.c
+)
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(test_support PUBLIC PkgConfig::CMOCKA Threads::Threads m)

@@ -1,0 +1,32 @@
+/* The memory that a job's ranks share with the test process. For the harness alone. */
+#ifndef TESTS_SUPPORT_BOARD_H
+#define TESTS_SUPPORT_BOARD_H
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "tests/support/job.h"
+
+enum { EXIT_SKIPPED = 77 };
+#define POLL_SECONDS 0.001
+
+struct seat {
+  atomic_int meetings;
+  atomic_bool doomed, ended;
+  atomic_int signal; /* pending, or 0; publishes the two fields below */
+  double signal_time;
+  double stop_seconds;
+};
+
+struct board {
+  struct seat seats[JOB_MAX_RANKS];
+  _Atomic double mark;
+  mcclUniqueId id;
+  int master_port;
+  alignas(max_align_t) char shared[JOB_SHARED_BYTES];
+};
+
+/* A forked rank's whole life. */
+_Noreturn void rank_main(struct rank *self);
+
+#endif
