@@ -15,3 +15,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
   set_source_files_properties(fold_avx512.c TARGET_DIRECTORY mccl_objects
     PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mf16c")
 endif()
+
+# The templates are already unrolled, so a higher level would only slow the build.
+set_property(SOURCE fold_portable.c fold_avx2.c fold_avx512.c TARGET_DIRECTORY mccl_objects
+  APPEND PROPERTY COMPILE_OPTIONS -O2)

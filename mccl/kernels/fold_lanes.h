@@ -1,5 +1,5 @@
-/* The arithmetic of each type and operator on one vector. Both are constants wherever this is
- * inlined, and operators are numbered as in fold_path.h. */
+/* The arithmetic of each type and operator on one vector. Operators are numbered as in fold_path.h.
+ */
 #ifndef MCCL_KERNELS_FOLD_LANES_H
 #define MCCL_KERNELS_FOLD_LANES_H
 
@@ -11,6 +11,10 @@ SIMD_INLINE size_t narrow_bytes(mcclDataType_t type) { return type_bytes(type); 
 
 SIMD_INLINE size_t wide_bytes(mcclDataType_t type) {
   return type_is_float(type) && type != mcclFloat64 ? sizeof(float) : type_bytes(type);
+}
+
+SIMD_INLINE size_t full_lanes(mcclDataType_t type) {
+  return SIMD_BYTES >> __builtin_ctzll(wide_bytes(type));
 }
 
 SIMD_INLINE vec widen(mcclDataType_t type, vec v) {

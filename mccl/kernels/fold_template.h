@@ -6,8 +6,8 @@
 #include "mccl/kernels/fold_lanes.h"
 
 enum {
-  BODY_VECTORS = 4,      /* folded side by side, to hide latency and the loop over sources */
-  PREFETCH_BYTES = 1024, /* sources are often in another core's cache, a long way off */
+  BODY_VECTORS = 4,     /* folded side by side, to hide latency and the loop over sources */
+  PREFETCH_BYTES = 512, /* sources are often in another core's cache, a long way off */
 };
 
 /* What one pass folds: `vectors` vectors, each of `lanes` elements, starting at element `at`. */
@@ -16,11 +16,10 @@ struct span {
   int vectors;
 };
 
-SIMD_INLINE size_t full_lanes(mcclDataType_t type) { return SIMD_BYTES / wide_bytes(type); }
-
 /* The most lanes, a power of two, that `count` elements fill. */
 SIMD_INLINE size_t lanes_within(mcclDataType_t type, size_t count) {
-  return count >= full_lanes(type) ? full_lanes(type) : (size_t)1 << (63 - __builtin_clzll(count));
+  size_t most = (size_t)1 << (63 - __builtin_clzll(count));
+  return most < full_lanes(type) ? most : full_lanes(type);
 }
 
 SIMD_INLINE void load_span(vec *values, const char *data, size_t element_bytes, struct span span) {
@@ -76,34 +75,56 @@ SIMD_INLINE void fold_span(mcclDataType_t type, int op, const struct fold_job *j
   store_span(job->result, totals, narrow_bytes(type), span, job->streaming);
 }
 
-/* How many elements lie before the result's first whole cache line, where streaming can start. */
-static inline size_t plan_streaming(struct fold_job *job, size_t element_bytes) {
-  size_t gap = -(uintptr_t)job->result % CACHE_LINE_BYTES;
-  if (gap % element_bytes == 0 && gap / element_bytes < job->count) return gap / element_bytes;
-  job->streaming = false;
-  return 0;
+/* Folds whole passes from element `at` on, and returns where it stopped. */
+typedef size_t (*body_fn)(const struct fold_job *job, size_t at, bool streaming);
+
+SIMD_INLINE size_t fold_body(mcclDataType_t type, int op, const struct fold_job *shared, size_t at,
+                             bool streaming) {
+  struct fold_job job = *shared; /* so that the compiler knows that no store changes it */
+  job.streaming = streaming;
+  for (size_t pass = BODY_VECTORS * full_lanes(type); job.count - at >= pass; at += pass)
+    fold_span(type, op, &job, (struct span){at, full_lanes(type), BODY_VECTORS});
+  return at;
 }
 
-SIMD_INLINE void fold(mcclDataType_t type, int op, const struct fold_job *shared) {
-  /* With a copy, the compiler knows that no store changes the job. */
-  struct fold_job job = {shared->result,  shared->sources,   shared->source_count, shared->count,
-                         shared->partial, shared->streaming, shared->ranks};
-  uint64_t mode = type_is_float(type) ? cpu_enter_ieee_mode() : CPU_IEEE_MODE;
-  size_t body = BODY_VECTORS * full_lanes(type);
-  size_t head = 0;
-  if (job.streaming)
-    head = plan_streaming(&job, job.partial ? wide_bytes(type) : narrow_bytes(type));
-  for (size_t at = 0; at < job.count;) {
-    if (at >= head && job.count - at >= body) {
-      for (; job.count - at >= body; at += body)
-        fold_span(type, op, &job, (struct span){at, full_lanes(type), BODY_VECTORS});
-    } else {
-      size_t lanes = lanes_within(type, (at < head ? head : job.count) - at);
-      fold_span(type, op, &job, (struct span){at, lanes, 1});
-      at += lanes;
-    }
+SIMD_INLINE void fold_end(mcclDataType_t type, int op, const struct fold_job *job, size_t at,
+                          size_t end) {
+  while (at < end) {
+    size_t lanes = lanes_within(type, end - at);
+    fold_span(type, op, job, (struct span){at, lanes, 1});
+    at += lanes;
   }
-  if (job.streaming) vec_fence();
+}
+
+/* All kernels share this instance, which keeps them small and quick to compile. */
+__attribute__((noinline)) static void
+fold_any_end(mcclDataType_t type, int op, const struct fold_job *job, size_t at, size_t end) {
+  fold_end(type, op, job, at, end);
+}
+
+__attribute__((noinline)) static void fold_any(mcclDataType_t type, int op,
+                                               const struct fold_job *job, body_fn body) {
+  uint64_t mode = cpu_enter_ieee_mode();
+  /* Streaming starts at the result's first whole cache line. */
+  size_t element_bytes = job->partial ? wide_bytes(type) : narrow_bytes(type);
+  size_t gap = -(uintptr_t)job->result % CACHE_LINE_BYTES;
+  bool streaming = job->streaming && gap % element_bytes == 0 && gap / element_bytes < job->count;
+  size_t head = streaming ? gap / element_bytes : 0;
+  if (head) fold_any_end(type, op, job, 0, head);
+  size_t tail = body(job, head, streaming);
+  if (tail < job->count) fold_any_end(type, op, job, tail, job->count);
+  if (streaming) vec_fence();
+  cpu_leave_ieee_mode(mode);
+}
+
+/* Short sums are what latency is about, so they alone have code of their own. */
+SIMD_INLINE void fold_sum(mcclDataType_t type, const struct fold_job *job, body_fn body) {
+  if (job->count >= BODY_VECTORS * full_lanes(type)) {
+    fold_any(type, mcclSum, job, body);
+    return;
+  }
+  uint64_t mode = type_is_float(type) ? cpu_enter_ieee_mode() : CPU_IEEE_MODE;
+  fold_end(type, mcclSum, job, 0, job->count);
   cpu_leave_ieee_mode(mode);
 }
 
@@ -147,12 +168,22 @@ static void copy_streaming(void *destination, const void *source, size_t bytes) 
 
 /* ---- The instances ---- */
 
+#define DEFINE_BODY(name, type, op)                                                                \
+  static size_t name##_body_##type(const struct fold_job *job, size_t at, bool streaming) {        \
+    return fold_body(mccl##type, op, job, at, streaming);                                          \
+  }
 #define DEFINE_FOLD(name, type, op)                                                                \
-  static void name##_##type(const struct fold_job *job) { fold(mccl##type, op, job); }
+  DEFINE_BODY(name, type, op)                                                                      \
+  static void name##_##type(const struct fold_job *job) {                                          \
+    fold_any(mccl##type, op, job, name##_body_##type);                                             \
+  }
 #define DEFINE_ORDER(type) DEFINE_FOLD(max, type, mcclMax) DEFINE_FOLD(min, type, mcclMin)
 #define DEFINE_ARITHMETIC(type)                                                                    \
   DEFINE_ORDER(type)                                                                               \
-  DEFINE_FOLD(sum, type, mcclSum)                                                                  \
+  DEFINE_BODY(sum, type, mcclSum)                                                                  \
+  static void sum_##type(const struct fold_job *job) {                                             \
+    fold_sum(mccl##type, job, sum_body_##type);                                                    \
+  }                                                                                                \
   DEFINE_FOLD(prod, type, mcclProd)                                                                \
   static void scale_##type(void *wide, const void *from, const void *scalar, size_t count) {       \
     scale(mccl##type, wide, from, scalar, count);                                                  \
