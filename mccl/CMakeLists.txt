@@ -1,6 +1,7 @@
 target_sources(mccl_objects PRIVATE
   error.c
   log.c
+  mx_api.c
   setting_kinds.c
   settings.c
   spelling.c

@@ -3,12 +3,14 @@ target_sources(mccl_objects PRIVATE
   fold.c
   fold_portable.c
   integer_average.c
+  mx.c
+  mx_portable.c
   types.c
 )
 
 # Only these files are built for newer CPUs, and cpu.c decides whether they may run.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
-  set(avx2_sources fold_avx2.c)
+  set(avx2_sources fold_avx2.c mx_avx2.c)
   target_sources(mccl_objects PRIVATE ${avx2_sources} fold_avx512.c)
   set_source_files_properties(${avx2_sources} TARGET_DIRECTORY mccl_objects
     PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
@@ -17,5 +19,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
 endif()
 
 # The templates are already unrolled, so a higher level would only slow the build.
-set_property(SOURCE fold_portable.c fold_avx2.c fold_avx512.c TARGET_DIRECTORY mccl_objects
-  APPEND PROPERTY COMPILE_OPTIONS -O2)
+set_property(SOURCE fold_portable.c fold_avx2.c fold_avx512.c mx_portable.c mx_avx2.c
+  TARGET_DIRECTORY mccl_objects APPEND PROPERTY COMPILE_OPTIONS -O2)

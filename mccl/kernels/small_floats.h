@@ -24,6 +24,9 @@ struct small_float {
 #define FLOAT_E5M10 ((struct small_float){16, 10, 15, 0x7bff, 0x7c00, 0x7e00})
 #define FLOAT_E4M3 ((struct small_float){8, 3, 7, 0x7e, 0, 0x7f})
 #define FLOAT_E5M2 ((struct small_float){8, 2, 15, 0x7b, 0x7c, 0x7e})
+#define FLOAT_E3M2 ((struct small_float){6, 2, 3, 0x1f, 0, 0})
+#define FLOAT_E2M3 ((struct small_float){6, 3, 1, 0x1f, 0, 0})
+#define FLOAT_E2M1 ((struct small_float){4, 1, 1, 0x7, 0, 0})
 
 SIMD_INLINE uint32_t f32_power_of_two(int exponent) {
   return (uint32_t)(exponent + F32_BIAS) << F32_FRACTION_BITS;
@@ -31,15 +34,18 @@ SIMD_INLINE uint32_t f32_power_of_two(int exponent) {
 
 SIMD_INLINE vec vec_above(vec v, uint32_t limit) { return (vec)((vec_i32)v > (int32_t)limit); }
 
+/* The nearest count of steps. `anchor` is a float whose last bit is worth one step. */
+SIMD_INLINE vec count_steps(vec value, vec anchor) {
+  return (vec)((vec_f32)value + (vec_f32)anchor) - anchor;
+}
+
 /* Rounds a float32 magnitude, which is at most the value of code `limit` afterwards. */
 SIMD_INLINE vec small_float_round(struct small_float format, vec magnitude, uint32_t limit) {
   int dropped = F32_FRACTION_BITS - format.fraction_bits;
   uint32_t smallest_normal = f32_power_of_two(1 - format.bias);
   magnitude = vec_min(magnitude, vec_splat((limit << dropped) + f32_power_of_two(-format.bias)));
   vec binade = vec_max(magnitude & F32_INFINITY, vec_splat(smallest_normal));
-  /* Adding a number whose last bit is worth one step makes the hardware count the steps. */
-  vec anchor = binade + ((uint32_t)dropped << F32_FRACTION_BITS);
-  vec steps = (vec)((vec_f32)magnitude + (vec_f32)anchor) - anchor;
+  vec steps = count_steps(magnitude, binade + ((uint32_t)dropped << F32_FRACTION_BITS));
   return steps + ((binade - smallest_normal) >> dropped);
 }
 
@@ -77,13 +83,18 @@ SIMD_INLINE vec small_float_encode(struct small_float format, vec value, uint32_
   return code | small_float_sign(format, value);
 }
 
-/* ---- From and to packed values. A NaN to be narrowed must be F32_NAN. ---- */
+/* ---- From and to packed values. A NaN to be narrowed must have no payload. ---- */
 
-SIMD_INLINE vec f32_tidy_nan(vec v) {
-  return vec_select(vec_above(v & F32_MAGNITUDE, F32_INFINITY), vec_splat(F32_NAN), v);
+SIMD_INLINE vec bfloat16_widen(vec packed) {
+#if SIMD_BYTES == 32
+  /* One shuffle within each half, where widening and shifting would be three times the work. */
+  vec places = (vec){0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000 + 0x01008080;
+  return (vec)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(x86_low_128(packed)),
+                                  (__m256i)places);
+#else
+  return vec_from_u16(packed) << 16;
+#endif
 }
-
-SIMD_INLINE vec bfloat16_widen(vec packed) { return vec_from_u16(packed) << 16; }
 
 SIMD_INLINE vec bfloat16_narrow(vec v) { return vec_to_u16((v + 0x7fff + ((v >> 16) & 1)) >> 16); }
 
