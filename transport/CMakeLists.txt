@@ -1,1 +1,2 @@
 target_sources(mccl_objects PRIVATE interfaces.c reason.c)
+include(ports/verbs.cmake)

@@ -1,0 +1,33 @@
+/* Finding the devices' ports, and the GID and MTU to use on each. */
+#ifndef TRANSPORT_PORTS_VERBS_DEVICES_H
+#define TRANSPORT_PORTS_VERBS_DEVICES_H
+
+#include "transport/ports/verbs.h"
+#include "transport/ports/verbs_address.h"
+
+enum { VERBS_MAX_GIDS = 256 }; /* an address handle has one byte for the index */
+
+/* All but `about` is valid only if that says "usable". */
+struct verbs_rail {
+  struct verbs_device about;
+  struct ibv_device *device;
+  uint8_t port_number;
+  uint8_t gid_index;
+  struct verbs_address address; /* without a queue pair */
+};
+
+struct verbs_rails {
+  struct ibv_device **devices;
+  int count;
+  struct verbs_rail rail[VERBS_MAX_DEVICES];
+};
+
+/* NULL, with a reason, if there is no device at all. */
+struct verbs_rails *verbs_find_rails(const struct verbs_options *options, struct reason *reason);
+/* Devices that have been opened stay valid. */
+void verbs_free_rails(struct verbs_rails *rails);
+
+/* NCCL's syntax: as for interfaces, and a name may be followed by a colon and a port. */
+bool verbs_filter_takes(const char *filter, const char *device, int port_number);
+
+#endif
