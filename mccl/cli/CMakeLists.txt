@@ -1,0 +1,12 @@
+add_executable(mccl_cli
+  command.c
+  keygen.c
+  launch.c
+  main.c
+  orphans.c
+  run.c
+  supervisor.c
+)
+set_target_properties(mccl_cli PROPERTIES OUTPUT_NAME mccl)
+target_include_directories(mccl_cli PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(mccl_cli PRIVATE mccl PkgConfig::LIBUV Threads::Threads m)

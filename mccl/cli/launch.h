@@ -1,0 +1,23 @@
+/* Running the ranks of a job on this host.
+ *
+ * The process that the user started forks a supervisor, which starts the ranks. Each of the two
+ * ends all that is left of the job if the other dies, so even SIGKILL leaves nothing behind. */
+#ifndef MCCL_CLI_LAUNCH_H
+#define MCCL_CLI_LAUNCH_H
+
+#include <stdbool.h>
+
+enum { DEFAULT_GRACE_SECONDS = 5 };
+
+struct job {
+  const char *program; /* looked up in PATH */
+  char **arguments;    /* from the program's name to NULL */
+  int ranks;
+  bool keep_going;
+  int grace_seconds;
+};
+
+/* Returns the job's exit status once no process of it is left. Call it before any thread starts. */
+int launch(const struct job *job);
+
+#endif

@@ -1,0 +1,218 @@
+#include "mccl/cli/supervisor.h"
+
+#include <errno.h>
+#include <mccl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "mccl/cli/command.h"
+#include "mccl/cli/orphans.h"
+
+/* The library tells the survivors within this time, and they may have something to say. */
+enum { TIME_TO_NOTICE_MS = 2000 };
+
+enum phase { RUNNING, FAILING, STOPPING };
+
+struct supervisor {
+  const struct job *job;
+  uv_loop_t loop;
+  uv_poll_t channel;
+  uv_signal_t child_ended;
+  uv_timer_t deadline;
+  enum phase phase;
+  int alive;
+  bool any_succeeded;
+  int first_failure, first_tolerated; /* exit statuses */
+  uv_process_t ranks[MCCL_MAX_RANKS]; /* the id is 0 unless the rank is alive */
+};
+
+/* ---- Stopping ---- */
+
+/* Each rank leads a process group, so that a signal reaches the program behind a script too. */
+static void signal_ranks(struct supervisor *self, int number) {
+  for (int rank = 0; rank < self->job->ranks; rank++)
+    if (self->ranks[rank].pid) kill(-self->ranks[rank].pid, number);
+}
+
+static void on_grace_over(uv_timer_t *timer) {
+  struct supervisor *self = timer->loop->data;
+  command_complain("killing the ranks that did not stop within %d s", self->job->grace_seconds);
+  if (!self->first_failure) self->first_failure = EXIT_SIGNALLED + SIGKILL;
+  uv_stop(&self->loop);
+}
+
+static void ask_to_stop(struct supervisor *self, int number) {
+  signal_ranks(self, number);
+  signal_ranks(self, SIGCONT);
+  if (self->phase == STOPPING) return;
+  self->phase = STOPPING;
+  uv_timer_start(&self->deadline, on_grace_over, self->job->grace_seconds * UINT64_C(1000), 0);
+}
+
+static void on_time_to_notice_over(uv_timer_t *timer) { ask_to_stop(timer->loop->data, SIGTERM); }
+
+static void on_channel(uv_poll_t *channel, int status, int events) {
+  (void)events;
+  struct supervisor *self = channel->loop->data;
+  int descriptor = -1;
+  unsigned char number = 0;
+  uv_fileno((uv_handle_t *)channel, &descriptor);
+  if (status < 0 || read(descriptor, &number, 1) != 1)
+    uv_stop(&self->loop);
+  else if (number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM)
+    ask_to_stop(self, number);
+  else
+    signal_ranks(self, number);
+}
+
+/* ---- Ranks that end ---- */
+
+static void note_failure(struct supervisor *self, int rank, int status, int signal_number) {
+  bool tolerated = self->job->keep_going && signal_number && self->phase == RUNNING;
+  int *first = tolerated ? &self->first_tolerated : &self->first_failure;
+  if (!*first) *first = signal_number ? EXIT_SIGNALLED + signal_number : status;
+  if (self->phase != RUNNING) return;
+
+  if (!signal_number)
+    command_complain("rank %d exited with status %d", rank, status);
+  else if (signal_number != SIGPIPE) /* which only says that the reader has had enough */
+    command_complain("rank %d was ended by signal %d (%s)", rank, signal_number,
+                     strsignal(signal_number));
+  if (self->job->keep_going) return;
+  self->phase = FAILING;
+  uv_timer_start(&self->deadline, on_time_to_notice_over, TIME_TO_NOTICE_MS, 0);
+}
+
+static void on_rank_ended(uv_process_t *process, int64_t status, int signal_number) {
+  struct supervisor *self = process->loop->data;
+  process->pid = 0;
+  if (status == 0 && signal_number == 0)
+    self->any_succeeded = true;
+  else
+    note_failure(self, (int)(process - self->ranks), (int)status, signal_number);
+  if (--self->alive == 0) uv_stop(&self->loop);
+}
+
+static bool is_rank(const struct supervisor *self, pid_t pid) {
+  for (int rank = 0; rank < self->job->ranks; rank++)
+    if (self->ranks[rank].pid == pid) return true;
+  return false;
+}
+
+/* libuv reaps the ranks; adopted orphans would pile up as zombies. */
+static void on_child_ended(uv_signal_t *handle, int number) {
+  (void)number;
+  siginfo_t child = {0};
+  while (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && child.si_pid &&
+         !is_rank(handle->loop->data, child.si_pid))
+    waitpid(child.si_pid, NULL, 0);
+}
+
+/* ---- Starting ---- */
+
+/* Holds a port until this process ends, so that no other job is given it, yet lets a rank listen
+ * there with SO_REUSEADDR, as PyTorch's store does. Returns 0 on failure. */
+static int reserve_port(void) {
+  struct sockaddr_in address = {.sin_family = AF_INET};
+  socklen_t size = sizeof address;
+  int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (holder < 0 || bind(holder, (struct sockaddr *)&address, size) != 0 ||
+      getsockname(holder, (struct sockaddr *)&address, &size) != 0 ||
+      setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0)
+    return 0;
+  return ntohs(address.sin_port);
+}
+
+static void export_number(const char *name, int number) {
+  char text[16];
+  snprintf(text, sizeof text, "%d", number);
+  setenv(name, text, true);
+}
+
+static void export_job(int ranks, int port) {
+  export_number("WORLD_SIZE", ranks);
+  export_number("LOCAL_WORLD_SIZE", ranks);
+  export_number("GROUP_RANK", 0);
+  export_number("MASTER_PORT", port);
+  setenv("MASTER_ADDR", "127.0.0.1", true);
+  if (ranks > 1) setenv("OMP_NUM_THREADS", "1", false);
+  /* An outer torchrun's store is not this job's. */
+  unsetenv("TORCHELASTIC_USE_AGENT_STORE");
+}
+
+/* For when both halves of the launcher are killed at once. */
+static void die_with_parent(void) { prctl(PR_SET_PDEATHSIG, SIGKILL); }
+
+/* Returns libuv's error. */
+static int start_rank(struct supervisor *self, int rank) {
+  export_number("RANK", rank);
+  export_number("LOCAL_RANK", rank);
+  uv_stdio_container_t streams[] = {
+      {.flags = rank == 0 ? UV_INHERIT_FD : UV_IGNORE, .data.fd = STDIN_FILENO},
+      {.flags = UV_INHERIT_FD, .data.fd = STDOUT_FILENO},
+      {.flags = UV_INHERIT_FD, .data.fd = STDERR_FILENO}};
+  uv_process_options_t options = {.exit_cb = on_rank_ended,
+                                  .file = self->job->program,
+                                  .args = self->job->arguments,
+                                  .flags = UV_PROCESS_DETACHED,
+                                  .stdio_count = sizeof streams / sizeof *streams,
+                                  .stdio = streams};
+  return uv_spawn(&self->loop, &self->ranks[rank], &options);
+}
+
+/* Returns libuv's error. */
+static int open_loop(struct supervisor *self, int channel) {
+  int error = uv_loop_init(&self->loop);
+  self->loop.data = self;
+  if (!error) error = uv_timer_init(&self->loop, &self->deadline);
+  if (!error) error = uv_poll_init(&self->loop, &self->channel, channel);
+  if (!error) error = uv_poll_start(&self->channel, UV_READABLE, on_channel);
+  if (!error) error = uv_signal_init(&self->loop, &self->child_ended);
+  if (!error) error = uv_signal_start(&self->child_ended, on_child_ended, SIGCHLD);
+
+  sigset_t child_ended;
+  sigemptyset(&child_ended);
+  sigaddset(&child_ended, SIGCHLD);
+  sigprocmask(SIG_UNBLOCK, &child_ended, NULL);
+  return error;
+}
+
+static int run_job(struct supervisor *self, int channel) {
+  int port = reserve_port();
+  int error = port ? open_loop(self, channel) : uv_translate_sys_error(errno);
+  if (error) {
+    command_complain("cannot prepare the job: %s", uv_strerror(error));
+    return EXIT_FAILURE;
+  }
+  export_job(self->job->ranks, port);
+  pthread_atfork(NULL, NULL, die_with_parent);
+  for (; self->alive < self->job->ranks; self->alive++) {
+    error = start_rank(self, self->alive);
+    if (!error) continue;
+    command_complain("cannot start %s as rank %d: %s", self->job->program, self->alive,
+                     uv_strerror(error));
+    return error == UV_ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+  }
+  uv_run(&self->loop, UV_RUN_DEFAULT);
+  if (self->first_failure) return self->first_failure;
+  return self->any_succeeded ? EXIT_SUCCESS : self->first_tolerated;
+}
+
+int supervise(const struct job *job, int channel) {
+  static struct supervisor self;
+  self.job = job;
+  /* Out of reach of whatever is sent to the user's terminal or process group. */
+  setsid();
+  signal(SIGPIPE, SIG_IGN);
+  orphans_adopt();
+  int status = run_job(&self, channel);
+  signal_ranks(&self, SIGKILL);
+  orphans_kill();
+  return status;
+}

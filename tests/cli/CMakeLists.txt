@@ -1,0 +1,9 @@
+# Each NAME_test.py runs the built command as a user would.
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+file(GLOB scripts CONFIGURE_DEPENDS *_test.py)
+foreach(script ${scripts})
+  get_filename_component(name ${script} NAME_WE)
+  add_test(NAME cli_${name} COMMAND Python3::Interpreter -B ${script})
+  set_tests_properties(cli_${name} PROPERTIES LABELS cli TIMEOUT 300
+    ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};MCCL_SOCKET_IFNAME=lo")
+endforeach()
