@@ -128,6 +128,10 @@ MCCL_API const char *mcclGetErrorString(mcclResult_t result);
  * which may be NULL. It is valid until this thread's next call. */
 MCCL_API const char *mcclGetLastError(mcclComm_t comm);
 
+/* What `mccl info` prints: version, kernels, cipher, interfaces and settings. The text is for
+ * people, and its layout may change. The caller frees it with free(). */
+MCCL_API mcclResult_t mcclGetInfo(char **report);
+
 /* ---- Communicators ---- */
 
 /* One process makes the id and hands it to all ranks. It must live until they have joined. */

@@ -1,5 +1,6 @@
 target_sources(mccl_objects PRIVATE
   error.c
+  info.c
   log.c
   mx_api.c
   setting_kinds.c
