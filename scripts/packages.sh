@@ -1,0 +1,97 @@
+# shellcheck shell=bash
+# Sourced from the project's root. `need GROUP...` gets what is missing of those groups in
+# packages.txt: with apt as root or through sudo, and otherwise by unpacking it under build-packages.
+
+unpacked=$PWD/build-packages
+
+is_present() {
+  local package=${1%%=*} command=
+  [[ $1 != *=* ]] || command=${1#*=}
+  [[ $command ]] && command -v "$command" >/dev/null && return
+  [[ -e $unpacked/done/$package ]] && return
+  dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed
+}
+
+missing_packages() {
+  local group entries entry
+  while read -r group entries; do
+    [[ " $* " == *" $group "* ]] || continue
+    for entry in $entries; do
+      [[ $entry != libipsec-mb* || $(uname -m) == x86_64 ]] || continue
+      is_present "$entry" || echo "${entry%%=*}"
+    done
+  done <scripts/packages.txt | sort -u
+}
+
+# install_packages "SUDO OR NOTHING" PACKAGE...
+install_packages() {
+  local apt=(${1:+"$1"} env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  shift
+  # One unreachable source makes this fail, though the others may have all that is needed.
+  "${apt[@]}" update || true
+  "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null
+}
+
+use_unpacked_packages() {
+  [[ -d $unpacked/usr && :$PATH: != *:$unpacked/usr/bin:* ]] || return 0
+  local usr=$unpacked/usr triplet
+  triplet=$(uname -m)-linux-gnu
+  local libraries=$usr/lib/$triplet:$usr/lib:$unpacked/lib/$triplet
+  export PATH=$usr/bin:$unpacked/bin:$PATH:$usr/sbin:$unpacked/sbin
+  export LD_LIBRARY_PATH=$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  export LIBRARY_PATH=$libraries${LIBRARY_PATH:+:$LIBRARY_PATH}
+  export CPATH=$usr/include:$usr/include/$triplet${CPATH:+:$CPATH}
+  export PKG_CONFIG_PATH=$usr/lib/$triplet/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+  export CMAKE_PREFIX_PATH=$usr${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+}
+
+# A package's links point at files of other packages, which may be here or in the system.
+mend_links() {
+  local link target
+  while IFS= read -r -d '' link; do
+    target=$(readlink "$link")
+    [[ $target == /* ]] || target=$(realpath -ms "$(dirname "${link#"$unpacked"}")/$target")
+    if [[ -e $unpacked$target ]]; then target=$unpacked$target; fi
+    ln -sfn "$target" "$link"
+  done < <(find "$unpacked" -xtype l -print0)
+}
+
+# apt only downloads here, with lists and a cache of its own, so it needs no privilege.
+unpack_packages() {
+  local state=$unpacked/apt archive marker
+  mkdir -p "$state"/{lists,archives}/partial "$unpacked/done"
+  local apt=(apt-get -qq -o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state"
+    -o "Dir::Cache::Archives=$state/archives" -o Debug::NoLocking=1)
+  "${apt[@]}" update 2>/dev/null || true
+  "${apt[@]}" install -y --download-only --no-install-recommends "$@" >/dev/null || return
+  for archive in "$state"/archives/*.deb; do
+    marker=$unpacked/done/$(dpkg-deb --field "$archive" Package)
+    [[ -e $marker ]] || dpkg-deb --extract "$archive" "$unpacked" || return
+    touch "$marker"
+  done
+  mend_links
+  use_unpacked_packages
+}
+
+need() {
+  local missing
+  use_unpacked_packages
+  mapfile -t missing < <(missing_packages "$@")
+  ((${#missing[@]})) || return 0
+
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt. If the next step fails, install what it calls: ${missing[*]}"
+  elif ((EUID == 0)); then
+    echo "Installing with apt-get: ${missing[*]}"
+    install_packages "" "${missing[@]}"
+  elif command -v sudo >/dev/null && echo "Installing with sudo apt-get: ${missing[*]}" &&
+    { sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }; }; then
+    install_packages sudo "${missing[@]}"
+  else
+    echo "Without root, unpacking into $unpacked: ${missing[*]}"
+    unpack_packages "${missing[@]}"
+  fi || {
+    echo "Could not get the packages. As root, run: apt-get install ${missing[*]}" >&2
+    return 1
+  }
+}

@@ -1,0 +1,64 @@
+# A user's build, installed and then moved, and programs outside the project that use it.
+need build cxx test
+prefix=$work/install/moved
+outside=$PWD/tests/install
+
+install_and_move() {
+  rm -rf "$work/install"/{prefix,moved,outside,fetched}
+  quietly cmake -S . -B "$work/install/build"
+  quietly cmake --build "$work/install/build" --parallel "$cores"
+  quietly cmake --install "$work/install/build" --prefix "$work/install/prefix"
+  mv "$work/install/prefix" "$prefix"
+}
+
+# symbols_are_as_listed NM_ARGUMENT...
+symbols_are_as_listed() {
+  nm --defined-only --extern-only "$@" | awk 'NF == 3 { print $3 }' | LC_ALL=C sort |
+    diff "$outside/symbols.txt" -
+}
+
+headers_stand_alone() {
+  local header flags=(-Wall -Wextra -Wpedantic -Werror -fsyntax-only -I "$prefix/include")
+  for header in "$prefix"/include/*.h; do
+    cc -x c -std=c99 "${flags[@]}" "$header"
+    c++ -x c++ -std=c++11 "${flags[@]}" "$header"
+  done
+}
+
+run_ranks() { timeout 60 "$prefix/bin/mccl" run -n 2 "$@"; }
+
+# outside_project_runs FOLDER CMAKE_ARGUMENT...
+outside_project_runs() {
+  quietly cmake -S "$outside" -B "$1" -G Ninja "${@:2}"
+  quietly cmake --build "$1" --parallel "$cores"
+  run_ranks "$1/with_shared"
+  run_ranks "$1/with_static"
+  run_ranks "$1/from_cxx"
+}
+
+fetched_project_runs() {
+  git rev-parse HEAD >/dev/null 2>&1 || return 77
+  outside_project_runs "$work/install/fetched" -DMCCL_GIT_URL="file://$PWD" \
+    -DMCCL_GIT_TAG="$(git rev-parse HEAD)"
+}
+
+pkg_config_program_runs() {
+  local flags
+  read -ra flags < <(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs mccl)
+  cc "$outside/program.c" -o "$work/install/program" "${flags[@]}"
+  run_ranks "$work/install/program"
+}
+
+install_and_move
+check "exports of the shared library" symbols_are_as_listed --dynamic "$prefix/lib/libmccl.so.0"
+check "exports of the static library" symbols_are_as_listed "$prefix/lib/libmccl.a"
+check "one version" test "$("$prefix/bin/mccl" --version)" = \
+  "mccl $(pkg-config --modversion "$prefix/lib/pkgconfig/mccl.pc")"
+check "headers as C99 and C++11" headers_stand_alone
+check find_package outside_project_runs "$work/install/outside" -DCMAKE_PREFIX_PATH="$prefix"
+check pkg-config pkg_config_program_runs
+check FetchContent fetched_project_runs
+for transport in shm udp; do
+  check "the installed command on $transport" quietly env MCCL_TRANSPORT=$transport \
+    timeout 60 "$prefix/bin/mccl" bench all_reduce --ranks 3 -b 8 -e 4M -f 8 -n 2 -w 1
+done

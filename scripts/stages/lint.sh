@@ -1,0 +1,38 @@
+# Format and static checks of all C, shell and Python.
+need build optional test lint
+
+# files FIND_TEST...
+files() {
+  find . \( -path './build*' -o -path './.?*' ! -path './.ci*' \) -prune -o -type f \( "$@" \) -print |
+    sort
+}
+
+shell_scripts() {
+  files -name '*.sh'
+  files -perm -u+x ! -name '*.*' | xargs awk 'FNR == 1 && /^#!.*sh$/ { print FILENAME }'
+}
+
+tidy() {
+  configure release
+  files -name '*.c' | xargs -P "$cores" -n 1 clang-tidy --quiet -p "$work/release" \
+    --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+}
+
+mapfile -t c_files < <(files -name '*.[ch]' -o -name '*.[ch]pp')
+mapfile -t shell_files < <(shell_scripts)
+
+check clang-format clang-format --dry-run --Werror "${c_files[@]}"
+check shellcheck shellcheck --external-sources "${shell_files[@]}"
+
+tools=$work/lint-tools
+if ! cmp -s scripts/lint-requirements.txt "$tools/installed"; then
+  echo "Installing with pip into $tools: $(xargs <scripts/lint-requirements.txt)"
+  python3 -m venv "$tools"
+  quietly "$tools/bin/pip" install -r scripts/lint-requirements.txt
+  cp scripts/lint-requirements.txt "$tools/installed"
+fi
+check ruff "$tools/bin/ruff" check --quiet .
+check "ruff format" "$tools/bin/ruff" format --quiet --diff .
+check mypy "$tools/bin/mypy"
+
+check clang-tidy tidy

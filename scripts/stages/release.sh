@@ -1,0 +1,4 @@
+# Every test, in an optimised build with all optional libraries.
+need build optional test
+build release
+run_ctest release --label-exclude guest

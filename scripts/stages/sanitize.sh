@@ -1,0 +1,4 @@
+# All but the slow tests again, under AddressSanitizer and UndefinedBehaviorSanitizer.
+need build optional test
+build sanitize -DMCCL_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE=-O1
+run_ctest sanitize --label-exclude 'guest|slow'
