@@ -1,4 +1,4 @@
-target_sources(mccl_objects PRIVATE aead.c keys.c provider_ipsec_mb.c provider_openssl.c)
+target_sources(mccl_objects PRIVATE aead.c handshake.c keys.c provider_ipsec_mb.c provider_openssl.c)
 
 # Only the header is needed to build; the library is looked for at run time.
 option(MCCL_WITH_IPSEC_MB "Use intel-ipsec-mb for AES-GCM where it is installed" ON)

@@ -1,0 +1,20 @@
+target_sources(mccl_objects PRIVATE
+  bootstrap.c
+  channel.c
+  codec.c
+  control.c
+  dial.c
+  endpoint.c
+  key_file.c
+  launcher.c
+  listener.c
+  loop.c
+  meeting.c
+  meeting_host.c
+  messages.c
+  peers.c
+  process.c
+  roll.c
+  unique_id.c
+  venue.c
+)

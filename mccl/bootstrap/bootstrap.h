@@ -41,6 +41,9 @@ struct membership {
 mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct settings *settings, bool one_machine,
                                uint64_t timeout_ns);
 
+/* Closes that meeting point at once, if it is this process's and still open. */
+void bootstrap_cancel_id(const mcclUniqueId *id);
+
 /* Returns once all ranks are there, and agree on their number, the version, MCCL_TRANSPORT,
  * MCCL_ALGO and MCCL_TILE_BYTES. */
 mcclResult_t bootstrap_join(const struct bootstrap_options *options, struct bootstrap **bootstrap,
@@ -49,6 +52,11 @@ mcclResult_t bootstrap_join(const struct bootstrap_options *options, struct boot
 /* `all` gets `bytes`, at most 1,024, from each rank in rank order. With 0 it is a barrier. */
 mcclResult_t bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine, void *all,
                                   size_t bytes);
+
+/* For a rank that waits for something else: listens for `span_ns`, which may be 0, and raises the
+ * error of another rank or of the hook if there is one. */
+mcclResult_t bootstrap_watch(struct bootstrap *bootstrap, uint64_t span_ns);
+uint64_t bootstrap_timeout_ns(const struct bootstrap *bootstrap);
 
 /* Frees the bootstrap. Unless `outcome` is mcclSuccess, the others get it, with this thread's
  * sentence. In the process of the meeting point, success waits until all have their last answer. */

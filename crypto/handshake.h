@@ -1,0 +1,39 @@
+/* TLS 1.3 with an external pre-shared key and ECDHE, and the records that follow it, over memory
+ * buffers. There is one suite, TLS_AES_256_GCM_SHA384, and no certificate, ticket or early data.
+ *
+ * One thread at a time may use a handshake. */
+#ifndef CRYPTO_HANDSHAKE_H
+#define CRYPTO_HANDSHAKE_H
+
+#include "crypto/keys.h"
+
+enum handshake_role { HANDSHAKE_CLIENT, HANDSHAKE_SERVER };
+
+/* The last two are final. */
+enum handshake_state {
+  HANDSHAKE_PENDING,
+  HANDSHAKE_DONE,      /* the peer has proved that it holds the key */
+  HANDSHAKE_WRONG_KEY, /* the peer speaks this protocol with another key */
+  HANDSHAKE_BROKEN     /* anything else: junk, a forged record, no memory */
+};
+
+struct handshake;
+
+/* NULL if OpenSSL fails. A client has its first output ready. */
+struct handshake *handshake_new(enum handshake_role role, const struct secret *key);
+void handshake_free(struct handshake *handshake);
+
+enum handshake_state handshake_state(const struct handshake *handshake);
+
+/* Takes bytes that came from the peer. */
+void handshake_feed(struct handshake *handshake, const void *bytes, size_t size);
+
+/* The bytes that wait to go to the peer, valid until the next call; then how many of them went. */
+size_t handshake_output(struct handshake *handshake, const void **bytes);
+void handshake_output_sent(struct handshake *handshake, size_t size);
+
+/* Plaintext, which moves only in HANDSHAKE_DONE. A read returns 0 when there is no more. */
+size_t handshake_read(struct handshake *handshake, void *bytes, size_t capacity);
+void handshake_write(struct handshake *handshake, const void *bytes, size_t size);
+
+#endif

@@ -1,0 +1,358 @@
+#include "mccl/bootstrap/control.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "mccl/bootstrap/peers.h"
+#include "mccl/bootstrap/process.h"
+#include "mccl/bootstrap/roll.h"
+#include "mccl/thread.h"
+#include "transport/clock.h"
+
+/* After a rank has gone, the ring is mended and the rank reported only this much later. By then an
+ * orderly shutdown is over, and if the rank went because of a failure, that has arrived. */
+static const uint64_t settle_ns = 100 * NS_PER_MS;
+/* For each of a flood that is under way and the goodbyes. */
+static const uint64_t parting_limit_ns = 200 * NS_PER_MS;
+static const uint64_t start_poll_ns = 10 * NS_PER_MS;
+static const uint64_t redial_pause_ns = NS_PER_S;
+
+static_assert(sizeof(struct control_report) == REPORT_WORDS * sizeof(uint64_t), "one message");
+
+enum question { QUESTION_NONE, QUESTION_WANTED, QUESTION_SENT };
+
+struct control {
+  int rank, ranks;
+  pid_t process;
+  struct control_hooks hooks;
+  pthread_t thread;
+  bool has_thread;
+  struct loop *loop;
+
+  /* The control thread's own. */
+  struct peers *peers;
+  struct alarm *settled;
+  bool settling;
+  struct message first_failure; /* a failure or a death; type 0 until then */
+  uint8_t *questions;           /* an enum question for each rank */
+
+  /* What other threads want, and what they wait for. */
+  pthread_mutex_t mutex;
+  pthread_cond_t changed;
+  struct error to_flood;
+  bool *to_ask, any_to_ask;
+  bool stopping, stopped;
+  enum peer_state next_state; /* of the ring's next rank, for control_start */
+  struct dial_failure next_failure;
+};
+
+static int next_in_ring(const struct control *control) {
+  int rank = control->rank;
+  do rank = (rank + 1) % control->ranks;
+  while (rank != control->rank && peers_is_gone(control->peers, rank));
+  return rank;
+}
+
+/* Each rank keeps a connection to the next one that is still there. */
+static void mend_ring(struct control *control) {
+  peers_connect(control->peers, next_in_ring(control));
+}
+
+static void settle_after(struct control *control, uint64_t span_ns) {
+  if (!control->settling) alarm_set(control->settled, deadline_after(span_ns));
+  control->settling = span_ns <= settle_ns;
+}
+
+static void report(struct control *control, int rank, const struct control_report *report) {
+  control->questions[rank] = QUESTION_NONE;
+  control->hooks.on_report(control->hooks.context, rank, report);
+}
+
+static void on_settled(void *context) {
+  struct control *control = context;
+  control->settling = false;
+  mend_ring(control);
+  for (int rank = 0; rank < control->ranks; rank++)
+    if (control->questions[rank] != QUESTION_NONE && peers_is_gone(control->peers, rank))
+      report(control, rank, NULL);
+}
+
+static void pursue_question(struct control *control, int rank) {
+  if (control->questions[rank] != QUESTION_WANTED) return;
+  if (peers_state(control->peers, rank) != PEER_CONNECTED) return;
+  peers_send(control->peers, rank, &(struct message){.type = MESSAGE_QUESTION});
+  control->questions[rank] = QUESTION_SENT;
+}
+
+static void ask(struct control *control, int rank) {
+  if (rank == control->rank) {
+    struct control_report own = {0};
+    control->hooks.describe(control->hooks.context, &own);
+    report(control, rank, &own);
+    return;
+  }
+  if (control->questions[rank] == QUESTION_NONE) control->questions[rank] = QUESTION_WANTED;
+  if (peers_is_gone(control->peers, rank)) settle_after(control, settle_ns);
+  peers_connect(control->peers, rank);
+  pursue_question(control, rank);
+}
+
+/* Returns whether it is the first. */
+static bool spread(struct control *control, const struct message *failure) {
+  bool first = control->first_failure.type == 0;
+  if (first) control->first_failure = *failure;
+  /* Those who recover need to know of every death. */
+  if (first || failure->type == MESSAGE_DEATH) peers_broadcast(control->peers, failure);
+  mend_ring(control);
+  return first;
+}
+
+static void announce_death(struct control *control, int rank) {
+  if (!spread(control, &(struct message){.type = MESSAGE_DEATH, .rank = rank})) return;
+  struct card card = peers_card(control->peers, rank);
+  struct error error = error_capture(error_raise(
+      mcclRemoteError, "%s died: its connection closed without a goodbye; see its output for why",
+      roll_name(rank, &card.identity).text));
+  control->hooks.on_failure(control->hooks.context, &error);
+}
+
+static void on_peer_change(void *context, int rank) {
+  struct control *control = context;
+  enum peer_state state = peers_state(control->peers, rank);
+  bool failed = control->first_failure.type != 0;
+  if (state == PEER_CONNECTED) {
+    if (failed) peers_send(control->peers, rank, &control->first_failure);
+    pursue_question(control, rank);
+  } else if (state == PEER_IDLE) {
+    settle_after(control, redial_pause_ns);
+  } else {
+    if (state == PEER_DEAD) announce_death(control, rank);
+    if (state == PEER_ABSENT || failed) mend_ring(control);
+    settle_after(control, settle_ns);
+  }
+}
+
+static void on_peer_message(void *context, int rank, const struct message *message) {
+  struct control *control = context;
+  struct control_report words = {0};
+  switch (message->type) {
+  case MESSAGE_FAILURE:
+    if (spread(control, message))
+      control->hooks.on_failure(control->hooks.context, &message->failure);
+    break;
+  case MESSAGE_DEATH:
+    if (message->rank >= control->ranks || peers_state(control->peers, message->rank) == PEER_DEAD)
+      break;
+    peers_mark_dead(control->peers, message->rank);
+    on_peer_change(control, message->rank);
+    break;
+  case MESSAGE_QUESTION: {
+    struct message answer = {.type = MESSAGE_REPORT};
+    control->hooks.describe(control->hooks.context, &words);
+    memcpy(answer.report, words.words, sizeof words.words);
+    peers_send(control->peers, rank, &answer);
+    break;
+  }
+  case MESSAGE_REPORT:
+    memcpy(words.words, message->report, sizeof words.words);
+    report(control, rank, &words);
+    break;
+  default: break;
+  }
+}
+
+/* Trades news with the other threads, then acts without the mutex, since hooks take locks of their
+ * own. Returns whether to go on. */
+static bool serve_requests(struct control *control) {
+  bool to_ask[MCCL_MAX_RANKS];
+  int next = (control->rank + 1) % control->ranks;
+  pthread_mutex_lock(&control->mutex);
+  struct message failure = {.type = MESSAGE_FAILURE, .failure = control->to_flood};
+  bool stopping = control->stopping;
+  int asked = control->any_to_ask ? control->ranks : 0;
+  memcpy(to_ask, control->to_ask, (size_t)asked);
+  memset(control->to_ask, 0, (size_t)asked);
+  control->any_to_ask = false;
+  control->next_state = peers_state(control->peers, next);
+  control->next_failure = peers_dial_failure(control->peers, next);
+  pthread_cond_broadcast(&control->changed);
+  pthread_mutex_unlock(&control->mutex);
+
+  if (failure.failure.code != mcclSuccess && !control->first_failure.type)
+    spread(control, &failure);
+  for (int rank = 0; rank < asked; rank++)
+    if (to_ask[rank]) ask(control, rank);
+  return !stopping;
+}
+
+static bool flood_is_under_way(const struct control *control) {
+  return control->first_failure.type != 0 &&
+         peers_state(control->peers, next_in_ring(control)) == PEER_DIALLING;
+}
+
+static void part(struct control *control) {
+  uint64_t deadline_ns = deadline_after(parting_limit_ns);
+  while (flood_is_under_way(control) && clock_now_ns() < deadline_ns &&
+         loop_turn(control->loop, deadline_ns))
+    continue;
+  alarm_set(control->settled, NEVER_NS);
+  peers_say_goodbye(control->peers);
+  deadline_ns = deadline_after(parting_limit_ns);
+  while (!peers_have_parted(control->peers) && clock_now_ns() < deadline_ns &&
+         loop_turn(control->loop, deadline_ns))
+    continue;
+}
+
+static void *run_control(void *argument) {
+  struct control *control = argument;
+  process_hold();
+  if (!process_is_exiting()) mend_ring(control);
+  while (!process_is_exiting() && serve_requests(control)) loop_turn(control->loop, NEVER_NS);
+  part(control);
+  process_leave_thread();
+  pthread_mutex_lock(&control->mutex);
+  control->stopped = true;
+  pthread_cond_broadcast(&control->changed);
+  pthread_mutex_unlock(&control->mutex);
+  return NULL;
+}
+
+static mcclResult_t cannot_reach_next(const struct control *control, struct dial_failure failure) {
+  int next = (control->rank + 1) % control->ranks;
+  struct card card = peers_card(control->peers, next);
+  return error_raise(failure.outcome == DIAL_NO_RESOURCES ? mcclSystemError : mcclRemoteError,
+                     "rank %d cannot reach %s at %s: %s", control->rank,
+                     roll_name(next, &card.identity).text, endpoint_format(&card.endpoint).text,
+                     dial_explain(failure).text);
+}
+
+static mcclResult_t await_ring(struct control *control, struct bootstrap *bootstrap) {
+  /* Somewhat before the others time out, so that they hear why. */
+  uint64_t deadline_ns = deadline_after(bootstrap_timeout_ns(bootstrap) / 4 * 3);
+  for (;;) {
+    uint64_t poll_ns = deadline_after(start_poll_ns);
+    pthread_mutex_lock(&control->mutex);
+    while (control->next_state == PEER_DIALLING &&
+           thread_cond_wait(&control->changed, &control->mutex, poll_ns))
+      continue;
+    enum peer_state state = control->next_state;
+    struct dial_failure failure = control->next_failure;
+    pthread_mutex_unlock(&control->mutex);
+    if (state == PEER_CONNECTED) return mcclSuccess;
+
+    /* If that rank has gone, the meeting point knows why. */
+    bool hopeless = state != PEER_DIALLING || clock_now_ns() >= deadline_ns;
+    mcclResult_t result = bootstrap_watch(bootstrap, state >= PEER_ABSENT ? 5 * settle_ns : 0);
+    if (result != mcclSuccess) return result;
+    if (hopeless) return cannot_reach_next(control, failure);
+    loop_wake(control->loop);
+  }
+}
+
+static mcclResult_t open_peers(struct control *control, const struct membership *membership,
+                               const struct settings *settings, uint8_t card[CARD_BYTES]) {
+  struct peers_handlers handlers = {control, on_peer_change, on_peer_message};
+  process_hold();
+  mcclResult_t result = loop_open(&control->loop);
+  if (result == mcclSuccess) control->settled = alarm_open(control->loop, on_settled, control);
+  if (result == mcclSuccess && !(control->settled && control->questions && control->to_ask))
+    result = error_no_memory();
+  if (result == mcclSuccess)
+    result = peers_open(control->loop, membership, settings, &handlers, card, &control->peers);
+  process_release();
+  return result;
+}
+
+static mcclResult_t trade_cards(struct control *control, struct bootstrap *bootstrap,
+                                const uint8_t card[CARD_BYTES]) {
+  uint8_t *cards = malloc((size_t)control->ranks * CARD_BYTES);
+  if (!cards) return error_no_memory();
+  mcclResult_t result = bootstrap_all_gather(bootstrap, card, cards, CARD_BYTES);
+  if (result == mcclSuccess) return peers_take_cards(control->peers, cards);
+  free(cards);
+  return result;
+}
+
+mcclResult_t control_start(struct bootstrap *bootstrap, const struct membership *membership,
+                           const struct settings *settings, const struct control_hooks *hooks,
+                           struct control **control) {
+  *control = NULL;
+  struct control *made = malloc(sizeof *made);
+  if (!made) return error_no_memory();
+  *made = (struct control){.rank = membership->rank,
+                           .ranks = membership->ranks,
+                           .process = getpid(),
+                           .hooks = *hooks,
+                           .questions = calloc((size_t)membership->ranks, sizeof *made->questions),
+                           .to_ask = calloc((size_t)membership->ranks, sizeof *made->to_ask),
+                           .next_state = PEER_DIALLING};
+  pthread_mutex_init(&made->mutex, NULL);
+  thread_cond_init(&made->changed);
+
+  uint8_t card[CARD_BYTES];
+  mcclResult_t result = open_peers(made, membership, settings, card);
+  if (result == mcclSuccess) result = trade_cards(made, bootstrap, card);
+  if (result == mcclSuccess)
+    result = thread_start(&made->thread, "mccl-control", run_control, made);
+  made->has_thread = result == mcclSuccess;
+  if (result == mcclSuccess && made->ranks > 1) result = await_ring(made, bootstrap);
+  if (result == mcclSuccess) result = bootstrap_all_gather(bootstrap, NULL, NULL, 0);
+  if (result == mcclSuccess) *control = made;
+  if (result != mcclSuccess) control_stop(made);
+  return result;
+}
+
+/* False in a forked child, where the mutex may be taken for ever and the loop is closed. */
+static bool begin_request(struct control *control) {
+  if (!control || control->process != getpid()) return false;
+  pthread_mutex_lock(&control->mutex);
+  return true;
+}
+
+static void end_request(struct control *control) {
+  if (control->has_thread) loop_wake(control->loop);
+  pthread_mutex_unlock(&control->mutex);
+}
+
+void control_flood(struct control *control, const struct error *error) {
+  if (!begin_request(control)) return;
+  if (control->to_flood.code == mcclSuccess) control->to_flood = *error;
+  end_request(control);
+}
+
+void control_ask(struct control *control, int rank) {
+  if (!begin_request(control)) return;
+  control->to_ask[rank] = control->any_to_ask = true;
+  end_request(control);
+}
+
+void control_say_goodbye(struct control *control) {
+  if (!begin_request(control)) return;
+  control->stopping = true;
+  end_request(control);
+  uint64_t deadline_ns = deadline_after(5 * parting_limit_ns);
+  pthread_mutex_lock(&control->mutex);
+  while (control->has_thread && !control->stopped &&
+         thread_cond_wait(&control->changed, &control->mutex, deadline_ns))
+    continue;
+  pthread_mutex_unlock(&control->mutex);
+}
+
+void control_stop(struct control *control) {
+  if (!begin_request(control)) return;
+  control->stopping = true;
+  end_request(control);
+  if (control->has_thread) pthread_join(control->thread, NULL);
+  process_hold();
+  peers_close(control->peers);
+  alarm_close(control->settled);
+  loop_close(control->loop);
+  process_release();
+  pthread_cond_destroy(&control->changed);
+  pthread_mutex_destroy(&control->mutex);
+  free(control->questions);
+  free(control->to_ask);
+  free(control);
+}

@@ -1,0 +1,108 @@
+#include "mccl/bootstrap/messages.h"
+
+#include <string.h>
+
+static void code_rank(struct codec *codec, int *rank) {
+  codec_int(codec, rank, 0, MCCL_MAX_RANKS - 1);
+}
+
+static void code_identity(struct codec *codec, struct identity *identity) {
+  codec_text(codec, identity->host, sizeof identity->host);
+  codec_int(codec, &identity->pid, 0, INT_MAX);
+}
+
+static void code_failure(struct codec *codec, struct error *failure) {
+  int code = (int)failure->code;
+  codec_int(codec, &code, mcclSystemError, mcclTimeout);
+  codec_require(codec, code != mcclInProgress);
+  failure->code = (mcclResult_t)code;
+  codec_text(codec, failure->text, sizeof failure->text);
+}
+
+static void code_hello(struct codec *codec, struct hello *hello) {
+  codec_int(codec, &hello->version, 0, INT_MAX);
+  code_rank(codec, &hello->rank);
+  code_identity(codec, &hello->identity);
+  if (hello->version != MCCL_VERSION_CODE) {
+    if (codec->input) codec->used = codec->size;
+    return;
+  }
+  codec_int(codec, &hello->ranks, hello->rank + 1, MCCL_MAX_RANKS);
+  codec_int(codec, &hello->transport, 0, 3);
+  codec_int(codec, &hello->algorithm, 0, 2);
+  codec_u64(codec, &hello->tile_bytes);
+  codec_u64(codec, &hello->patience_ns);
+  codec_u64(codec, &hello->timeout_ns);
+}
+
+static void code_welcome(struct codec *codec, struct welcome *welcome) {
+  codec_bytes(codec, welcome->secret.bytes, SECRET_BYTES);
+  codec_bool(codec, &welcome->one_machine);
+  codec_int(codec, &welcome->host_rank, -1, MCCL_MAX_RANKS - 1);
+  codec_ip(codec, &welcome->route);
+}
+
+/* A payload is all the rest of its message. */
+static void code_payload(struct codec *codec, struct payload *payload, size_t max_size) {
+  if (codec->input) {
+    *payload = (struct payload){codec->input + codec->used, codec->size - codec->used};
+    codec->used = codec->size;
+  } else {
+    codec_bytes(codec, (void *)payload->bytes, payload->size);
+  }
+  codec_require(codec, payload->size <= max_size);
+}
+
+static void code_message(struct codec *codec, struct message *message) {
+  uint8_t type = (uint8_t)message->type;
+  codec_bytes(codec, &type, sizeof type);
+  if (!codec_require(codec, type >= MESSAGE_FAILURE && type <= MESSAGE_AGREEMENT)) return;
+  message->type = type;
+  switch (message->type) {
+  case MESSAGE_FAILURE: code_failure(codec, &message->failure); break;
+  case MESSAGE_HELLO: code_hello(codec, &message->hello); break;
+  case MESSAGE_WELCOME: code_welcome(codec, &message->welcome); break;
+  case MESSAGE_PART: code_payload(codec, &message->payload, PART_MAX_BYTES); break;
+  case MESSAGE_ANSWER:
+  case MESSAGE_AGREEMENT: code_payload(codec, &message->payload, MESSAGE_MAX_PAYLOAD_BYTES); break;
+  case MESSAGE_GREETING:
+  case MESSAGE_DEATH: code_rank(codec, &message->rank); break;
+  case MESSAGE_REPORT:
+    for (int i = 0; i < REPORT_WORDS; i++) codec_u64(codec, &message->report[i]);
+    break;
+  case MESSAGE_COME_BACK:
+  case MESSAGE_GOODBYE:
+  case MESSAGE_QUESTION: break;
+  }
+}
+
+size_t message_encode(const struct message *message, uint8_t bytes[MESSAGE_MAX_BYTES]) {
+  struct message copy = *message;
+  struct codec codec = codec_writer(bytes, MESSAGE_MAX_BYTES);
+  code_message(&codec, &copy);
+  return codec.failed ? 0 : codec.used;
+}
+
+bool message_parse(struct message *message, const void *bytes, size_t size) {
+  memset(message, 0, sizeof *message);
+  struct codec codec = codec_reader(bytes, size);
+  code_message(&codec, message);
+  return codec_require(&codec, codec.used == size);
+}
+
+static bool code_card(struct codec codec, struct card *card) {
+  code_identity(&codec, &card->identity);
+  endpoint_code(&codec, &card->endpoint);
+  return !codec.failed;
+}
+
+void card_encode(const struct card *card, uint8_t bytes[CARD_BYTES]) {
+  struct card copy = *card;
+  memset(bytes, 0, CARD_BYTES);
+  code_card(codec_writer(bytes, CARD_BYTES), &copy);
+}
+
+bool card_parse(struct card *card, const uint8_t bytes[CARD_BYTES]) {
+  memset(card, 0, sizeof *card);
+  return code_card(codec_reader(bytes, CARD_BYTES), card);
+}

@@ -1,0 +1,106 @@
+#include "mccl/bootstrap/process.h"
+
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static pthread_once_t handlers_once = PTHREAD_ONCE_INIT;
+static pthread_rwlock_t holds = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static _Thread_local int hold_depth;
+static atomic_bool exiting;
+
+static pthread_mutex_t owned_mutex = PTHREAD_MUTEX_INITIALIZER; /* taken only during a hold */
+static bool *owned;                                             /* by descriptor */
+static size_t owned_capacity;
+
+/* A signal handler can fork or exit on a thread that is a holder itself. */
+static void await_holders(void) {
+  if (hold_depth == 0) pthread_rwlock_wrlock(&holds);
+}
+
+static void admit_holders(void) {
+  if (hold_depth == 0) pthread_rwlock_unlock(&holds);
+}
+
+static void enter_child(void) {
+  for (size_t descriptor = 0; descriptor < owned_capacity; descriptor++) {
+    if (owned[descriptor]) close((int)descriptor);
+    owned[descriptor] = false;
+  }
+  /* The lock remembers the parent's thread, so unlocking is not enough. */
+  admit_holders();
+  holds = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+}
+
+static void before_teardown(void) {
+  await_holders();
+  exiting = true;
+  admit_holders();
+}
+
+static void install_handlers(void) {
+  pthread_atfork(await_holders, admit_holders, enter_child);
+  OPENSSL_atexit(before_teardown);
+}
+
+void process_hold(void) {
+  pthread_once(&handlers_once, install_handlers);
+  if (hold_depth++ == 0) pthread_rwlock_rdlock(&holds);
+}
+
+void process_release(void) {
+  if (--hold_depth == 0) pthread_rwlock_unlock(&holds);
+}
+
+void process_leave_thread(void) {
+  if (!exiting) OPENSSL_thread_stop();
+  process_release();
+}
+
+bool process_is_exiting(void) { return exiting; }
+
+static bool make_room(size_t descriptor) {
+  if (descriptor < owned_capacity) return true;
+  size_t capacity = 2 * descriptor + 64;
+  bool *grown = realloc(owned, capacity);
+  if (!grown) return false;
+  memset(grown + owned_capacity, 0, capacity - owned_capacity);
+  owned = grown;
+  owned_capacity = capacity;
+  return true;
+}
+
+static bool set_owned(int descriptor, bool value) {
+  process_hold();
+  pthread_mutex_lock(&owned_mutex);
+  bool fits = make_room((size_t)descriptor);
+  if (fits) owned[descriptor] = value;
+  pthread_mutex_unlock(&owned_mutex);
+  process_release();
+  return fits;
+}
+
+int process_own(int descriptor) {
+  if (descriptor < 0 || set_owned(descriptor, true)) return descriptor;
+  close(descriptor);
+  errno = ENOMEM;
+  return -1;
+}
+
+void process_disown(int descriptor) {
+  if (descriptor >= 0) set_owned(descriptor, false);
+}
+
+void process_close(int descriptor) {
+  if (descriptor < 0) return;
+  int before = errno;
+  process_hold();
+  process_disown(descriptor);
+  close(descriptor);
+  process_release();
+  errno = before;
+}

@@ -1,0 +1,74 @@
+#include "mccl/bootstrap/roll.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "mccl/settings.h"
+
+enum { MAX_LISTED_RANKS = 8 };
+
+struct identity roll_own_identity(void) {
+  struct identity identity = {.pid = getpid()};
+  gethostname(identity.host, sizeof identity.host - 1);
+  return identity;
+}
+
+bool roll_same_process(const struct identity *a, const struct identity *b) {
+  return a->pid == b->pid && strcmp(a->host, b->host) == 0;
+}
+
+struct roll_text roll_name(int rank, const struct identity *identity) {
+  struct roll_text out;
+  snprintf(out.text, sizeof out.text, "rank %d (%s, pid %d)", rank, identity->host, identity->pid);
+  return out;
+}
+
+struct roll_text roll_list(const bool *marked, int ranks) {
+  int count = 0;
+  for (int rank = 0; rank < ranks; rank++) count += marked[rank];
+  struct roll_text out;
+  int used = snprintf(out.text, sizeof out.text, count == 1 ? "rank" : "ranks");
+  for (int rank = 0, listed = 0; rank < ranks && listed < MAX_LISTED_RANKS; rank++)
+    if (marked[rank])
+      used += snprintf(out.text + used, sizeof out.text - (size_t)used, "%s %d",
+                       listed++ ? "," : "", rank);
+  if (count > MAX_LISTED_RANKS)
+    snprintf(out.text + used, sizeof out.text - (size_t)used, " and %d more",
+             count - MAX_LISTED_RANKS);
+  return out;
+}
+
+/* The first thing that differs between two hellos, as this one has it; or an empty text. */
+static struct roll_text difference(const struct hello *hello, const struct hello *other) {
+  struct roll_text out = {""};
+  if (hello->ranks != other->ranks)
+    snprintf(out.text, sizeof out.text, "a size of %d ranks", hello->ranks);
+  else if (hello->transport != other->transport)
+    snprintf(out.text, sizeof out.text, "MCCL_TRANSPORT=%s",
+             settings_transport_name(hello->transport));
+  else if (hello->algorithm != other->algorithm)
+    snprintf(out.text, sizeof out.text, "MCCL_ALGO=%s", settings_algorithm_name(hello->algorithm));
+  else if (hello->tile_bytes != other->tile_bytes && hello->tile_bytes == 0)
+    snprintf(out.text, sizeof out.text, "no MCCL_TILE_BYTES");
+  else if (hello->tile_bytes != other->tile_bytes)
+    snprintf(out.text, sizeof out.text, "MCCL_TILE_BYTES=%" PRIu64, hello->tile_bytes);
+  return out;
+}
+
+mcclResult_t roll_check(const struct hello *newcomer, const struct hello *earlier) {
+  int version = newcomer->version;
+  struct roll_text name = roll_name(newcomer->rank, &newcomer->identity);
+  if (version != MCCL_VERSION_CODE)
+    return error_raise(
+        mcclInvalidUsage, "%s runs MCCL version %d.%d.%d, and %s %d.%d.%d: give all ranks the same",
+        name.text, version / 10000, version / 100 % 100, version % 100,
+        earlier ? roll_name(earlier->rank, &earlier->identity).text : "the meeting point",
+        MCCL_MAJOR, MCCL_MINOR, MCCL_PATCH);
+  if (!earlier || !difference(newcomer, earlier).text[0]) return mcclSuccess;
+  return error_raise(mcclInvalidUsage, "%s has %s, and %s has %s: give all ranks the same",
+                     name.text, difference(newcomer, earlier).text,
+                     roll_name(earlier->rank, &earlier->identity).text,
+                     difference(earlier, newcomer).text);
+}
