@@ -7,6 +7,7 @@ target_sources(mccl_objects PRIVATE
   settings.c
   spelling.c
   thread.c
+  tile.c
 )
 add_subdirectory(bootstrap)
 add_subdirectory(kernels)

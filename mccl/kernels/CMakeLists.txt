@@ -1,4 +1,5 @@
 target_sources(mccl_objects PRIVATE
+  box.c
   cpu.c
   fold.c
   fold_portable.c

@@ -34,3 +34,8 @@ void fold_scale(mcclDataType_t type, void *wide, const void *narrow, const void 
 void fold_copy_streaming(void *destination, const void *source, size_t bytes) {
   fold_path_at(cpu_level())->copy_streaming(destination, source, bytes);
 }
+
+void fold_copy_rows(char *to, size_t to_stride, const char *from, size_t from_stride, size_t width,
+                    size_t rows) {
+  fold_path_at(cpu_level())->copy_rows(to, to_stride, from, from_stride, width, rows);
+}

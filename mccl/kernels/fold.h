@@ -49,4 +49,9 @@ void fold_scale(mcclDataType_t type, void *wide, const void *narrow, const void 
 /* memcpy that bypasses the cache where the CPU can. */
 void fold_copy_streaming(void *destination, const void *source, size_t bytes);
 
+/* Copies `rows` rows of `width` bytes, in order. Neither number is 0, and the two sides are apart.
+ */
+void fold_copy_rows(char *to, size_t to_stride, const char *from, size_t from_stride, size_t width,
+                    size_t rows);
+
 #endif

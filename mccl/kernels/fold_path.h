@@ -17,6 +17,8 @@ struct fold_type {
 struct fold_path {
   struct fold_type types[FOLD_TYPES];
   void (*copy_streaming)(void *destination, const void *source, size_t bytes);
+  void (*copy_rows)(char *to, size_t to_stride, const char *from, size_t from_stride, size_t width,
+                    size_t rows);
 };
 
 extern const struct fold_path fold_portable, fold_avx2, fold_avx512;

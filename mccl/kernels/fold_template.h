@@ -3,6 +3,7 @@
 #ifndef MCCL_KERNELS_FOLD_TEMPLATE_H
 #define MCCL_KERNELS_FOLD_TEMPLATE_H
 
+#include "mccl/kernels/copy_template.h"
 #include "mccl/kernels/fold_lanes.h"
 
 enum {
@@ -150,22 +151,6 @@ SIMD_INLINE void scale(mcclDataType_t type, void *wide, const void *from, const 
   cpu_leave_ieee_mode(mode);
 }
 
-static void copy_streaming(void *destination, const void *source, size_t bytes) {
-  char *to = destination;
-  const char *from = source;
-  size_t at = -(uintptr_t)to % CACHE_LINE_BYTES;
-  if (bytes == 0) return;
-  if (at > bytes) at = bytes;
-  memcpy(to, from, at);
-  for (; bytes - at >= CACHE_LINE_BYTES; at += CACHE_LINE_BYTES) {
-    prefetch(from, at + PREFETCH_BYTES);
-    SIMD_UNROLL for (size_t i = 0; i < CACHE_LINE_BYTES; i += SIMD_BYTES)
-        vec_stream(to + at + i, vec_load(from + at + i, SIMD_BYTES), SIMD_BYTES);
-  }
-  memcpy(to + at, from + at, bytes - at);
-  vec_fence();
-}
-
 /* ---- The instances ---- */
 
 #define DEFINE_BODY(name, type, op)                                                                \
@@ -249,6 +234,7 @@ const struct fold_path FOLD_PATH = {
             [mcclFloat8e5m2] = FLOAT_ROW(Float8e5m2, 4),
         },
     .copy_streaming = copy_streaming,
+    .copy_rows = copy_rows,
 };
 
 #endif

@@ -8,23 +8,42 @@
 enum { WORDS = SIMD_BYTES / 8 };
 
 #if SIMD_BYTES == 32
-SIMD_INLINE vec swap_neighbours(vec v) {
-  return __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6);
+SIMD_INLINE vec largest_of_pairs(vec a, vec b) {
+  return vec_max((vec)_mm256_shuffle_ps((__m256)a, (__m256)b, 0x88),
+                 (vec)_mm256_shuffle_ps((__m256)a, (__m256)b, 0xdd));
 }
 
-SIMD_INLINE vec spread_largest(vec v) {
-  v = vec_max(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
-  v = vec_max(v, __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5));
-  return vec_max(v, swap_neighbours(v));
+/* Lane i is the largest in v[i]. */
+SIMD_INLINE vec largest_of_each(const vec *v) {
+  vec low = largest_of_pairs(largest_of_pairs(v[0], v[1]), largest_of_pairs(v[2], v[3]));
+  vec high = largest_of_pairs(largest_of_pairs(v[4], v[5]), largest_of_pairs(v[6], v[7]));
+  return vec_max(__builtin_shufflevector(low, high, 0, 1, 2, 3, 12, 13, 14, 15),
+                 __builtin_shufflevector(low, high, 4, 5, 6, 7, 8, 9, 10, 11));
 }
 
-SIMD_INLINE uint32_t mask_bits(vec mask) { return (uint32_t)_mm256_movemask_ps((__m256)mask); }
+/* Bit i says whether pair i of two vectors is set in the mask that largest_of_pairs led to. */
+SIMD_INLINE uint32_t pair_bits(vec mask) {
+  return (uint32_t)_mm256_movemask_ps((__m256)_mm256_permute4x64_epi64((__m256i)mask, 0xd8));
+}
 
-/* One byte from each lane of four vectors. */
-SIMD_INLINE vec gather_bytes(const vec *codes) {
-  __m256i low = _mm256_packus_epi32((__m256i)codes[0], (__m256i)codes[1]);
-  __m256i high = _mm256_packus_epi32((__m256i)codes[2], (__m256i)codes[3]);
-  vec bytes = (vec)_mm256_packus_epi16(low, high);
+/* Undoes largest_of_pairs: both lanes of each pair in vector `half` get the pair's value. */
+SIMD_INLINE vec spread_pairs(vec pairs, int half) {
+  return half ? __builtin_shufflevector(pairs, pairs, 2, 2, 3, 3, 6, 6, 7, 7)
+              : __builtin_shufflevector(pairs, pairs, 0, 0, 1, 1, 4, 4, 5, 5);
+}
+
+SIMD_INLINE vec_i8 saturate_bytes(const vec *v) {
+  return (vec_i8)_mm256_packs_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
+                                    _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
+}
+
+/* A byte from each lane of four vectors: the code, at most `largest`, and `sign` if `signs` is
+ * negative. */
+SIMD_INLINE vec gather_bytes(const vec *codes, uint8_t largest, const vec *signs, uint8_t sign) {
+  vec bytes = (vec)saturate_bytes(codes);
+  if (largest < INT8_MAX)
+    bytes = (vec)_mm256_min_epi8((__m256i)bytes, (__m256i)vec_splat(largest * 0x01010101U));
+  if (sign) bytes |= (vec)(saturate_bytes(signs) < 0) & vec_splat(sign * 0x01010101U);
   return __builtin_shufflevector(bytes, bytes, 0, 4, 1, 5, 2, 6, 3, 7);
 }
 
@@ -39,21 +58,29 @@ SIMD_INLINE vec read_codes(const uint8_t *packed, int first, int bits) {
   return bits == 8 ? codes : (codes >> position % 8) & ((1U << bits) - 1);
 }
 #else
-SIMD_INLINE vec swap_neighbours(vec v) { return (vec){v[1], v[0], v[3], v[2]}; }
-
-SIMD_INLINE vec spread_largest(vec v) {
-  v = vec_max(v, (vec){v[2], v[3], v[0], v[1]});
-  return vec_max(v, swap_neighbours(v));
+SIMD_INLINE vec largest_of_pairs(vec a, vec b) {
+  return vec_max((vec){a[0], a[2], b[0], b[2]}, (vec){a[1], a[3], b[1], b[3]});
 }
 
-SIMD_INLINE uint32_t mask_bits(vec mask) {
+SIMD_INLINE vec largest_of_each(const vec *v) {
+  return largest_of_pairs(largest_of_pairs(v[0], v[1]), largest_of_pairs(v[2], v[3]));
+}
+
+SIMD_INLINE uint32_t pair_bits(vec mask) {
   vec bits = mask & (vec){1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];
 }
 
-SIMD_INLINE vec gather_bytes(const vec *codes) {
-  return (vec){vec_to_u8(codes[0])[0], vec_to_u8(codes[1])[0], vec_to_u8(codes[2])[0],
-               vec_to_u8(codes[3])[0]};
+SIMD_INLINE vec spread_pairs(vec pairs, int half) {
+  return half ? (vec){pairs[2], pairs[2], pairs[3], pairs[3]}
+              : (vec){pairs[0], pairs[0], pairs[1], pairs[1]};
+}
+
+SIMD_INLINE vec gather_bytes(const vec *codes, uint8_t largest, const vec *signs, uint8_t sign) {
+  vec bytes = {0};
+  SIMD_UNROLL for (int i = 0; i < 4; i++) bytes[i] =
+      vec_to_u8((vec_min(codes[i], vec_splat(largest)) & 0xff) | (signs[i] >> 31) * sign)[0];
+  return bytes;
 }
 
 SIMD_INLINE vec pair_numbers_as_bits(void) { return (vec){1, 1, 2, 2}; }
@@ -71,19 +98,10 @@ SIMD_INLINE vec_u64 close_gaps(vec_u64 words, int width, int used) {
   return (words & low) | ((words & ~low) >> (width / 2 - used));
 }
 
-/* Packs the codes of four vectors: each word gets eight, in its first `bits` bytes. */
-SIMD_INLINE vec_u64 pack_codes(const vec *codes, int bits) {
-  vec_u64 words = (vec_u64)gather_bytes(codes);
-  if (bits == 8) return words;
-  return close_gaps(close_gaps(close_gaps(words, 16, bits), 32, 2 * bits), 64, 4 * bits);
-}
-
-/* Bits 0, 2, 4 and so on of a 16-bit number. */
-SIMD_INLINE uint8_t even_bits(uint32_t bits) {
-  bits &= 0x5555;
-  bits = (bits | bits >> 1) & 0x3333;
-  bits = (bits | bits >> 2) & 0x0f0f;
-  return (uint8_t)(bits | bits >> 4);
+/* From a code in each byte, to eight codes in the first `bits` bytes of each word. */
+SIMD_INLINE vec_u64 pack_codes(vec bytes, int bits) {
+  if (bits == 8) return (vec_u64)bytes;
+  return close_gaps(close_gaps(close_gaps((vec_u64)bytes, 16, bits), 32, 2 * bits), 64, 4 * bits);
 }
 
 #endif

@@ -8,7 +8,8 @@
 
 enum {
   GROUP_VECTORS = MX_GROUP_ELEMENTS / SIMD_LANES,
-  PREFETCH_BYTES = 1024,
+  BATCH_BLOCKS = 16,
+  PREFETCH_BYTES = 2048,
   SCALE_NAN = 0xff,
   F32_TWO_TO_MINUS_127 = 0x00400000, /* the one scale that is subnormal */
   INT8_FRACTION_BITS = 6,
@@ -22,7 +23,7 @@ enum family {
 
 struct layout {
   enum family family;
-  struct small_float element; /* only `bits`, unless the family is FLOATS */
+  struct small_float element; /* only `bits` and `largest`, unless the family is FLOATS */
   uint32_t top_exponent;      /* of an element */
 };
 
@@ -42,92 +43,121 @@ SIMD_INLINE vec scale_value(vec exponent) {
   return vec_max(exponent, vec_splat(F32_TWO_TO_MINUS_127));
 }
 
-/* ---- Encoding. Magnitudes have been divided by the block's scale. ---- */
+/* ---- Encoding. Scales are found ahead, for a block in each lane, which hides their latency. ----
+ */
 
-SIMD_INLINE vec encode_paired(int bits, vec magnitude, vec fine) {
-  vec anchor =
-      f32_power_of_two(F32_FRACTION_BITS - (bits - 2)) - (fine & (1U << F32_FRACTION_BITS));
-  return vec_min(count_steps(magnitude, anchor), vec_splat((1U << (bits - 1)) - 1));
+struct scales {
+  uint32_t bytes[BATCH_BLOCKS];
+  uint32_t inverses[BATCH_BLOCKS];
+};
+
+SIMD_INLINE vec load_values(const char *from, size_t vector, bool bfloat16) {
+  if (bfloat16) return bfloat16_widen(vec_load(from + vector * SIMD_BYTES / 2, SIMD_BYTES / 2));
+  return vec_load(from + vector * SIMD_BYTES, SIMD_BYTES);
 }
 
-SIMD_INLINE vec encode_integer(vec value) {
-  /* In the middle of its binade, the anchor counts both ways. */
-  uint32_t anchor =
-      f32_power_of_two(F32_FRACTION_BITS - INT8_FRACTION_BITS) | 1U << (F32_FRACTION_BITS - 1);
-  return vec_min(count_steps(value, vec_splat(anchor)), vec_splat(INT8_MAX)) & 0xff;
-}
-
-/* Returns the header: the scale byte, and above it a bit for each pair that has the finer step. */
-SIMD_INLINE uint32_t encode_block(struct layout layout, vec *codes, const vec *values) {
-  vec largest = values[0] & F32_MAGNITUDE;
-  SIMD_UNROLL for (int i = 1; i < block_vectors(layout); i++) largest =
-      vec_max(largest, values[i] & F32_MAGNITUDE);
-  vec exponent = spread_largest(largest) & F32_INFINITY;
-  if (__builtin_expect(exponent[0] == F32_INFINITY, 0)) {
-    SIMD_UNROLL for (int i = 0; i < block_vectors(layout); i++) codes[i] = vec_splat(0);
-    return SCALE_NAN;
+SIMD_INLINE void find_scales(struct layout layout, struct scales *scales, const char *from,
+                             size_t blocks, bool bfloat16) {
+  vec largest[BATCH_BLOCKS];
+  for (size_t block = 0; block < blocks; block++) {
+    size_t first = block * block_vectors(layout);
+    vec most = f32_magnitude(load_values(from, first, bfloat16));
+    SIMD_UNROLL for (int i = 1; i < block_vectors(layout); i++) most =
+        vec_max(most, f32_magnitude(load_values(from, first + i, bfloat16)));
+    largest[block] = most;
   }
-  if (layout.top_exponent)
+  for (size_t block = blocks; block % SIMD_LANES; block++) largest[block] = vec_splat(0);
+  for (size_t block = 0; block < blocks; block += SIMD_LANES) {
+    vec exponent = largest_of_each(largest + block) & F32_INFINITY;
+    vec not_finite = vec_equals(exponent, F32_INFINITY);
     exponent = vec_max(exponent - (layout.top_exponent << F32_FRACTION_BITS), vec_splat(0));
-  vec inverse = scale_value(f32_power_of_two(F32_BIAS) - exponent);
-  uint32_t fine_lanes = 0;
-  SIMD_UNROLL for (int i = 0; i < block_vectors(layout); i++) {
-    vec magnitude = times(values[i] & F32_MAGNITUDE, inverse);
-    vec sign = small_float_sign(layout.element, values[i]);
-    if (layout.family == PAIRED) {
-      vec fine = (vec)((vec_i32)vec_max(magnitude, swap_neighbours(magnitude)) <
-                       (int32_t)f32_power_of_two(0));
-      fine_lanes |= mask_bits(fine) << (i * SIMD_LANES);
-      codes[i] = sign | encode_paired(layout.element.bits, magnitude, fine);
-    } else if (layout.family == FLOATS) {
-      codes[i] = sign | small_float_round(layout.element, magnitude, layout.element.largest);
-    } else {
-      codes[i] = encode_integer(times(values[i], inverse));
-    }
+    vec_store(scales->bytes + block, (exponent >> F32_FRACTION_BITS | not_finite) & SCALE_NAN,
+              SIMD_BYTES);
+    vec_store(scales->inverses + block, scale_value(f32_power_of_two(F32_BIAS) - exponent),
+              SIMD_BYTES);
   }
-  return exponent[0] >> F32_FRACTION_BITS | (uint32_t)even_bits(fine_lanes) << 8;
 }
 
-/* Writes whole words in ascending order, so that each covers the excess of the one before. */
-SIMD_INLINE void write_group(struct layout layout, uint8_t *to, const uint32_t *headers,
-                             const vec *codes) {
-  int block_words = block_vectors(layout) * SIMD_LANES / 8;
-  SIMD_UNROLL for (int quad = 0; quad < GROUP_VECTORS / 4; quad++) {
-    vec_u64 words = pack_codes(codes + 4 * quad, layout.element.bits);
-    SIMD_UNROLL for (int i = 0; i < WORDS; i++) {
-      int number = quad * WORDS + i;
-      if (number % block_words == 0) {
-        memcpy(to, &headers[number / block_words], header_bytes(layout));
-        to += header_bytes(layout);
-      }
-      uint64_t word = words[i];
-      memcpy(to, &word, sizeof word);
-      to += layout.element.bits;
+/* Rounds two vectors that have been divided by their scale, without saturating. Returns a bit for
+ * each pair that has the finer step. */
+SIMD_INLINE uint32_t round_elements(struct layout layout, vec *codes, const vec *scaled) {
+  if (layout.family == INTEGERS) {
+    /* In the middle of its binade, the anchor counts both ways. */
+    vec anchor =
+        vec_splat(f32_power_of_two(F32_FRACTION_BITS - INT8_FRACTION_BITS) | F32_IMPLICIT_BIT / 2);
+    SIMD_UNROLL for (int i = 0; i < 2; i++) codes[i] = count_steps(scaled[i], anchor);
+    return 0;
+  }
+  vec magnitudes[] = {f32_magnitude(scaled[0]), f32_magnitude(scaled[1])};
+  if (layout.family == FLOATS) {
+    SIMD_UNROLL for (int i = 0; i < 2; i++) codes[i] =
+        small_float_round(layout.element, magnitudes[i]);
+    return 0;
+  }
+  vec fine = (vec)((vec_i32)largest_of_pairs(magnitudes[0], magnitudes[1]) <
+                   (vec_i32)vec_splat(f32_power_of_two(0)));
+  vec anchors = vec_splat(f32_power_of_two(F32_FRACTION_BITS + 2 - layout.element.bits)) -
+                (fine & vec_splat(F32_IMPLICIT_BIT));
+  SIMD_UNROLL for (int i = 0; i < 2; i++) codes[i] =
+      count_steps(magnitudes[i], spread_pairs(anchors, i));
+  return pair_bits(fine);
+}
+
+/* Encodes vectors `first` to `first + 3` of a batch. Whole words are written in ascending order, so
+ * that each covers the excess of the one before. */
+SIMD_INLINE void encode_quad(struct layout layout, uint8_t *to, const char *from, int first,
+                             const struct scales *scales, size_t first_block, bool bfloat16) {
+  int bits = layout.element.bits, vectors = block_vectors(layout);
+  vec scaled[4], codes[4];
+  SIMD_UNROLL for (int i = 0; i < 4; i++) scaled[i] =
+      times(load_values(from, first + i, bfloat16),
+            vec_splat(scales->inverses[first_block + (first + i) / vectors]));
+  uint32_t fine = round_elements(layout, codes, scaled);
+  fine |= round_elements(layout, codes + 2, scaled + 2) << SIMD_LANES;
+  uint8_t sign = layout.family == INTEGERS ? 0 : 1U << (bits - 1);
+  vec_u64 words = pack_codes(gather_bytes(codes, layout.element.largest, scaled, sign), bits);
+  int block_words = vectors * SIMD_LANES / 8;
+  SIMD_UNROLL for (int i = 0; i < WORDS; i++) {
+    int number = first * SIMD_LANES / 8 + i;
+    uint8_t *block = to + number / block_words * block_bytes(layout);
+    if (number % block_words == 0) {
+      block[0] = (uint8_t)scales->bytes[first_block + number / block_words];
+      if (layout.family == PAIRED) block[1] = (uint8_t)(fine >> (4 * i));
     }
+    uint64_t word = words[i];
+    memcpy(block + header_bytes(layout) + number % block_words * bits, &word, sizeof word);
+  }
+}
+
+SIMD_INLINE void encode_as(struct layout layout, uint8_t *to, const char *from, size_t groups,
+                           bool bfloat16) {
+  size_t plain_bytes = MX_GROUP_ELEMENTS * (bfloat16 ? 2 : 4);
+  for (size_t left = groups * group_blocks(layout); left > 0;) {
+    size_t blocks = left < BATCH_BLOCKS ? left : BATCH_BLOCKS;
+    struct scales scales;
+    find_scales(layout, &scales, from, blocks, bfloat16);
+    for (size_t block = 0; block < blocks; block += group_blocks(layout)) {
+      for (size_t line = 0; line < plain_bytes; line += CACHE_LINE_BYTES)
+        prefetch(from, PREFETCH_BYTES + line);
+      SIMD_UNROLL for (int first = 0; first < GROUP_VECTORS; first += 4)
+          encode_quad(layout, to, from, first, &scales, block, bfloat16);
+      SIMD_UNROLL for (int i = 0; i < group_blocks(layout);
+                       i++,
+                       to += block_bytes(
+                           layout)) if (__builtin_expect(scales.bytes[block + i] == SCALE_NAN, 0))
+          memset(to + 1, 0, block_bytes(layout) - 1);
+      from += plain_bytes;
+    }
+    left -= blocks;
   }
 }
 
 SIMD_INLINE void encode(struct layout layout, uint8_t *to, const char *from, size_t groups,
                         bool bfloat16) {
-  for (size_t group = 0; group < groups; group++) {
-    vec values[GROUP_VECTORS], codes[GROUP_VECTORS];
-    uint32_t headers[2];
-    prefetch(from, PREFETCH_BYTES);
-    prefetch(from, PREFETCH_BYTES + CACHE_LINE_BYTES);
-    if (bfloat16) {
-      SIMD_UNROLL for (int i = 0; i < GROUP_VECTORS; i++, from += SIMD_BYTES / 2) values[i] =
-          bfloat16_widen(vec_load(from, SIMD_BYTES / 2));
-    } else {
-      SIMD_UNROLL for (int i = 0; i < GROUP_VECTORS; i++, from += SIMD_BYTES) values[i] =
-          vec_load(from, SIMD_BYTES);
-    }
-    SIMD_UNROLL for (int block = 0; block < group_blocks(layout); block++) {
-      int first = block * block_vectors(layout);
-      headers[block] = encode_block(layout, codes + first, values + first);
-    }
-    write_group(layout, to, headers, codes);
-    to += group_blocks(layout) * block_bytes(layout);
-  }
+  if (bfloat16)
+    encode_as(layout, to, from, groups, true);
+  else
+    encode_as(layout, to, from, groups, false);
 }
 
 /* ---- Decoding ---- */
@@ -142,9 +172,9 @@ SIMD_INLINE vec decode_elements(struct layout layout, vec codes, vec pairs) {
   if (layout.family == FLOATS) return small_float_decode(layout.element, codes);
   if (layout.family == INTEGERS)
     return times(to_float((codes ^ 0x80) - 0x80), vec_splat(f32_power_of_two(-INT8_FRACTION_BITS)));
-  vec magnitude = codes & ((1U << (bits - 1)) - 1);
+  vec magnitude = codes & vec_splat((1U << (bits - 1)) - 1);
   vec coarse = (vec)((pairs & pair_numbers_as_bits()) == 0);
-  vec step = f32_power_of_two(1 - bits) + (coarse & (1U << F32_FRACTION_BITS));
+  vec step = vec_splat(f32_power_of_two(1 - bits)) + (coarse & vec_splat(F32_IMPLICIT_BIT));
   return times(to_float(magnitude), step) | (codes ^ magnitude) << (32 - bits);
 }
 
@@ -178,15 +208,15 @@ SIMD_INLINE void decode(struct layout layout, char *to, const uint8_t *from, siz
 /* ---- The instances ---- */
 
 #define FOR_EACH_FORMAT(X)                                                                         \
-  X(Mx9, PAIRED, {.bits = 8}, 0)                                                                   \
-  X(Mx6, PAIRED, {.bits = 5}, 0)                                                                   \
-  X(Mx4, PAIRED, {.bits = 3}, 0)                                                                   \
+  X(Mx9, PAIRED, {.bits = 8, .largest = 127}, 0)                                                   \
+  X(Mx6, PAIRED, {.bits = 5, .largest = 15}, 0)                                                    \
+  X(Mx4, PAIRED, {.bits = 3, .largest = 3}, 0)                                                     \
   X(MxFp8e4m3, FLOATS, FLOAT_E4M3, 8)                                                              \
   X(MxFp8e5m2, FLOATS, FLOAT_E5M2, 15)                                                             \
   X(MxFp6e3m2, FLOATS, FLOAT_E3M2, 4)                                                              \
   X(MxFp6e2m3, FLOATS, FLOAT_E2M3, 2)                                                              \
   X(MxFp4, FLOATS, FLOAT_E2M1, 2)                                                                  \
-  X(MxInt8, INTEGERS, {.bits = 8}, 0)
+  X(MxInt8, INTEGERS, {.bits = 8, .largest = 127}, 0)
 
 #define DEFINE_LOOPS(name, ...)                                                                    \
   static void encode_##name(void *to, const void *from, size_t groups, bool bfloat16) {            \

@@ -50,7 +50,15 @@ typedef double vec_f64 __attribute__((vector_size(SIMD_BYTES)));
 typedef uint16_t lanes_u16 __attribute__((vector_size(SIMD_BYTES / 2)));
 typedef uint8_t lanes_u8 __attribute__((vector_size(SIMD_BYTES / 4)));
 
-SIMD_INLINE vec vec_splat(uint32_t value) { return (vec){0} + value; }
+SIMD_INLINE vec vec_splat(uint32_t value) {
+  vec v = (vec){0} + value;
+#if SIMD_BYTES == 32 && !defined(__clang__)
+  /* Short of registers, GCC would build a constant anew at each use, rather than load it. */
+  __asm__("" : "+x"(v));
+#endif
+  return v;
+}
+
 SIMD_INLINE vec vec_select(vec mask, vec yes, vec no) { return (yes & mask) | (no & ~mask); }
 
 #if SIMD_BYTES == 64

@@ -7,6 +7,7 @@
 #define F32_SIGN 0x80000000U
 enum {
   F32_FRACTION_BITS = 23,
+  F32_IMPLICIT_BIT = 1 << F32_FRACTION_BITS, /* added to the bits, it doubles the value */
   F32_BIAS = 127,
   F32_MAGNITUDE = 0x7fffffff,
   F32_INFINITY = 0x7f800000, /* also the mask of the exponent */
@@ -32,31 +33,30 @@ SIMD_INLINE uint32_t f32_power_of_two(int exponent) {
   return (uint32_t)(exponent + F32_BIAS) << F32_FRACTION_BITS;
 }
 
-SIMD_INLINE vec vec_above(vec v, uint32_t limit) { return (vec)((vec_i32)v > (int32_t)limit); }
+SIMD_INLINE vec vec_above(vec v, uint32_t limit) {
+  return (vec)((vec_i32)v > (vec_i32)vec_splat(limit));
+}
+SIMD_INLINE vec vec_equals(vec v, uint32_t value) { return (vec)(v == vec_splat(value)); }
+SIMD_INLINE vec f32_magnitude(vec v) { return v & vec_splat(F32_MAGNITUDE); }
 
 /* The nearest count of steps. `anchor` is a float whose last bit is worth one step. */
 SIMD_INLINE vec count_steps(vec value, vec anchor) {
   return (vec)((vec_f32)value + (vec_f32)anchor) - anchor;
 }
 
-/* Rounds a float32 magnitude, which is at most the value of code `limit` afterwards. */
-SIMD_INLINE vec small_float_round(struct small_float format, vec magnitude, uint32_t limit) {
-  int dropped = F32_FRACTION_BITS - format.fraction_bits;
-  uint32_t smallest_normal = f32_power_of_two(1 - format.bias);
-  magnitude = vec_min(magnitude, vec_splat((limit << dropped) + f32_power_of_two(-format.bias)));
-  vec binade = vec_max(magnitude & F32_INFINITY, vec_splat(smallest_normal));
-  vec steps = count_steps(magnitude, binade + ((uint32_t)dropped << F32_FRACTION_BITS));
+/* The code nearest to a finite float32 magnitude, as if the format had no largest one. */
+SIMD_INLINE vec small_float_round(struct small_float format, vec magnitude) {
+  uint32_t dropped = F32_FRACTION_BITS - format.fraction_bits;
+  vec smallest_normal = vec_splat(f32_power_of_two(1 - format.bias));
+  vec binade = vec_max(magnitude & vec_splat(F32_INFINITY), smallest_normal);
+  vec steps = count_steps(magnitude, binade + vec_splat(dropped << F32_FRACTION_BITS));
   return steps + ((binade - smallest_normal) >> dropped);
-}
-
-SIMD_INLINE vec small_float_sign(struct small_float format, vec value) {
-  return (value >> 31) << (format.bits - 1);
 }
 
 /* The float32 value of a finite magnitude. */
 SIMD_INLINE vec small_float_value(struct small_float format, vec magnitude) {
-  vec normal =
-      (magnitude << (F32_FRACTION_BITS - format.fraction_bits)) + f32_power_of_two(-format.bias);
+  vec normal = (magnitude << (F32_FRACTION_BITS - format.fraction_bits)) +
+               vec_splat(f32_power_of_two(-format.bias));
   /* This is right for subnormals, and only for them is it the smaller. */
   vec_f32 subnormal =
       (vec_f32)normal + (vec_f32)normal - (vec_f32)vec_splat(f32_power_of_two(1 - format.bias));
@@ -64,26 +64,28 @@ SIMD_INLINE vec small_float_value(struct small_float format, vec magnitude) {
 }
 
 SIMD_INLINE vec small_float_decode(struct small_float format, vec code) {
-  vec magnitude = code & ((1U << (format.bits - 1)) - 1);
+  vec magnitude = code & vec_splat((1U << (format.bits - 1)) - 1);
   vec value = small_float_value(format, magnitude);
-  if (format.infinity)
-    value = vec_select((vec)(magnitude == format.infinity), vec_splat(F32_INFINITY), value);
   if (format.nan)
-    value |= vec_above(magnitude, format.infinity ? format.infinity : format.largest) & F32_NAN;
+    value |=
+        vec_above(magnitude, format.largest) & vec_splat(format.infinity ? F32_INFINITY : F32_NAN);
   return value | ((code ^ magnitude) << (32 - format.bits));
 }
 
 /* Finite values that are too large become `overflow`. */
 SIMD_INLINE vec small_float_encode(struct small_float format, vec value, uint32_t overflow) {
-  vec magnitude = value & F32_MAGNITUDE;
-  vec code = small_float_round(format, magnitude, overflow);
+  vec magnitude = f32_magnitude(value);
+  uint32_t limit =
+      (overflow << (F32_FRACTION_BITS - format.fraction_bits)) + f32_power_of_two(-format.bias);
+  vec code = small_float_round(format, vec_min(magnitude, vec_splat(limit)));
   if (format.infinity)
-    code = vec_select((vec)(magnitude == F32_INFINITY), vec_splat(format.infinity), code);
+    code = vec_select(vec_equals(magnitude, F32_INFINITY), vec_splat(format.infinity), code);
   code = vec_select(vec_above(magnitude, F32_INFINITY), vec_splat(format.nan), code);
-  return code | small_float_sign(format, value);
+  return code | (value ^ magnitude) >> (32 - format.bits);
 }
 
-/* ---- From and to packed values. A NaN to be narrowed must have no payload. ---- */
+/* ---- From and to packed values. A NaN to be narrowed is quiet, with zeros in its low half. ----
+ */
 
 SIMD_INLINE vec bfloat16_widen(vec packed) {
 #if SIMD_BYTES == 32

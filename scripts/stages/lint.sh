@@ -25,12 +25,7 @@ check clang-format clang-format --dry-run --Werror "${c_files[@]}"
 check shellcheck shellcheck --external-sources "${shell_files[@]}"
 
 tools=$work/lint-tools
-if ! cmp -s scripts/lint-requirements.txt "$tools/installed"; then
-  echo "Installing with pip into $tools: $(xargs <scripts/lint-requirements.txt)"
-  python3 -m venv "$tools"
-  quietly "$tools/bin/pip" install -r scripts/lint-requirements.txt
-  cp scripts/lint-requirements.txt "$tools/installed"
-fi
+pip_environment "$tools" scripts/lint-requirements.txt
 check ruff "$tools/bin/ruff" check --quiet .
 check "ruff format" "$tools/bin/ruff" format --quiet --diff .
 check mypy "$tools/bin/mypy"

@@ -1,0 +1,50 @@
+/* A box of a strided tensor, seen as the sequence of its bytes. Any thread may call. */
+#ifndef MCCL_KERNELS_BOX_H
+#define MCCL_KERNELS_BOX_H
+
+#include <mccl_tile.h>
+#include <stdbool.h>
+
+/* What an mcclTile_t holds. No size or address that follows from it overflows. */
+struct tensor {
+  uint64_t magic;
+  char *base;
+  mcclDataType_t type;
+  int dimensions;
+  size_t shape[MCCL_TILE_MAX_DIMENSIONS];
+  size_t strides[MCCL_TILE_MAX_DIMENSIONS];
+  size_t box[MCCL_TILE_MAX_DIMENSIONS];
+  size_t swizzle_bytes; /* 0 for none */
+  size_t box_bytes, buffer_bytes;
+  uint64_t fill; /* the fill value, repeated */
+};
+
+/* Indices from `first` to before `end` are inside the tensor. */
+struct box_level {
+  size_t extent, stride, first, end;
+};
+
+/* Level 0 is a row of adjacent bytes, as long as merging dimensions can make it. */
+struct box {
+  char *origin; /* of the first byte inside the tensor; NULL if there is none */
+  uint64_t fill;
+  int depth;
+  struct box_level levels[MCCL_TILE_MAX_DIMENSIONS + 1];
+};
+
+/* The box at `coordinates`, moved on by `boxes` boxes along `dimension`. */
+void box_place(struct box *box, const struct tensor *tensor, const int64_t *coordinates,
+               int dimension, int boxes);
+
+/* How far the box reaches from its origin, gaps included. */
+size_t box_span_bytes(const struct box *box);
+
+/* Copy bytes `offset` to `offset + bytes` of the box, which may start and end within elements. */
+void box_read(const struct box *box, size_t offset, size_t bytes, void *to);
+void box_write(const struct box *box, size_t offset, size_t bytes, const void *from);
+
+/* Copy the whole box to or from a buffer that is laid out as the tensor's swizzle says. */
+void box_load(const struct box *box, const struct tensor *tensor, void *buffer);
+void box_store(const struct box *box, const struct tensor *tensor, const void *buffer);
+
+#endif
