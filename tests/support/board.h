@@ -14,7 +14,7 @@ struct seat {
   atomic_int meetings;
   atomic_bool doomed, ended;
   atomic_int signal; /* pending, or 0; publishes the two fields below */
-  double signal_time;
+  _Atomic double signal_time;
   double stop_seconds;
 };
 

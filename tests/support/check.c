@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -26,6 +27,12 @@ void *allocate(size_t count, size_t element_bytes) {
   void *memory = calloc(count ? count : 1, element_bytes);
   CHECK(memory);
   return memory;
+}
+
+void write_file(const char *path, const char *contents, unsigned mode) {
+  FILE *file = fopen(path, "we");
+  CHECK(file);
+  CHECK(fputs(contents, file) >= 0 && fclose(file) == 0 && chmod(path, mode) == 0);
 }
 
 bool check_is_verbose(void) { return getenv("JOB_VERBOSE") != NULL; }

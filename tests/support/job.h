@@ -60,7 +60,7 @@ struct job {
 };
 
 /* Only a hang should reach it, on however loaded a machine. */
-#define JOB_DEADLINE_SECONDS 120.0
+enum { JOB_DEADLINE_SECONDS = 120 };
 
 struct rank {
   int index, ranks;
@@ -89,6 +89,8 @@ const void *job_run(const struct job *job);
   JOB_ENTRY(#test " on mix " #__VA_ARGS__, .body = test, .fabric = FABRIC_MIXED, __VA_ARGS__)
 #define ON_SHM_AND_UDP(test, ...) ON_SHM(test, __VA_ARGS__), ON_UDP(test, __VA_ARGS__)
 #define ON_EVERY_FABRIC(test, ...) ON_SHM_AND_UDP(test, __VA_ARGS__), ON_MIX(test, __VA_ARGS__)
+/* Fields for a job whose body calls mcclCommInitFromEnv. */
+#define FROM_VARIABLES .manual_start = true, .prepare = rank_set_launcher_variables
 
 /* main's status: 1 if a test failed, else 77 if one was skipped. */
 #define RUN_TESTS(tests, argc, argv) job_run_tests(tests, LENGTH(tests), argc, argv)
@@ -123,7 +125,10 @@ void rank_signal_after(struct rank *self, int signal, double seconds);
 _Noreturn void rank_die(struct rank *self);
 /* Has the test process stop this rank after `delay` seconds, for `seconds`. */
 void rank_stop_after(struct rank *self, double delay, double seconds);
-/* Waits until another rank's process has ended. */
+/* Ends another rank's stop early. */
+void rank_resume(struct rank *self, int other);
+/* These wait until another rank has been told to stop, or has ended. */
+void rank_await_stop(struct rank *self, int other);
 void rank_await_end(struct rank *self, int other);
 
 #endif

@@ -1,9 +1,7 @@
 /* What runs inside a rank. */
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "tests/support/board.h"
 
@@ -35,9 +33,7 @@ mcclResult_t rank_join(struct rank *self, mcclComm_t *comm, mcclConfig_t *config
 
 void rank_set_file(struct rank *self, const char *variable, const char *contents) {
   const char *path = TEXT("%s/%s.%d", self->directory, variable, self->index);
-  int file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-  CHECK_EQUAL(write(file, contents, strlen(contents)), strlen(contents));
-  close(file);
+  write_file(path, contents, 0600);
   setenv(variable, path, 1);
 }
 
@@ -65,6 +61,12 @@ void rank_stop_after(struct rank *self, double delay, double seconds) {
   own_seat(self)->stop_seconds = seconds;
   rank_signal_after(self, SIGSTOP, delay);
 }
+
+void rank_await_stop(struct rank *self, int other) {
+  while (self->board->seats[other].signal != SIGCONT) sleep_seconds(POLL_SECONDS);
+}
+
+void rank_resume(struct rank *self, int other) { self->board->seats[other].signal_time = 0; }
 
 void rank_die(struct rank *self) {
   own_seat(self)->doomed = true;

@@ -1,0 +1,29 @@
+#include "tests/support/container.h"
+
+#include <sched.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+static void leave_shared_namespaces(void) {
+  if (unshare(CLONE_NEWNS | CLONE_NEWUTS) != 0 ||
+      mount("", "/", "", MS_REC | MS_PRIVATE, NULL) != 0)
+    job_skip("no right to make mount namespaces");
+}
+
+void container_bind(const char *source, const char *target) {
+  leave_shared_namespaces();
+  CHECK(mount(source, target, "", MS_BIND, NULL) == 0);
+}
+
+void container_mount_tmpfs(const char *target, size_t bytes) {
+  leave_shared_namespaces();
+  CHECK(mount("test", target, "tmpfs", 0, TEXT("size=%zu", bytes)) == 0);
+}
+
+void container_set_names(struct rank *self, const char *hostname, const char *hosts_file) {
+  const char *path = TEXT("%s/hosts.%d", self->directory, self->index);
+  write_file(path, hosts_file, 0644);
+  container_bind(path, "/etc/hosts");
+  CHECK(sethostname(hostname, strlen(hostname)) == 0);
+}
