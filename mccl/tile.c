@@ -52,6 +52,7 @@ static mcclResult_t set_box(struct tensor *tensor, const size_t *box) {
   tensor->box_bytes = type_bytes(tensor->type);
   for (int d = 0; d < tensor->dimensions; d++) {
     tensor->box[d] = box[d];
+    tensor->rows = d == 0 ? 1 : tensor->rows * box[d];
     if (box[d] == 0)
       return error_raise(mcclInvalidArgument, "box[%d] is 0, and must be at least 1", d);
     if (!multiply(tensor->box_bytes, box[d], &tensor->box_bytes))
@@ -74,7 +75,7 @@ static mcclResult_t set_swizzle(struct tensor *tensor, mcclTileSwizzle_t swizzle
         mcclInvalidArgument,
         "rows of %zu bytes are too wide for a %d-byte swizzle: box[0] can be at most %zu",
         row_bytes, (int)swizzle, swizzle / type_bytes(tensor->type));
-  if (!multiply(tensor->box_bytes / row_bytes, swizzle, &tensor->buffer_bytes))
+  if (!multiply(tensor->rows, swizzle, &tensor->buffer_bytes))
     return error_raise(mcclInvalidArgument,
                        "the box's size overflows once its rows are padded for the swizzle");
   return mcclSuccess;

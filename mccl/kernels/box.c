@@ -144,9 +144,8 @@ static void move_swizzled(const struct box *box, const struct tensor *tensor, ch
                           const char *from) {
   char staged[STAGED_ROWS * mcclTileSwizzle128];
   size_t width = tensor->box[0] * type_bytes(tensor->type), pitch = tensor->swizzle_bytes;
-  size_t total_rows = tensor->box_bytes / width;
-  for (size_t first = 0; first < total_rows; first += STAGED_ROWS) {
-    size_t rows = clamp(total_rows - first, 0, STAGED_ROWS);
+  for (size_t first = 0; first < tensor->rows; first += STAGED_ROWS) {
+    size_t rows = clamp(tensor->rows - first, 0, STAGED_ROWS);
     if (to) box_read(box, first * width, rows * width, staged);
     for (size_t row = 0; row < rows; row++) {
       for (size_t column = 0; column < width; column += CHUNK_BYTES) {

@@ -15,6 +15,7 @@ struct tensor {
   size_t strides[MCCL_TILE_MAX_DIMENSIONS];
   size_t box[MCCL_TILE_MAX_DIMENSIONS];
   size_t swizzle_bytes; /* 0 for none */
+  size_t rows;          /* of the box, each along dimension 0 */
   size_t box_bytes, buffer_bytes;
   uint64_t fill; /* the fill value, repeated */
 };

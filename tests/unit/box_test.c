@@ -46,7 +46,11 @@ static void loads_and_stores_match_a_naive_loop(void **state) {
     naive_write(&drawn, after, dense);
     box_store(&box, &tensor, buffer);
     assert_memory_equal(drawn.memory, after, drawn.memory_bytes);
-    FREE_ALL(dense, buffer, want, after, drawn.memory);
+    free(dense);
+    free(buffer);
+    free(want);
+    free(after);
+    free(drawn.memory);
   }
 }
 
@@ -67,7 +71,11 @@ static void a_box_can_be_moved_in_pieces_of_any_size(void **state) {
     }
     assert_memory_equal(got, before, tensor.box_bytes);
     assert_memory_equal(drawn.memory, after, drawn.memory_bytes);
-    FREE_ALL(before, got, dense, after, drawn.memory);
+    free(before);
+    free(got);
+    free(dense);
+    free(after);
+    free(drawn.memory);
   }
 }
 

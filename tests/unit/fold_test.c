@@ -88,7 +88,7 @@ static uint64_t fold_integers(mcclDataType_t type, mcclRedOp_t op, const uint64_
     default: total += value;
     }
   }
-  return (uint64_t)(op == mcclAvg ? total / count : total) & (~0ULL >> (64 - 8 * type_bytes(type)));
+  return (uint64_t)(op == mcclAvg ? total / count : total);
 }
 
 static uint64_t expected(mcclDataType_t type, mcclRedOp_t op, const uint64_t *inputs, int count) {

@@ -19,11 +19,6 @@ struct drawn_tensor {
   uint64_t fill;
 };
 
-static inline void free_all(char **pointers) {
-  for (; *pointers; pointers++) free(*pointers);
-}
-#define FREE_ALL(...) free_all((char *[]){__VA_ARGS__, NULL})
-
 static inline char *allocate(size_t bytes) {
   char *memory = calloc(bytes ? bytes : 1, 1);
   if (!memory) abort();
