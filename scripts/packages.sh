@@ -40,7 +40,8 @@ use_unpacked_packages() {
   export PATH=$usr/bin:$unpacked/bin:$PATH:$usr/sbin:$unpacked/sbin
   export LD_LIBRARY_PATH=$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   export LIBRARY_PATH=$libraries${LIBRARY_PATH:+:$LIBRARY_PATH}
-  export CPATH=$usr/include:$usr/include/$triplet${CPATH:+:$CPATH}
+  export LDFLAGS="-Wl,-rpath,$libraries${LDFLAGS:+ $LDFLAGS}"
+  export C_INCLUDE_PATH=$usr/include:$usr/include/$triplet${C_INCLUDE_PATH:+:$C_INCLUDE_PATH}
   export PKG_CONFIG_PATH=$usr/lib/$triplet/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
   export CMAKE_PREFIX_PATH=$usr${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 }
@@ -54,6 +55,19 @@ mend_links() {
     if [[ -e $unpacked$target ]]; then target=$unpacked$target; fi
     ln -sfn "$target" "$link"
   done < <(find "$unpacked" -xtype l -print0)
+}
+
+# What the compiler's packages would have done on installation, or take for granted.
+mend_compiler() {
+  local bin=$unpacked/usr/bin script path
+  [[ ! -e $bin/gcc ]] || ln -sf gcc "$bin/cc"
+  [[ ! -e $bin/g++ ]] || ln -sf g++ "$bin/c++"
+  for script in "$unpacked"/usr/lib/*/lib[cm].so; do
+    [[ -f $script ]] || continue
+    while read -r path; do
+      [[ ! -e $unpacked$path ]] || sed -i "s| $path | ${path##*/} |" "$script"
+    done < <(grep -oE '/(usr/)?lib[^ ]+' "$script")
+  done
 }
 
 # apt only downloads here, with lists and a cache of its own, so it needs no privilege.
@@ -70,6 +84,7 @@ unpack_packages() {
     touch "$marker"
   done
   mend_links
+  mend_compiler
   use_unpacked_packages
 }
 
