@@ -1,0 +1,152 @@
+"""Times MCCL beside Open MPI and MPICH, or beside Gloo, in turns on the same work.
+
+Each contender runs in a network namespace of its own, which holds only a loopback device.
+"""
+
+import argparse
+import itertools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import chart
+from contenders import Places, commands
+from race import Race, load, save, size_name, time_name
+
+SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
+OPS = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
+
+
+def in_namespace(race: Race) -> list[str]:
+    steps = [f"ip link set lo up mtu {race.mtu}"]
+    if race.loss_percent is not None:  # offloads off, or a drop would take a whole batch
+        drop = f"numgen random mod 10000 lt {round(race.loss_percent * 100)} drop"
+        steps += [
+            "ethtool -K lo tso off tx-udp-segmentation off >/dev/null",
+            "nft add table inet loss",
+            "nft add chain inet loss in '{ type filter hook input priority 0; }'",
+            f"nft add rule inet loss in {drop}",
+        ]
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    return ["unshare", "--net", *as_root, "sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh"]
+
+
+def time_once(name: str, command: list[str], race: Race, seconds: int) -> list[float]:
+    limit = ["timeout", "--kill-after=10", str(seconds)]
+    settings = {"MCCL_TRANSPORT": race.link, "MCCL_CIPHER": race.cipher}
+    done = subprocess.run(
+        [*limit, *in_namespace(race), *command, race.op, *map(str, race.sizes)],
+        env=os.environ | settings | {"MCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    rows = [line.split() for line in done.stdout.splitlines() if line.startswith(f"{race.op} ")]
+    if done.returncode or len(rows) != len(race.sizes):
+        cause = "took longer than --timeout" if done.returncode == 124 else "failed"
+        sys.exit(f"{done.stderr}{name} {cause}: {race.title()}")
+    return [float(time) for _, _, time in rows]
+
+
+def run(race: Race, places: Places, rounds: int, seconds: int) -> None:
+    """Keeps each contender's best round: a machine can flip between a fast and a slow state from
+    one process to the next, and medians would then compare different states."""
+    contenders = commands(race, places).items()
+    for _, (name, command) in itertools.product(range(rounds), contenders):
+        times = time_once(name, command, race, seconds)
+        race.microseconds[name] = list(map(min, times, race.microseconds.get(name, times)))
+
+
+def print_table(race: Race) -> None:
+    rows = {"Microseconds": [size_name(size) for size in race.sizes]}
+    rows |= {name: list(map(time_name, times)) for name, times in race.microseconds.items()}
+    rows["Speed-up"] = [f"{speedup:.2f}" for speedup in race.speedups()]
+    lines = [f"| {name:12} |" + "".join(f" {c:>8} |" for c in row) for name, row in rows.items()]
+    lines.insert(1, f"|{'-' * 14}|" + f"{'-' * 9}:|" * len(race.sizes))
+    print(f"{race.title()}: {race.verdict()}", "", *lines, "", sep="\n", flush=True)
+
+
+def describe_machine() -> str:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return (
+        f"{model[1].strip() if model else os.uname().machine}, {len(os.sched_getaffinity(0))} cores"
+    )
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
+    add = parser.add_argument
+    add("--op", choices=OPS, nargs="+", default=["all_reduce"])
+    add(
+        "--link", choices=["shm", "udp"], nargs="+", default=["shm", "udp"], help="udp: against TCP"
+    )
+    add("--ranks", type=positive, nargs="+", default=[2])
+    add("--sizes", type=positive, nargs="+", default=SIZES, metavar="BYTES")
+    add("--mtu", type=positive, default=9000)
+    add("--loss", type=float, metavar="PERCENT", help="drop packets, with offloads off")
+    add("--cipher", choices=["auto", "openssl", "ipsec-mb"], default="auto")
+    add("--torch", metavar="PYTHON", help="race Gloo in a Python with torch and mccl_torch")
+    add("--rounds", type=positive, default=7)
+    add("--timeout", type=positive, default=180, help="seconds for one contender's round")
+    add("--json", type=Path, metavar="FILE", help="save the results")
+    add("--chart", type=Path, metavar="FILE", help="draw the results as SVG")
+    add("--load", type=Path, nargs="+", metavar="FILE", help="take saved results; run nothing")
+    add("--mccl", type=Path, metavar="PREFIX", required=True, help="an install of MCCL")
+    add("--peers", type=Path, metavar="FOLDER", required=True, help="has openmpi/ and mpich/")
+    arguments = parser.parse_args()
+    for output in filter(None, (arguments.json, arguments.chart)):
+        if not output.parent.is_dir():
+            parser.error(f"there is no folder {output.parent}")
+    return arguments
+
+
+def measure(arguments: argparse.Namespace) -> list[Race]:
+    places = Places(arguments.mccl.resolve(), arguments.peers.resolve(), arguments.torch)
+    races = []
+    for op, ranks, link in itertools.product(arguments.op, arguments.ranks, arguments.link):
+        race = Race(
+            op=op,
+            ranks=ranks,
+            link=link,
+            mtu=arguments.mtu,
+            loss_percent=arguments.loss if link == "udp" else None,
+            cipher=arguments.cipher,
+            torch=bool(arguments.torch),
+            sizes=arguments.sizes,
+            machine=describe_machine(),
+        )
+        run(race, places, arguments.rounds, arguments.timeout)
+        print_table(race)
+        races.append(race)
+        if arguments.json:
+            save(races, arguments.json)
+    return races
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if arguments.load:
+        races = [race for path in arguments.load for race in load(path)]
+        for race in races:
+            print_table(race)
+        if arguments.json:
+            save(races, arguments.json)
+    else:
+        races = measure(arguments)
+    if arguments.chart:
+        arguments.chart.write_text(chart.draw(races), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        sys.exit(f"scripts/compare: {error}")

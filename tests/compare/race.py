@@ -1,0 +1,71 @@
+"""One comparison, its results, and the JSON in which they are kept."""
+
+import json
+import statistics
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+FORMAT = 1
+
+
+@dataclass
+class Race:
+    op: str
+    ranks: int
+    link: str  # "shm" or "udp"; the peers then use TCP
+    mtu: int
+    loss_percent: float | None
+    cipher: str
+    torch: bool
+    sizes: list[int]
+    machine: str
+    microseconds: dict[str, list[float]] = field(default_factory=dict)  # by contender and size
+
+    def peers(self) -> list[str]:
+        return [name for name in self.microseconds if name != "MCCL"]
+
+    def best_peer(self) -> list[float]:
+        times = (self.microseconds[name] for name in self.peers())
+        return [min(at_size) for at_size in zip(*times, strict=True)]
+
+    def speedups(self) -> list[float]:
+        pairs = zip(self.best_peer(), self.microseconds["MCCL"], strict=True)
+        return [theirs / ours for theirs, ours in pairs]
+
+    def title(self) -> str:
+        parts = [self.op, f"{self.ranks} ranks"]
+        parts += ["shared memory"] if self.link == "shm" else ["encrypted UDP", f"MTU {self.mtu}"]
+        parts += [f"{self.loss_percent:g}% loss"] if self.loss_percent else []
+        parts += [self.cipher] if self.link == "udp" and self.cipher != "auto" else []
+        return ", ".join(parts + ["PyTorch"] * self.torch)
+
+    def verdict(self) -> str:
+        peers = self.peers()
+        rival = peers[0] if len(peers) == 1 else f"the faster of {' and '.join(peers)}"
+        rival += " on plaintext TCP" if self.link == "udp" else ""
+        return f"{statistics.geometric_mean(self.speedups()):.2f}x the speed of {rival}"
+
+
+def size_name(size: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if size and size % (1 << shift) == 0:
+            return f"{size >> shift} {unit}"
+    return f"{size} B"
+
+
+def time_name(microseconds: float) -> str:
+    return f"{microseconds:,.0f}" if microseconds >= 99.5 else f"{microseconds:#.3g}"
+
+
+def save(races: list[Race], path: Path) -> None:
+    path.write_text(json.dumps({"format": FORMAT, "races": [asdict(r) for r in races]}) + "\n")
+
+
+def load(path: Path) -> list[Race]:
+    try:
+        document = json.loads(path.read_text())
+        if document["format"] == FORMAT:
+            return [Race(**race) for race in document["races"]]
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise ValueError(f"{path} is not a file of format {FORMAT} from --json")
