@@ -115,7 +115,8 @@ static unsigned read_mtu(const struct interface *interface) {
 
 static struct interface describe(const struct ifaddrs *entry) {
   struct interface interface = {.prefix_bits = count_prefix_bits(entry),
-                                .loopback = entry->ifa_flags & IFF_LOOPBACK};
+                                .loopback = entry->ifa_flags & IFF_LOOPBACK,
+                                .host_only = preference_of(entry) == PREFER_HOST_ONLY};
   snprintf(interface.name, sizeof interface.name, "%s", entry->ifa_name);
   memcpy(&interface.address, entry->ifa_addr, address_size((const union address *)entry->ifa_addr));
   interface.mtu = read_mtu(&interface);

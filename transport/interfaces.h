@@ -31,6 +31,7 @@ struct interface {
   unsigned prefix_bits;
   unsigned mtu;
   bool loopback;
+  bool host_only; /* a container bridge or the like, whose address other hosts may have too */
 };
 
 socklen_t address_size(const union address *address);

@@ -55,23 +55,23 @@ void network_close(struct network *network);
 bool network_join(struct network *network, const struct secret *secret,
                   const struct network_card *cards, struct reason *reason);
 
-/* The link to `peer`, made on first use at either end. NULL, with a reason, if it cannot be made.
+/* The link to `rank`, made on first use at either end. NULL, with a reason, if it cannot be made.
  * Its paths and datagram size are probed in the background; messages wait in it until then. */
-struct link *network_link(struct network *network, int peer, enum link_channel channel,
+struct link *network_link(struct network *network, int rank, enum link_channel channel,
                           struct reason *reason);
 
-/* Whether `peer`, to which a link has been made, has answered and is not silent now. If not, the
+/* Whether `rank`, to which a link has been made, has answered and is not silent now. If not, the
  * reason says what was tried and what to mend. */
-bool network_reaches(struct network *network, int peer, struct reason *reason);
+bool network_reaches(struct network *network, int rank, struct reason *reason);
 /* "udp" or "verbs". */
-const char *network_kind_name(const struct network *network, int peer);
+const char *network_kind_name(const struct network *network, int rank);
 
 /* Receives, runs timers and transmits, a bounded amount. Returns whether a packet came or went. */
 bool network_poll(struct network *network);
 /* Only transmits: what has been committed, and acknowledgements and credit that are due. */
 void network_flush(struct network *network);
 
-/* Whether committed data has yet to be sent for the first time. */
+/* Whether committed data waits to be sent, for the first time or again. */
 bool network_has_backlog(const struct network *network);
 /* Whether all that was committed is acknowledged, and no acknowledgement is owed. */
 bool network_is_settled(const struct network *network);

@@ -1,0 +1,155 @@
+#include "transport/reliable/congestion.h"
+
+#include "transport/clock.h"
+#include "transport/reliable/bytes.h"
+
+enum {
+  INITIAL_WINDOW_BYTES = 32 << 10,
+  LEAST_WINDOW_BYTES = 3 << 10,
+  LARGEST_WINDOW_BYTES = 64 << 20,
+  STEP_BYTES = 1500,
+  /* Smaller batches cost more in system calls than they gain in smoothness. */
+  WORTHWHILE_BATCH_BYTES = 16 << 10,
+  /* Each path may queue this much beyond TARGET_NS. A slow path thus bears more delay than a fast
+   * one, which evens out their rates. */
+  OWN_QUEUE_BYTES = 4 << 10,
+  /* Loss is heavy above one packet in this many, over at least so many packets and batches. */
+  HEAVY_LOSS = 8,
+  LOSS_PACKETS = 192,
+  LOSS_BATCHES = 32,
+};
+
+/* Long enough to keep a link busy while a rank wakes up, and well within a shallow queue. */
+#define TARGET_NS (500 * NS_PER_US)
+/* Less delay than this can be the sending kernel's own work on a batch. */
+#define NOISE_NS (350 * NS_PER_US)
+/* Pacing lets this much time's worth go at once, since sleeps are no more exact. */
+#define BURST_NS NS_PER_MS
+#define LEAST_ROUND_TRIP_LIFE_NS (10 * NS_PER_S)
+
+/* What the window is multiplied by. */
+static const double LOSS_FACTOR = 0.7, DEEPEST_FACTOR = 0.6, LIGHTEST_MARK_FACTOR = 0.9;
+
+void congestion_init(struct congestion *congestion) {
+  *congestion = (struct congestion){.window_bytes = INITIAL_WINDOW_BYTES};
+}
+
+uint64_t congestion_batch_bytes(const struct congestion *congestion) {
+  uint64_t window = congestion->window_bytes;
+  return most(window / 3, least(window, WORTHWHILE_BATCH_BYTES));
+}
+
+void congestion_on_sent(struct congestion *congestion, uint64_t bytes, uint64_t now_ns) {
+  congestion->in_flight_bytes += bytes;
+  congestion->round.peak_bytes = most(congestion->round.peak_bytes, congestion->in_flight_bytes);
+  if (congestion->least_round_trip_ns < BURST_NS) return;
+  uint64_t window = congestion->window_bytes;
+  uint64_t paced_window = congestion->step_bytes ? window + window / 4 : 2 * window;
+  congestion->release_ns = most(congestion->release_ns, excess(now_ns, BURST_NS)) +
+                           bytes * congestion->least_round_trip_ns / paced_window;
+}
+
+static void track_round_trip(struct congestion *congestion, uint64_t sample_ns, uint64_t now_ns) {
+  if (!congestion->round_trip_ns) {
+    congestion->round_trip_ns = congestion->least_round_trip_ns = sample_ns;
+    congestion->recent_least_ns = sample_ns;
+    congestion->recent_since_ns = now_ns;
+  }
+  congestion->round_trip_ns = (7 * congestion->round_trip_ns + sample_ns) / 8;
+  congestion->least_round_trip_ns = least(congestion->least_round_trip_ns, sample_ns);
+  congestion->recent_least_ns = least(congestion->recent_least_ns, sample_ns);
+  if (now_ns < congestion->recent_since_ns + LEAST_ROUND_TRIP_LIFE_NS) return;
+  congestion->least_round_trip_ns = congestion->recent_least_ns;
+  congestion->recent_least_ns = sample_ns;
+  congestion->recent_since_ns = now_ns;
+}
+
+/* The two clocks drift apart, but the queue one way is never longer than the queues both ways. */
+static uint64_t measure_queue_ns(struct congestion *congestion, struct delay_sample sample) {
+  uint64_t both_ways_us = (sample.round_trip_ns - congestion->least_round_trip_ns) / NS_PER_US;
+  int16_t rise_us = (int16_t)(uint16_t)(sample.one_way_us - congestion->least_one_way_us);
+  /* The stamps wrap, so beyond their range only the round trip can tell. */
+  if (both_ways_us > INT16_MAX) return both_ways_us * NS_PER_US;
+  uint64_t queue_us = rise_us < 0 ? 0 : least(rise_us, both_ways_us);
+  congestion->least_one_way_us = sample.one_way_us - queue_us;
+  return queue_us * NS_PER_US;
+}
+
+void congestion_on_delay(struct congestion *congestion, struct delay_sample sample,
+                         uint64_t now_ns) {
+  sample.round_trip_ns = most(sample.round_trip_ns, NS_PER_US);
+  track_round_trip(congestion, sample.round_trip_ns, now_ns);
+  uint64_t queue_ns = measure_queue_ns(congestion, sample);
+  struct round *round = &congestion->round;
+  round->queue_ns = round->samples++ ? least(round->queue_ns, queue_ns) : queue_ns;
+  round->marks += sample.congested;
+}
+
+void congestion_on_resolved(struct congestion *congestion, uint64_t bytes, uint32_t packets,
+                            bool lost, bool batch_done) {
+  congestion->in_flight_bytes -= bytes;
+  congestion->resolved_packets += packets;
+  congestion->resolved_batches += batch_done;
+  congestion->lost_packets += lost ? packets : 0;
+  congestion->round.lost |= lost;
+}
+
+/* Judges as soon as the verdict is sure, and then starts counting afresh. */
+static bool judge_loss_heavy(struct congestion *congestion) {
+  uint64_t resolved = congestion->resolved_packets;
+  uint64_t needed =
+      most(LOSS_PACKETS, resolved * LOSS_BATCHES / most(congestion->resolved_batches, 1));
+  bool heavy = (uint64_t)congestion->lost_packets * HEAVY_LOSS > most(needed, resolved);
+  if (heavy || resolved >= needed)
+    congestion->resolved_packets = congestion->resolved_batches = congestion->lost_packets = 0;
+  return heavy;
+}
+
+static double smaller(double a, double b) { return a < b ? a : b; }
+
+/* 1 if the round saw no congestion. */
+static double shrink_factor(struct congestion *congestion) {
+  const struct round *round = &congestion->round;
+  double factor = 1;
+  uint64_t target_ns =
+      TARGET_NS + OWN_QUEUE_BYTES * congestion->round_trip_ns / congestion->window_bytes;
+  if (round->queue_ns > target_ns)
+    factor -= (double)(round->queue_ns - target_ns) /
+              (double)(congestion->least_round_trip_ns + round->queue_ns) / 2;
+  if (round->marks)
+    factor =
+        smaller(factor, smaller(LIGHTEST_MARK_FACTOR, 1 - 0.3 * round->marks / round->samples));
+  if (judge_loss_heavy(congestion) || (round->lost && round->queue_ns > NOISE_NS))
+    factor = smaller(factor, LOSS_FACTOR);
+  return factor < DEEPEST_FACTOR ? DEEPEST_FACTOR : factor;
+}
+
+static void grow(struct congestion *congestion) {
+  uint64_t window = congestion->window_bytes, step = congestion->step_bytes;
+  /* A window that is not used proves nothing. */
+  if (congestion->round.peak_bytes < (step ? window / 2 : window / 4)) return;
+  congestion->window_bytes = least(window + (step ? step : window), LARGEST_WINDOW_BYTES);
+  if (!step) return;
+  /* While there is no queue at all the link has room, and the steps lengthen. */
+  bool empty = congestion->round.queue_ns < NOISE_NS / 2;
+  congestion->step_bytes =
+      empty ? least(step + step / 2, most(window / 8, STEP_BYTES)) : STEP_BYTES;
+}
+
+void congestion_on_progress(struct congestion *congestion, uint64_t delivered,
+                            uint64_t next_counter) {
+  const struct round *round = &congestion->round;
+  if (delivered <= round->end_counter || (!round->samples && !round->stale)) return;
+  double factor = round->stale ? 1 : shrink_factor(congestion);
+  if (factor < 1) {
+    uint64_t used = least(congestion->window_bytes, 2 * round->peak_bytes + INITIAL_WINDOW_BYTES);
+    congestion->window_bytes = most((uint64_t)((double)used * factor), LEAST_WINDOW_BYTES);
+    congestion->step_bytes = STEP_BYTES;
+  } else if (round->stale) {
+    congestion->resolved_packets = congestion->resolved_batches = congestion->lost_packets = 0;
+  } else {
+    grow(congestion);
+  }
+  congestion->round = (struct round){
+      .end_counter = next_counter, .peak_bytes = congestion->in_flight_bytes, .stale = factor < 1};
+}

@@ -1,0 +1,56 @@
+/* What the files of a connection call in each other. */
+#ifndef TRANSPORT_RELIABLE_CONNECTION_PARTS_H
+#define TRANSPORT_RELIABLE_CONNECTION_PARTS_H
+
+#include "transport/clock.h"
+#include "transport/reliable/bytes.h"
+#include "transport/reliable/connection.h"
+
+static inline struct port *route_port(const struct connection *connection, struct route route) {
+  return connection->endpoint->ports[route.local];
+}
+
+static inline struct allowance *path_allowance(struct connection *connection,
+                                               const struct path *path) {
+  return &connection->allowances[route_port(connection, path->route)->kind];
+}
+
+static inline bool path_carries_data(const struct connection *connection, const struct path *path) {
+  return path->live && path->preference == connection->preference;
+}
+
+/* transmit.c */
+
+/* Sends one packet that is not data. `packet` has its kind and that kind's fields, and gets the
+ * rest. A probe is padded to `probe_bytes`. False if the port is busy. */
+bool transmit_control(struct connection *connection, struct route route, struct packet *packet,
+                      size_t probe_bytes, uint64_t now_ns);
+
+/* flights.c */
+
+struct weight {
+  uint32_t packets, payload_bytes, datagram_bytes, credits;
+  uint32_t largest_bytes; /* of the datagrams */
+};
+
+/* What the packets in `mask`, which is not empty, amount to. */
+struct weight flight_weigh(const struct flight *flight, uint64_t mask, enum port_kind kind);
+
+/* Takes what a packet says about those sent. With `complete`, what it omits had not arrived. */
+void flights_on_report(struct connection *connection, const struct packet *packet,
+                       const struct report *report, bool complete, uint64_t arrival_ns,
+                       uint64_t now_ns);
+/* Gives up all that is in flight on a path. */
+void flights_abandon(struct connection *connection, unsigned path, uint64_t now_ns);
+/* Takes the packet's timing as that of one sent on `path` at `sent_ns`. */
+void flights_take_timing(struct path *path, const struct packet *packet, uint64_t sent_ns,
+                         uint64_t arrival_ns);
+
+/* probing.c */
+
+uint64_t probing_deadline(const struct connection *connection);
+void probing_on_deadline(struct connection *connection, uint64_t now_ns);
+void probing_on_reply(struct connection *connection, const struct packet *reply,
+                      uint64_t arrival_ns, uint64_t now_ns);
+
+#endif

@@ -1,0 +1,74 @@
+#include "transport/reliable/keyring.h"
+
+#include "transport/reliable/bytes.h"
+#include "transport/reliable/packet.h"
+
+enum { IDENTITY_BYTES = 4 + SALT_BYTES };
+
+static void store_identity(uint8_t *bytes, const struct identity *identity) {
+  store_le(bytes, identity->rank, 4);
+  memcpy(bytes + 4, identity->salt, SALT_BYTES);
+}
+
+static struct aead *derive(const struct keyring *keyring, uint64_t epoch) {
+  uint8_t context[2 * IDENTITY_BYTES + 8], key[AEAD_KEY_BYTES];
+  store_identity(context, &keyring->sender);
+  store_identity(context + IDENTITY_BYTES, &keyring->receiver);
+  store_le(context + 2 * IDENTITY_BYTES, epoch, 8);
+  const struct key_source *source = keyring->source;
+  struct aead *aead = NULL;
+  if (keys_expand(key, sizeof key, &source->secret, "mccl packet key 1", context, sizeof context))
+    aead = aead_create(source->provider, key);
+  keys_wipe(key, sizeof key);
+  return aead;
+}
+
+/* The key for `counter`: the one kept, or a new one that `settle` then keeps or drops. */
+static struct epoch_key find(const struct keyring *keyring, uint64_t counter) {
+  uint64_t epoch = counter >> keyring->source->epoch_bits;
+  struct epoch_key kept = keyring->keys[epoch & 1];
+  if (kept.aead && kept.epoch == epoch) return kept;
+  return (struct epoch_key){epoch, derive(keyring, epoch)};
+}
+
+static bool settle(struct keyring *keyring, struct epoch_key key, bool worked) {
+  struct epoch_key *kept = &keyring->keys[key.epoch & 1];
+  if (kept->aead == key.aead) return worked;
+  struct aead *spare = worked ? kept->aead : key.aead;
+  if (spare) aead_destroy(spare);
+  if (worked) *kept = key;
+  return worked;
+}
+
+static void make_nonce(uint8_t nonce[AEAD_NONCE_BYTES], uint64_t counter) {
+  store_le(nonce, counter, 8);
+  store_le(nonce + 8, 0, 4);
+}
+
+bool keyring_seal(struct keyring *keyring, uint64_t counter, uint8_t *datagram, const void *plain,
+                  size_t size) {
+  uint8_t nonce[AEAD_NONCE_BYTES];
+  make_nonce(nonce, counter);
+  struct epoch_key key = find(keyring, counter);
+  return settle(keyring, key,
+                key.aead && aead_seal(key.aead, nonce, datagram, PACKET_HEADER_BYTES, plain, size,
+                                      datagram + PACKET_HEADER_BYTES));
+}
+
+bool keyring_open(struct keyring *keyring, uint64_t counter, const uint8_t *datagram, size_t size,
+                  void *plain) {
+  uint8_t nonce[AEAD_NONCE_BYTES];
+  make_nonce(nonce, counter);
+  struct epoch_key key = find(keyring, counter);
+  return settle(keyring, key,
+                key.aead &&
+                    aead_open(key.aead, nonce, datagram, PACKET_HEADER_BYTES,
+                              datagram + PACKET_HEADER_BYTES, size - PACKET_OVERHEAD_BYTES, plain));
+}
+
+void keyring_clear(struct keyring *keyring) {
+  for (int i = 0; i < 2; i++) {
+    if (keyring->keys[i].aead) aead_destroy(keyring->keys[i].aead);
+    keyring->keys[i].aead = NULL;
+  }
+}

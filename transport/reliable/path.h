@@ -1,0 +1,54 @@
+/* One way to a peer: a local port, one of its lanes, and one of the peer's ports. Only the sender
+ * knows of it. It is live once a probe is answered, and benched when it falls silent while another
+ * path does not. */
+#ifndef TRANSPORT_RELIABLE_PATH_H
+#define TRANSPORT_RELIABLE_PATH_H
+
+#include "transport/reliable/congestion.h"
+#include "transport/reliable/sizing.h"
+
+enum { MAX_PATHS = 48 };
+
+struct route {
+  uint8_t local, remote; /* indices of ports in the two cards */
+  uint8_t lane;
+  bool fallback; /* a long shot, tried only when nothing else answers */
+};
+
+struct path {
+  struct route route;
+  unsigned preference; /* data takes only the live paths with the highest */
+  bool live;
+  struct congestion congestion;
+  struct sizing sizing;
+  uint64_t unasked_bytes; /* sent since an acknowledgement was last asked for */
+
+  uint64_t delivered;  /* one past the highest counter known to have arrived this way */
+  uint64_t last_lost;  /* one past the counter last given up; 0 if none */
+  uint64_t reorder_ns; /* how late a packet may be, having been overtaken */
+  uint64_t lossy_until_ns;
+
+  uint64_t timer_ns; /* the next probe is timed from here */
+  unsigned backoff;
+  bool urgent; /* probe at once */
+  unsigned unanswered;
+  uint64_t heard_ns, silent_since_ns;
+  uint64_t probe_counter, probe_ns; /* of the latest small probe */
+  uint32_t probe_trial_bytes;       /* of the padded probe before it, or 0 */
+};
+
+/* When to probe, if the connection is waiting for anything on this path. */
+uint64_t path_probe_deadline(const struct path *path);
+void path_on_probe_sent(struct path *path, uint64_t counter, uint32_t trial_bytes, uint64_t now_ns);
+void path_on_reply(struct path *path, uint64_t counter, uint32_t datagram_bytes, uint64_t now_ns);
+
+void path_on_data_sent(struct path *path, uint64_t bytes, uint64_t now_ns);
+void path_on_data_arrived(struct path *path, uint64_t counter, uint64_t now_ns);
+void path_on_data_lost(struct path *path, uint64_t counter, uint64_t now_ns);
+/* The packet last given up has arrived after all. */
+void path_on_reordering(struct path *path);
+
+/* Whether a packet that was sent at `sent_ns` and has been overtaken counts as lost. */
+bool path_gives_up(const struct path *path, uint64_t sent_ns, uint64_t now_ns);
+
+#endif

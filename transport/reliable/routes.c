@@ -1,0 +1,91 @@
+/* Pairing local ports with a peer's. Probing has the last word; this decides what to probe. */
+#include <string.h>
+
+#include "transport/reliable/card.h"
+
+struct pairing {
+  const struct card *peer;
+  struct port *const *ports;
+  unsigned port_count;
+  enum port_reach reach[MAX_PORTS][MAX_PORTS]; /* by local port, then the peer's */
+  int partner[MAX_PORTS];                      /* of each local port, or -1 */
+};
+
+/* An address that this host has too, such as docker0's, leads back here. That is right only if the
+ * peer has no address of its own, and so is on this host. */
+static void rule_out_lookalikes(struct pairing *pairing, enum port_kind kind) {
+  bool shared[MAX_PORTS] = {false}, elsewhere = false;
+  for (unsigned remote = 0; remote < pairing->peer->port_count; remote++) {
+    if (pairing->peer->ports[remote].kind != kind) continue;
+    for (unsigned local = 0; local < pairing->port_count; local++)
+      shared[remote] |= pairing->reach[local][remote] == REACH_SELF;
+    elsewhere |= !shared[remote];
+  }
+  for (unsigned local = 0; elsewhere && local < pairing->port_count; local++) {
+    bool lookalike = false;
+    for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
+      lookalike |= shared[remote] && pairing->reach[local][remote] == REACH_SELF;
+    for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
+      if (shared[remote] || lookalike) pairing->reach[local][remote] = REACH_NONE;
+  }
+}
+
+static void survey(struct pairing *pairing) {
+  for (unsigned local = 0; local < pairing->port_count; local++) {
+    const struct port *port = pairing->ports[local];
+    pairing->partner[local] = -1;
+    for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
+      if (pairing->peer->ports[remote].kind == port->kind)
+        pairing->reach[local][remote] =
+            port->ops->reach(port, &pairing->peer->ports[remote].address);
+  }
+  for (enum port_kind kind = 0; kind < PORT_KINDS; kind++) rule_out_lookalikes(pairing, kind);
+}
+
+/* Whether a route between these two would share a rail with one already chosen. With `first_only`,
+ * any route of the same kind counts. */
+static bool is_taken(const struct pairing *pairing, unsigned local, unsigned remote,
+                     bool first_only) {
+  const struct port *port = pairing->ports[local];
+  for (unsigned other = 0; other < pairing->port_count; other++) {
+    if (pairing->partner[other] < 0 || pairing->ports[other]->kind != port->kind) continue;
+    if (first_only || pairing->partner[other] == (int)remote ||
+        strcmp(pairing->ports[other]->device, port->device) == 0)
+      return true;
+  }
+  return false;
+}
+
+static void pair_up(struct pairing *pairing, enum port_reach reach, bool first_only) {
+  for (unsigned local = 0; local < pairing->port_count; local++)
+    for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
+      if (pairing->reach[local][remote] == reach && !is_taken(pairing, local, remote, first_only))
+        pairing->partner[local] = (int)remote;
+}
+
+unsigned card_find_routes(const struct card *peer, struct port *const *ports, unsigned port_count,
+                          struct route routes[MAX_PATHS]) {
+  struct pairing pairing = {.peer = peer, .ports = ports, .port_count = port_count};
+  survey(&pairing);
+  pair_up(&pairing, REACH_SELF, false);
+  pair_up(&pairing, REACH_DIRECT, false);
+  pair_up(&pairing, REACH_ROUTED, !peer->ports_named);
+
+  /* The first lanes, then the fallbacks, get their places before further lanes do. */
+  unsigned count = 0;
+  for (unsigned local = 0; local < port_count; local++)
+    if (pairing.partner[local] >= 0)
+      routes[count++] = (struct route){.local = local, .remote = pairing.partner[local]};
+  unsigned rails = count;
+  for (unsigned local = 0; local < port_count; local++)
+    for (unsigned remote = 0; remote < peer->port_count && count < MAX_PATHS / 2; remote++)
+      if (pairing.reach[local][remote] != REACH_NONE && pairing.partner[local] != (int)remote)
+        routes[count++] = (struct route){.local = local, .remote = remote, .fallback = true};
+  for (unsigned lane = 1; lane < MAX_PATHS; lane++)
+    for (unsigned rail = 0; rail < rails && count < MAX_PATHS; rail++)
+      if (lane < ports[routes[rail].local]->lanes) {
+        routes[count] = routes[rail];
+        routes[count++].lane = lane;
+      }
+  return count;
+}
