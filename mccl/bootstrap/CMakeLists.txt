@@ -1,8 +1,10 @@
 target_sources(mccl_objects PRIVATE
+  agreement.c
   bootstrap.c
   channel.c
   codec.c
   control.c
+  council.c
   dial.c
   endpoint.c
   key_file.c

@@ -11,7 +11,6 @@
 #include "mccl/bootstrap/roll.h"
 #include "transport/clock.h"
 
-static const uint64_t hook_interval_ns = 50 * NS_PER_MS;
 /* The meeting point keeps the ranks' deadlines, because it can say who is missing. A rank waits
  * this much longer for that. */
 static const uint64_t verdict_grace_ns = 500 * NS_PER_MS;
@@ -133,7 +132,7 @@ static void turn(struct bootstrap *bootstrap, uint64_t deadline_ns) {
   if (!loop_turn(bootstrap->loop, earlier(deadline_ns, bootstrap->next_hook_ns)))
     fail(bootstrap, error_raise(mcclSystemError, "the process is exiting"));
   if (clock_now_ns() < bootstrap->next_hook_ns) return;
-  bootstrap->next_hook_ns = deadline_after(hook_interval_ns);
+  bootstrap->next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS);
   struct waiting_hook hook = bootstrap->options.waiting;
   if (!hook.check || bootstrap->failure.code != mcclSuccess) return;
   process_release();
@@ -266,7 +265,7 @@ mcclResult_t bootstrap_join(const struct bootstrap_options *options, struct boot
   *made = (struct bootstrap){.options = *options,
                              .ports = options->settings->ports,
                              .join_deadline_ns = deadline_after(options->timeout_ns),
-                             .next_hook_ns = deadline_after(hook_interval_ns),
+                             .next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS),
                              .welcome.host_rank = -1};
   mcclResult_t result = find_venue(made);
   process_hold();

@@ -18,6 +18,8 @@ struct waiting_hook {
   void *context;
 };
 
+#define WAITING_HOOK_INTERVAL_NS UINT64_C(50000000)
+
 struct bootstrap_options {
   const mcclUniqueId *id; /* NULL: meet as the launcher's variables say */
   int rank, ranks;        /* read only with an id */

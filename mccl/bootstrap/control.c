@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "mccl/bootstrap/peers.h"
+#include "mccl/bootstrap/council.h"
 #include "mccl/bootstrap/process.h"
 #include "mccl/bootstrap/roll.h"
 #include "mccl/thread.h"
@@ -17,7 +17,6 @@ static const uint64_t settle_ns = 100 * NS_PER_MS;
 /* For each of a flood that is under way and the goodbyes. */
 static const uint64_t parting_limit_ns = 200 * NS_PER_MS;
 static const uint64_t start_poll_ns = 10 * NS_PER_MS;
-static const uint64_t redial_pause_ns = NS_PER_S;
 
 static_assert(sizeof(struct control_report) == REPORT_WORDS * sizeof(uint64_t), "one message");
 
@@ -30,6 +29,7 @@ struct control {
   pthread_t thread;
   bool has_thread;
   struct loop *loop;
+  struct council *council;
 
   /* The control thread's own. */
   struct peers *peers;
@@ -126,8 +126,9 @@ static void on_peer_change(void *context, int rank) {
     if (failed) peers_send(control->peers, rank, &control->first_failure);
     pursue_question(control, rank);
   } else if (state == PEER_IDLE) {
-    settle_after(control, redial_pause_ns);
+    settle_after(control, PEERS_REDIAL_PAUSE_NS + settle_ns);
   } else {
+    council_note_gone(control->council, rank);
     if (state == PEER_DEAD) announce_death(control, rank);
     if (state == PEER_ABSENT || failed) mend_ring(control);
     settle_after(control, settle_ns);
@@ -159,6 +160,7 @@ static void on_peer_message(void *context, int rank, const struct message *messa
     memcpy(words.words, message->report, sizeof words.words);
     report(control, rank, &words);
     break;
+  case MESSAGE_POSITION: council_receive(control->council, rank, &message->position); break;
   default: break;
   }
 }
@@ -209,7 +211,9 @@ static void *run_control(void *argument) {
   struct control *control = argument;
   process_hold();
   if (!process_is_exiting()) mend_ring(control);
-  while (!process_is_exiting() && serve_requests(control)) loop_turn(control->loop, NEVER_NS);
+  while (!process_is_exiting() && serve_requests(control))
+    loop_turn(control->loop, council_serve(control->council));
+  council_adjourn(control->council);
   part(control);
   process_leave_thread();
   pthread_mutex_lock(&control->mutex);
@@ -261,6 +265,9 @@ static mcclResult_t open_peers(struct control *control, const struct membership 
     result = error_no_memory();
   if (result == mcclSuccess)
     result = peers_open(control->loop, membership, settings, &handlers, card, &control->peers);
+  if (result == mcclSuccess)
+    control->council = council_open(control->loop, control->peers, control->rank, control->ranks);
+  if (result == mcclSuccess && !control->council) result = error_no_memory();
   process_release();
   return result;
 }
@@ -328,6 +335,16 @@ void control_ask(struct control *control, int rank) {
   end_request(control);
 }
 
+mcclResult_t control_agree(struct control *control, const struct agreement_group *group,
+                           const struct motion *motion, uint64_t timeout_ns,
+                           struct waiting_hook waiting, struct verdict *verdict) {
+  return council_agree(control->council, group, motion, timeout_ns, waiting, verdict);
+}
+
+int control_first_gone(struct control *control, const struct rank_set *among) {
+  return council_first_gone(control->council, among);
+}
+
 void control_say_goodbye(struct control *control) {
   if (!begin_request(control)) return;
   control->stopping = true;
@@ -346,6 +363,7 @@ void control_stop(struct control *control) {
   end_request(control);
   if (control->has_thread) pthread_join(control->thread, NULL);
   process_hold();
+  council_close(control->council);
   peers_close(control->peers);
   alarm_close(control->settled);
   loop_close(control->loop);

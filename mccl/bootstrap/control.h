@@ -6,6 +6,7 @@
 #ifndef MCCL_BOOTSTRAP_CONTROL_H
 #define MCCL_BOOTSTRAP_CONTROL_H
 
+#include "mccl/bootstrap/agreement.h"
 #include "mccl/bootstrap/bootstrap.h"
 #include "mccl/error.h"
 
@@ -38,6 +39,16 @@ void control_flood(struct control *control, const struct error *error);
 
 /* Asks for a rank's report. A rank that is stopped or cut off does not answer. */
 void control_ask(struct control *control, int rank);
+
+/* One round of an agreement among `group`, which has this rank in it; failures do not disturb it.
+ * Blocks until all members have called or are gone, or until the first caller's timeout. Only the
+ * hook or a lack of memory makes it fail. One thread at a time may call for a group. */
+mcclResult_t control_agree(struct control *control, const struct agreement_group *group,
+                           const struct motion *motion, uint64_t timeout_ns,
+                           struct waiting_hook waiting, struct verdict *verdict);
+
+/* The lowest of these ranks that is known here to have died or left, or -1. */
+int control_first_gone(struct control *control, const struct rank_set *among);
 
 /* Says goodbye, after any flood that is under way, and frees. Blocks for a bounded time. */
 void control_stop(struct control *control);

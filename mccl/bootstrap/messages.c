@@ -42,6 +42,40 @@ static void code_welcome(struct codec *codec, struct welcome *welcome) {
   codec_ip(codec, &welcome->route);
 }
 
+/* Without the zeros at its end. */
+static void code_rank_set(struct codec *codec, struct rank_set *set) {
+  uint16_t size = codec->input ? 0 : sizeof set->bits;
+  while (size > 0 && set->bits[size - 1] == 0) size--;
+  codec_u16(codec, &size);
+  if (!codec_require(codec, size <= sizeof set->bits)) return;
+  codec_bytes(codec, set->bits, size);
+  codec_require(codec, size == 0 || set->bits[size - 1] != 0);
+}
+
+static void code_verdict(struct codec *codec, struct verdict *verdict) {
+  code_rank_set(codec, &verdict->gone);
+  code_rank_set(codec, &verdict->late);
+  codec_bool(codec, &verdict->unanimous);
+  codec_bytes(codec, &verdict->note, sizeof verdict->note);
+}
+
+static void code_position(struct codec *codec, struct position *position) {
+  const int most = INT_MAX / 2; /* leaves room to count on */
+  int purpose = (int)position->group.purpose;
+  codec_int(codec, &purpose, PURPOSE_FAILED_RANKS, PURPOSE_SHRINK);
+  position->group.purpose = purpose;
+  code_rank_set(codec, &position->group.members);
+  codec_int(codec, &position->round, 0, most);
+  code_verdict(codec, &position->decided);
+  codec_int(codec, &position->ballot, 0, most);
+  codec_bool(codec, &position->called);
+  codec_int(codec, &position->motion.vote, INT_MIN, INT_MAX);
+  codec_bytes(codec, &position->motion.note, sizeof position->motion.note);
+  codec_u64(codec, &position->patience_ns);
+  codec_int(codec, &position->accepted_ballot, -1, position->ballot);
+  code_verdict(codec, &position->accepted);
+}
+
 /* A payload is all the rest of its message. */
 static void code_payload(struct codec *codec, struct payload *payload, size_t max_size) {
   if (codec->input) {
@@ -56,15 +90,15 @@ static void code_payload(struct codec *codec, struct payload *payload, size_t ma
 static void code_message(struct codec *codec, struct message *message) {
   uint8_t type = (uint8_t)message->type;
   codec_bytes(codec, &type, sizeof type);
-  if (!codec_require(codec, type >= MESSAGE_FAILURE && type <= MESSAGE_AGREEMENT)) return;
+  if (!codec_require(codec, type >= MESSAGE_FAILURE && type <= MESSAGE_POSITION)) return;
   message->type = type;
   switch (message->type) {
   case MESSAGE_FAILURE: code_failure(codec, &message->failure); break;
   case MESSAGE_HELLO: code_hello(codec, &message->hello); break;
   case MESSAGE_WELCOME: code_welcome(codec, &message->welcome); break;
   case MESSAGE_PART: code_payload(codec, &message->payload, PART_MAX_BYTES); break;
-  case MESSAGE_ANSWER:
-  case MESSAGE_AGREEMENT: code_payload(codec, &message->payload, MESSAGE_MAX_PAYLOAD_BYTES); break;
+  case MESSAGE_POSITION: code_position(codec, &message->position); break;
+  case MESSAGE_ANSWER: code_payload(codec, &message->payload, MESSAGE_MAX_PAYLOAD_BYTES); break;
   case MESSAGE_GREETING:
   case MESSAGE_DEATH: code_rank(codec, &message->rank); break;
   case MESSAGE_REPORT:

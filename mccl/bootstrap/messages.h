@@ -3,6 +3,7 @@
 #define MCCL_BOOTSTRAP_MESSAGES_H
 
 #include "crypto/keys.h"
+#include "mccl/bootstrap/agreement.h"
 #include "mccl/bootstrap/endpoint.h"
 #include "mccl/error.h"
 
@@ -32,7 +33,7 @@ enum message_type {
   MESSAGE_DEATH,
   MESSAGE_QUESTION,
   MESSAGE_REPORT,
-  MESSAGE_AGREEMENT,
+  MESSAGE_POSITION,
 };
 
 /* A process, as a user would look for it. */
@@ -69,8 +70,9 @@ struct message {
     struct error failure;
     struct hello hello;
     struct welcome welcome;
-    struct payload payload; /* part, answer, agreement */
-    int rank;               /* greeting: the sender; death: the dead */
+    struct payload payload; /* part, answer */
+    struct position position;
+    int rank; /* greeting: the sender; death: the dead */
     uint64_t report[REPORT_WORDS];
   };
 };

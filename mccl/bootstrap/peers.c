@@ -6,6 +6,7 @@
 
 #include "mccl/bootstrap/listener.h"
 #include "mccl/bootstrap/roll.h"
+#include "transport/clock.h"
 
 /* Two ranks that dial each other at once have two of these. */
 struct connection {
@@ -20,6 +21,7 @@ struct peer {
   enum peer_state state;
   struct dial *dial;
   struct dial_failure dial_failure;
+  uint64_t redial_ns;
   struct connection *outlet; /* always the same one, so that messages keep their order */
 };
 
@@ -115,6 +117,7 @@ static void on_dialled(void *context, struct channel *channel, struct dial_failu
     channel_send(channel, &(struct message){.type = MESSAGE_GREETING, .rank = peers->rank});
     identify(connection, rank);
   } else if (peer->state == PEER_DIALLING) {
+    peer->redial_ns = deadline_after(PEERS_REDIAL_PAUSE_NS);
     enum dial_outcome outcome = peer->dial_failure.outcome;
     bool absent = outcome == DIAL_ABSENT || outcome == DIAL_STRANGER || outcome == DIAL_WRONG_KEY;
     change(peers, rank, absent ? PEER_ABSENT : PEER_IDLE);
@@ -124,6 +127,7 @@ static void on_dialled(void *context, struct channel *channel, struct dial_failu
 void peers_connect(struct peers *peers, int rank) {
   struct peer *peer = &peers->peer[rank];
   if (peer->state != PEER_IDLE || rank == peers->rank || !peers->listener) return;
+  if (clock_now_ns() < peer->redial_ns) return;
   struct dial_options options = {.endpoint = peers_card(peers, rank).endpoint,
                                  .ports = peers->ports,
                                  .context = peer,

@@ -40,7 +40,8 @@ bool peers_is_gone(const struct peers *peers, int rank);
 /* Why the latest dial has not got through. */
 struct dial_failure peers_dial_failure(const struct peers *peers, int rank);
 
-/* Dials, if the rank is idle. */
+/* Dials, if the rank is idle and no dial to it has failed within the pause. */
+#define PEERS_REDIAL_PAUSE_NS UINT64_C(500000000)
 void peers_connect(struct peers *peers, int rank);
 /* To a rank that is connected; nothing is kept for later. */
 void peers_send(struct peers *peers, int rank, const struct message *message);
