@@ -4,7 +4,12 @@
 
 #include "mccl/kernels/simd.h"
 
-enum { COPY_PREFETCH_BYTES = 512, COPY_PASS_BYTES = 256 };
+enum {
+  COPY_PREFETCH_BYTES = 512,
+  COPY_PREFETCH_ROWS =
+      4, /* the hardware follows a row, but cannot guess where a later one starts */
+  COPY_PASS_BYTES = 256,
+};
 
 static void copy_streaming(void *destination, const void *source, size_t bytes) {
   char *to = destination;
@@ -34,9 +39,12 @@ SIMD_INLINE void copy_piece(char *to, const char *from, size_t bytes) {
 /* Covers each row with pieces of a constant size, of which the last overlaps the one before. */
 SIMD_INLINE void copy_in_pieces(char *to, size_t to_stride, const char *from, size_t from_stride,
                                 size_t width, size_t rows, size_t piece) {
+  const char *sparse = to_stride > from_stride ? to : from;
+  size_t sparse_stride = to_stride > from_stride ? to_stride : from_stride;
   for (size_t row = 0; row < rows; row++) {
     char *out = to + row * to_stride;
     const char *in = from + row * from_stride;
+    if (piece >= CACHE_LINE_BYTES) prefetch(sparse, (row + COPY_PREFETCH_ROWS) * sparse_stride);
     for (size_t at = 0; at < width - piece; at += piece) copy_piece(out + at, in + at, piece);
     copy_piece(out + width - piece, in + width - piece, piece);
   }

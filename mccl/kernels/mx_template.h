@@ -8,7 +8,7 @@
 
 enum {
   GROUP_VECTORS = MX_GROUP_ELEMENTS / SIMD_LANES,
-  BATCH_BLOCKS = 16,
+  BATCH_BLOCKS = 32,
   PREFETCH_BYTES = 2048,
   SCALE_NAN = 0xff,
   F32_TWO_TO_MINUS_127 = 0x00400000, /* the one scale that is subnormal */
@@ -59,7 +59,7 @@ SIMD_INLINE vec load_values(const char *from, size_t vector, bool bfloat16) {
 SIMD_INLINE void find_scales(struct layout layout, struct scales *scales, const char *from,
                              size_t blocks, bool bfloat16) {
   vec largest[BATCH_BLOCKS];
-  for (size_t block = 0; block < blocks; block++) {
+  SIMD_UNROLL for (size_t block = 0; block < blocks; block++) {
     size_t first = block * block_vectors(layout);
     vec most = f32_magnitude(load_values(from, first, bfloat16));
     SIMD_UNROLL for (int i = 1; i < block_vectors(layout); i++) most =
