@@ -7,3 +7,4 @@ target_sources(mccl_objects PRIVATE
   reliable/inbox.c reliable/keyring.c reliable/message.c reliable/outbox.c reliable/packet.c
   reliable/path.c reliable/probing.c reliable/receipts.c reliable/receive.c reliable/routes.c
   reliable/sizing.c reliable/transmit.c)
+add_subdirectory(shm)

@@ -1,0 +1,100 @@
+#include "transport/shm/doorbell.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+/* Above the longest queue that common systems allow a Unix datagram socket. */
+enum { MOST_QUEUED = 1024 };
+
+struct endpoint {
+  struct sockaddr_un address;
+  socklen_t size;
+};
+
+union descriptor_room {
+  struct cmsghdr header;
+  char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+static struct endpoint endpoint_of(const struct doorbell_name *name) {
+  struct endpoint endpoint = {.address.sun_family = AF_UNIX};
+  int length = snprintf(endpoint.address.sun_path + 1, sizeof endpoint.address.sun_path - 1,
+                        "mccl-bell-%016" PRIx64 "%016" PRIx64, name->words[0], name->words[1]);
+  endpoint.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+  return endpoint;
+}
+
+static int new_socket(void) {
+  return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+int doorbell_open(struct doorbell_name *name, struct reason *reason) {
+  if (!keys_random(name, sizeof *name)) {
+    reason_set(reason, "OpenSSL has no random numbers");
+    return -1;
+  }
+  struct endpoint endpoint = endpoint_of(name);
+  int own = new_socket();
+  if (own >= 0 && bind(own, (struct sockaddr *)&endpoint.address, endpoint.size) == 0) return own;
+  reason_from_errno(reason, "open a Unix socket for shared memory");
+  if (own >= 0) close(own);
+  return -1;
+}
+
+void doorbell_ring(int own, const struct doorbell_name *name) {
+  struct endpoint endpoint = endpoint_of(name);
+  sendto(own, "", 1, MSG_NOSIGNAL, (struct sockaddr *)&endpoint.address, endpoint.size);
+}
+
+void doorbell_drain(int own) {
+  char byte;
+  for (int i = 0; i < MOST_QUEUED; i++)
+    if (recv(own, &byte, 1, 0) < 0) return;
+}
+
+bool doorbell_pass(const struct doorbell_name *name, int descriptor, const struct secret *token) {
+  struct endpoint endpoint = endpoint_of(name);
+  union descriptor_room room = {.bytes = {0}};
+  room.header.cmsg_len = CMSG_LEN(sizeof(int));
+  room.header.cmsg_level = SOL_SOCKET;
+  room.header.cmsg_type = SCM_RIGHTS;
+  memcpy(CMSG_DATA(&room.header), &descriptor, sizeof descriptor);
+  struct iovec body = {(void *)token, sizeof *token};
+  struct msghdr message = {.msg_name = &endpoint.address,
+                           .msg_namelen = endpoint.size,
+                           .msg_iov = &body,
+                           .msg_iovlen = 1,
+                           .msg_control = &room,
+                           .msg_controllen = sizeof room};
+  /* Unread datagrams count against their sender, so one socket could not serve a large host. */
+  int sender = new_socket();
+  if (sender < 0) return false;
+  bool passed = sendmsg(sender, &message, MSG_NOSIGNAL) >= 0;
+  close(sender);
+  return passed;
+}
+
+int doorbell_take(int own, const struct secret *token) {
+  for (int i = 0; i < MOST_QUEUED; i++) {
+    struct secret shown;
+    union descriptor_room room;
+    struct iovec body = {&shown, sizeof shown};
+    struct msghdr message = {.msg_iov = &body,
+                             .msg_iovlen = 1,
+                             .msg_control = &room,
+                             .msg_controllen = CMSG_LEN(sizeof(int))};
+    ssize_t size = recvmsg(own, &message, MSG_CMSG_CLOEXEC);
+    if (size < 0) break;
+    if (message.msg_controllen < CMSG_LEN(sizeof(int)) || room.header.cmsg_type != SCM_RIGHTS)
+      continue;
+    int descriptor;
+    memcpy(&descriptor, CMSG_DATA(&room.header), sizeof descriptor);
+    if (size == sizeof shown && keys_equal(&shown, token, sizeof shown)) return descriptor;
+    close(descriptor);
+  }
+  return -1;
+}

@@ -1,0 +1,152 @@
+/* The segment holds a mailbox for each member, then each channel's rings, pair by pair. It is
+ * sparse: a pair's part is allocated, all at once, when either end first uses it. */
+#include "transport/shm/shm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "transport/shm/ring.h"
+
+struct mailbox {
+  _Alignas(APART_BYTES) atomic_uint asleep;
+};
+
+struct pair {
+  struct ring_link link;
+  void *memory;
+};
+
+struct shm {
+  int segment, doorbell;
+  int member, members;
+  struct link_capacity capacity[CHANNEL_COUNT];
+  struct mailbox *mailboxes;
+  struct doorbell_name *doorbells;
+  struct pair *pairs[]; /* by channel, then member */
+};
+
+static size_t mailbox_bytes(const struct shm *shm) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
+  return ((size_t)shm->members * sizeof(struct mailbox) + page - 1) / page * page;
+}
+
+static size_t pair_bytes(const struct shm *shm, int channel) {
+  return 2 * ring_bytes(shm->capacity[channel]);
+}
+
+static size_t pairs_below(int member) { return (size_t)member * (size_t)(member - 1) / 2; }
+
+static size_t channel_offset(const struct shm *shm, int channel) {
+  size_t offset = mailbox_bytes(shm);
+  for (int c = 0; c < channel; c++) offset += pairs_below(shm->members) * pair_bytes(shm, c);
+  return offset;
+}
+
+/* Allocating first turns a lack of memory into an error here, and not a SIGBUS later. */
+static void *map(const struct shm *shm, size_t offset, size_t bytes, struct reason *reason) {
+  void *memory = MAP_FAILED;
+  if (TEMP_FAILURE_RETRY(fallocate(shm->segment, 0, (off_t)offset, (off_t)bytes)) == 0)
+    memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, shm->segment, (off_t)offset);
+  if (memory == MAP_FAILED) {
+    reason_from_errno(reason, "allocate shared memory");
+    return NULL;
+  }
+  madvise(memory, bytes, MADV_DONTFORK);
+  return memory;
+}
+
+int shm_make_segment(struct reason *reason) {
+  int segment = memfd_create("mccl-links", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  if (segment >= 0 && fcntl(segment, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0) return segment;
+  reason_from_errno(reason, "make shared memory");
+  if (segment >= 0) close(segment);
+  return -1;
+}
+
+/* Growing a file beyond the limit raises SIGXFSZ, which would end the program. */
+static bool set_size(const struct shm *shm, struct reason *reason) {
+  size_t bytes = channel_offset(shm, CHANNEL_COUNT);
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes)
+    return reason_set(reason, "shared memory needs `ulimit -f` of at least %zu KiB", bytes / 1024);
+  return ftruncate(shm->segment, (off_t)bytes) == 0 ||
+         reason_from_errno(reason, "size shared memory");
+}
+
+struct shm *shm_enter(int segment, int doorbell, const struct shm_options *options,
+                      struct reason *reason) {
+  size_t members = (size_t)options->members;
+  struct shm *shm = calloc(1, sizeof *shm + CHANNEL_COUNT * members * sizeof(struct pair *));
+  struct doorbell_name *doorbells = malloc(members * sizeof *doorbells);
+  if (!shm || !doorbells) {
+    reason_set(reason, "out of memory");
+    close(segment);
+    close(doorbell);
+    free(doorbells);
+    free(shm);
+    return NULL;
+  }
+  shm->segment = segment;
+  shm->doorbell = doorbell;
+  shm->member = options->member;
+  shm->members = options->members;
+  shm->doorbells = memcpy(doorbells, options->doorbells, members * sizeof *doorbells);
+  memcpy(shm->capacity, options->capacity, sizeof shm->capacity);
+  if (set_size(shm, reason)) shm->mailboxes = map(shm, 0, mailbox_bytes(shm), reason);
+  if (shm->mailboxes) return shm;
+  shm_leave(shm);
+  return NULL;
+}
+
+void shm_leave(struct shm *shm) {
+  if (!shm) return;
+  for (int i = 0; i < CHANNEL_COUNT * shm->members; i++) {
+    if (shm->pairs[i]) munmap(shm->pairs[i]->memory, pair_bytes(shm, i / shm->members));
+    free(shm->pairs[i]);
+  }
+  if (shm->mailboxes) munmap(shm->mailboxes, mailbox_bytes(shm));
+  close(shm->segment);
+  close(shm->doorbell);
+  free(shm->doorbells);
+  free(shm);
+}
+
+struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
+                      struct reason *reason) {
+  struct pair **slot = &shm->pairs[(int)channel * shm->members + member];
+  if (*slot) return &(*slot)->link.link;
+
+  struct pair *pair = malloc(sizeof *pair);
+  if (!pair) {
+    reason_set(reason, "out of memory");
+    return NULL;
+  }
+  bool lower = shm->member < member;
+  size_t index =
+      lower ? pairs_below(member) + (size_t)shm->member : pairs_below(shm->member) + (size_t)member;
+  size_t bytes = pair_bytes(shm, channel);
+  char *first = map(shm, channel_offset(shm, channel) + index * bytes, bytes, reason);
+  if (!first) {
+    free(pair);
+    return NULL;
+  }
+  char *second = first + bytes / 2;
+  struct ring_waker waker = {&shm->mailboxes[member].asleep, shm->doorbell, shm->doorbells[member]};
+  ring_link_init(&pair->link, lower ? first : second, lower ? second : first,
+                 shm->capacity[channel], waker);
+  pair->memory = first;
+  *slot = pair;
+  return &pair->link.link;
+}
+
+bool shm_arm(struct shm *shm) {
+  doorbell_drain(shm->doorbell);
+  return !atomic_exchange(&shm->mailboxes[shm->member].asleep, 1);
+}
+
+int shm_doorbell(const struct shm *shm) { return shm->doorbell; }
