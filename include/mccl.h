@@ -159,7 +159,7 @@ MCCL_API mcclResult_t mcclCommDestroy(mcclComm_t comm);
 
 MCCL_API mcclResult_t mcclCommCount(mcclComm_t comm, int *count);
 MCCL_API mcclResult_t mcclCommUserRank(mcclComm_t comm, int *rank);
-/* Replaces the timeout, for calls in progress too. */
+/* Replaces the timeout, for calls in progress too. 0 means MCCL_TIMEOUT. */
 MCCL_API mcclResult_t mcclCommSetTimeout(mcclComm_t comm, double seconds);
 
 /* Any memory can be sent as it is, so these only check their arguments. */

@@ -1,13 +1,45 @@
 target_sources(mccl_objects PRIVATE
+  arguments.c
+  background.c
+  census.c
+  collectives.c
+  comm.c
+  comm_api.c
+  config.c
+  cpus.c
   error.c
+  executor.c
+  fabric.c
+  group.c
   info.c
+  init.c
+  jobs.c
+  join.c
+  lifetime.c
   log.c
+  matcher.c
   mx_api.c
+  operation.c
+  operators.c
+  plan.c
+  point_to_point.c
+  progress.c
+  semaphore.c
   setting_kinds.c
   settings.c
+  shape.c
+  signature.c
   spelling.c
+  split.c
+  step.c
+  stream.c
+  tasks.c
   thread.c
   tile.c
+  tuning.c
+  uneven.c
+  watchdog.c
 )
+add_subdirectory(algorithms)
 add_subdirectory(bootstrap)
 add_subdirectory(kernels)

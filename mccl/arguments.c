@@ -1,0 +1,34 @@
+#include "mccl/arguments.h"
+
+#include <math.h>
+
+#include "mccl/error.h"
+#include "transport/clock.h"
+
+mcclResult_t refuse_null(const char *name) {
+  return error_raise(mcclInvalidArgument, "%s is NULL", name);
+}
+
+mcclResult_t refuse_type(mcclDataType_t type) {
+  return error_raise(mcclInvalidArgument, "datatype %d is unknown: pass an mcclDataType_t", type);
+}
+
+mcclResult_t refuse_count(size_t count, size_t element_bytes, int copies) {
+  return error_raise(mcclInvalidArgument,
+                     "count %zu is too large: at %zu bytes each%s, the byte count overflows", count,
+                     element_bytes, copies > 1 ? " for every rank" : "");
+}
+
+mcclResult_t refuse_rank(const char *name, int rank, int ranks) {
+  return error_raise(mcclInvalidArgument, "%s is %d, but the ranks are 0 to %d", name, rank,
+                     ranks - 1);
+}
+
+mcclResult_t check_seconds(const char *name, double seconds, uint64_t *ns) {
+  const double century = 100 * 365.25 * 86400;
+  *ns = 0;
+  if (!(seconds >= 0))
+    return error_raise(mcclInvalidArgument, "%s is %g, and must be 0 or more", name, seconds);
+  *ns = (uint64_t)ceil(fmin(seconds, century) * (double)NS_PER_S);
+  return mcclSuccess;
+}

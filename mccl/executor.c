@@ -1,0 +1,222 @@
+#include "mccl/executor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "mccl/error.h"
+#include "mccl/step.h"
+
+/* An output this large would only push the links' buffers out of the last-level cache. */
+enum { STREAMING_BYTES = 8 << 20 };
+
+#define ALGORITHM_FUNCTION(name) name,
+static const algorithm_fn algorithms[ALGORITHM_COUNT] = {ALGORITHMS(ALGORITHM_FUNCTION)};
+
+mcclResult_t executor_init(struct executor *executor, const struct shape *shape,
+                           const struct tuning *tuning, struct link_source link_source) {
+  struct link_capacity capacity = tuning->capacity[CHANNEL_COLLECTIVE];
+  size_t chunk_tiles = capacity.messages / 2;
+  *executor = (struct executor){
+      .shape = *shape,
+      .tuning = *tuning,
+      .chunk_tiles = chunk_tiles,
+      .next = shape_neighbour(shape, 1),
+      .previous = shape_neighbour(shape, -1),
+      .link_source = link_source,
+      .links = calloc((size_t)shape->ranks, sizeof(struct link *)),
+      .sources = calloc((size_t)shape->ranks, sizeof(struct fold_source)),
+      .scratch = malloc((shape_has_two_levels(shape) ? chunk_tiles : 1) * capacity.message_bytes),
+      .stage = malloc(capacity.message_bytes),
+  };
+  bool complete = executor->links && executor->sources && executor->scratch && executor->stage;
+  return complete ? mcclSuccess : error_no_memory();
+}
+
+void executor_free(struct executor *executor) {
+  for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
+    struct plan **plans = executor->plans[algorithm];
+    for (int root = 0; plans && root < executor->shape.ranks; root++) plan_free(plans[root]);
+    free(plans);
+  }
+  free(executor->links);
+  free(executor->cursors);
+  free(executor->sources);
+  free(executor->scratch);
+  free(executor->stage);
+}
+
+static bool open_link(struct executor *executor, int peer) {
+  if (peer == executor->shape.rank || executor->links[peer]) return true;
+  struct link_source *source = &executor->link_source;
+  executor->links[peer] = source->open(source->context, peer, CHANNEL_COLLECTIVE);
+  return executor->links[peer] != NULL;
+}
+
+/* Makes the links and cursors that a plan needs, so that running it allocates nothing. */
+static mcclResult_t provide_for(struct executor *executor, const struct plan *plan) {
+  bool linked = open_link(executor, executor->next) && open_link(executor, executor->previous);
+  for (int i = 0; linked && i < plan->operand_count; i++)
+    if (plan->operands[i].place == PLACE_PEER)
+      linked = open_link(executor, plan->operands[i].index);
+  if (!linked) return mcclSystemError;
+
+  if (plan->step_count <= executor->cursor_capacity) return mcclSuccess;
+  size_t *cursors = realloc(executor->cursors, (size_t)plan->step_count * sizeof *cursors);
+  if (!cursors) return error_no_memory();
+  executor->cursors = cursors;
+  executor->cursor_capacity = plan->step_count;
+  return mcclSuccess;
+}
+
+__attribute__((cold)) static mcclResult_t make_plan(struct executor *executor,
+                                                    enum algorithm algorithm, int root) {
+  struct plan ***plans = &executor->plans[algorithm];
+  if (!*plans) *plans = calloc((size_t)executor->shape.ranks, sizeof(struct plan *));
+  struct shape shape = executor->shape;
+  shape.root = root;
+  struct plan *plan = *plans ? plan_build(algorithms[algorithm], &shape) : NULL;
+  if (!plan) return error_no_memory();
+  mcclResult_t result = provide_for(executor, plan);
+  if (result == mcclSuccess)
+    (*plans)[root] = plan;
+  else
+    plan_free(plan);
+  return result;
+}
+
+/* A tile has the same elements in every step, so the widest form decides how many. */
+static void cut_into_tiles(struct executor *executor) {
+  struct execution *run = &executor->run;
+  const struct call *call = run->call;
+  size_t wide_bytes = call->kernel ? call->kernel->wide_bytes : call->element_bytes;
+  bool scaled = call->signature.op == OPERATOR_PRE_MUL_SUM;
+  run->form_bytes[FORM_CONTRIBUTION] = scaled ? wide_bytes : call->element_bytes;
+  run->form_bytes[FORM_PARTIAL] = wide_bytes;
+  run->form_bytes[FORM_RESULT] = call->element_bytes;
+  size_t tile_bytes = executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
+  run->tile_elements = tile_bytes >> __builtin_ctzll(wide_bytes);
+
+  size_t longest = 0;
+  for (int s = 0; s < run->plan->step_count; s++) {
+    size_t length = step_length(call, &run->plan->steps[s]);
+    if (length > longest) longest = length;
+    executor->cursors[s] = 0;
+  }
+  run->tiles = longest <= run->tile_elements ? 1 : (longest - 1) / run->tile_elements + 1;
+}
+
+mcclResult_t executor_begin(struct executor *executor, struct call *call) {
+  enum algorithm algorithm = tuning_choose(&executor->tuning, &executor->shape, call);
+  int root = call->signature.root;
+  if (!executor->plans[algorithm] || !executor->plans[algorithm][root]) {
+    mcclResult_t result = make_plan(executor, algorithm, root);
+    if (result != mcclSuccess) return result;
+  }
+  if (call->multiplier.address)
+    memcpy(&call->multiplier.value, call->multiplier.address, call->element_bytes);
+
+  struct execution *run = &executor->run;
+  bool alone = executor->shape.ranks == 1;
+  run->call = call;
+  run->plan = executor->plans[algorithm][root];
+  run->first_unfinished = 0;
+  run->by_round = call->signature.collective == COLLECTIVE_ALL_GATHER_SIGNAL;
+  run->streaming = call->output.total * call->element_bytes >= STREAMING_BYTES &&
+                   call->input.base != call->output.base;
+  run->uneven = collective_is_uneven(call->signature.collective);
+  run->owes_greeting = !alone && !run->plan->greets_next;
+  run->heard_previous = alone;
+  run->rounds_landed = 0;
+  run->result = mcclInProgress;
+  cut_into_tiles(executor);
+  return mcclSuccess;
+}
+
+/* Shows the next rank which call this is, where the plan would not, or not at once. */
+static bool greet(struct executor *executor) {
+  struct link *link = executor->links[executor->next];
+  void *room = link_reserve(link, 0);
+  if (!room) return false;
+  union signature greeting = executor->run.call->signature;
+  greeting.is_greeting = true;
+  link_commit(link, &greeting.header, room, 0);
+  executor->run.owes_greeting = false;
+  return true;
+}
+
+/* Whether each step that has one of this step's queues before it has finished with it. */
+static bool has_turn(const struct executor *executor, int s, size_t tile) {
+  const struct plan *plan = executor->run.plan;
+  const struct step *step = &plan->steps[s];
+  size_t chunk_start = tile < executor->chunk_tiles ? 0 : tile - tile % executor->chunk_tiles;
+  size_t chunk_end = chunk_start + executor->chunk_tiles;
+  if (chunk_end > executor->run.tiles) chunk_end = executor->run.tiles;
+  for (int i = 0; i < step->source_count + step->sink_count; i++) {
+    int before = plan->operands[step->first + i].after;
+    if (executor->cursors[before] < (before < s ? chunk_end : chunk_start)) return false;
+  }
+  return true;
+}
+
+static void retire_finished_steps(struct executor *executor) {
+  struct execution *run = &executor->run;
+  const struct plan *plan = run->plan;
+  int s = run->first_unfinished;
+  for (; s < plan->step_count && executor->cursors[s] == run->tiles; s++)
+    if (run->by_round)
+      run->rounds_landed +=
+          s + 1 == plan->step_count || plan->steps[s + 1].round != plan->steps[s].round;
+  run->first_unfinished = s;
+}
+
+static bool advance_steps(struct executor *executor) {
+  struct execution *run = &executor->run;
+  const struct step *steps = run->plan->steps;
+  size_t earlier_rounds_at = run->tiles; /* the least cursor in them */
+  size_t least = run->tiles;
+  bool moved = false;
+  for (int s = run->first_unfinished; s < run->plan->step_count; s++) {
+    if (s > 0 && steps[s].round != steps[s - 1].round) {
+      if (least == 0 || (run->by_round && s > run->first_unfinished)) break;
+      earlier_rounds_at = least;
+    }
+    size_t tile = executor->cursors[s];
+    if (tile < earlier_rounds_at && has_turn(executor, s, tile) &&
+        step_try(executor, &steps[s], tile)) {
+      executor->cursors[s] = ++tile;
+      moved = true;
+    }
+    if (run->result != mcclInProgress) break;
+    if (tile < least) least = tile;
+  }
+  retire_finished_steps(executor);
+  return moved;
+}
+
+mcclResult_t executor_advance(struct executor *executor, bool *moved) {
+  struct execution *run = &executor->run;
+  if (run->owes_greeting) *moved |= greet(executor);
+  if (!run->owes_greeting) *moved |= advance_steps(executor);
+  if (!run->heard_previous && run->result == mcclInProgress) *moved |= step_hear_previous(executor);
+  if (run->result == mcclInProgress && run->heard_previous && !run->owes_greeting &&
+      run->first_unfinished == run->plan->step_count)
+    run->result = mcclSuccess;
+  return run->result;
+}
+
+int executor_awaited(const struct executor *executor) {
+  const struct execution *run = &executor->run;
+  if (run->owes_greeting) return executor->next;
+  /* Only the step that is first in the order of chunks is sure to wait for a peer alone. */
+  int first = run->first_unfinished;
+  for (int s = first + 1; s < run->plan->step_count && !run->by_round; s++)
+    if (executor->cursors[s] / executor->chunk_tiles <
+        executor->cursors[first] / executor->chunk_tiles)
+      first = s;
+  for (int s = first; s < run->plan->step_count; s++) {
+    if (executor->cursors[s] == run->tiles) continue;
+    int peer = step_awaited(executor, &run->plan->steps[s]);
+    if (peer >= 0) return peer;
+  }
+  return run->heard_previous ? -1 : executor->previous;
+}

@@ -1,0 +1,61 @@
+/* Runs one rank's plans over links, tile by tile, and never blocks.
+ *
+ * Each step has a cursor: the next tile it will handle. A step may run ahead of later rounds as far
+ * as its links have room. Steps that share a link take turns, a chunk of tiles each, in an order
+ * that both ends derive alike. A chunk is half a link's capacity, so fused steps cannot deadlock.
+ *
+ * It has no clock and no thread. One thread at a time may use it. */
+#ifndef MCCL_EXECUTOR_H
+#define MCCL_EXECUTOR_H
+
+#include "mccl/link_source.h"
+#include "mccl/tuning.h"
+
+/* The state of the call that is running. */
+struct execution {
+  struct call *call;
+  const struct plan *plan;
+  size_t tile_elements;
+  size_t form_bytes[FORM_COUNT]; /* of one element in a message */
+  size_t tiles;                  /* in the longest step; shorter ones idle through the rest */
+  int first_unfinished;
+  bool by_round;  /* finish each round before the next, and tell the caller */
+  bool streaming; /* the output is too large for the cache */
+  bool uneven;
+  bool owes_greeting, heard_previous;
+  int rounds_landed; /* if by_round; the caller may reset it */
+  mcclResult_t result;
+};
+
+struct executor {
+  struct execution run;
+  struct shape shape;
+  struct tuning tuning;
+  size_t chunk_tiles;
+  int next, previous; /* ranks on the ring */
+  struct link_source link_source;
+  struct link **links;                  /* by peer; NULL until a plan needs it */
+  struct plan **plans[ALGORITHM_COUNT]; /* by root */
+  size_t *cursors;                      /* by step */
+  int cursor_capacity;
+  struct fold_source *sources; /* of the step at hand */
+  char *scratch;               /* a chunk of tiles */
+  char *stage;                 /* one tile, for input that is converted before use */
+};
+
+/* The shape's arrays must outlive the executor. A zeroed executor may be freed. */
+mcclResult_t executor_init(struct executor *executor, const struct shape *shape,
+                           const struct tuning *tuning, struct link_source link_source);
+void executor_free(struct executor *executor);
+
+/* `call` must stay in place until it has finished. */
+mcclResult_t executor_begin(struct executor *executor, struct call *call);
+
+/* Moves each step on by at most one tile, and sets `*moved` if any did. Returns mcclInProgress,
+ * mcclSuccess once the call has finished, or an error after which the links are useless. */
+mcclResult_t executor_advance(struct executor *executor, bool *moved);
+
+/* The peer that holds up the running call, or -1. */
+int executor_awaited(const struct executor *executor);
+
+#endif

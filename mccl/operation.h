@@ -1,0 +1,48 @@
+/* One collective, send or receive, from its issue to its end. */
+#ifndef MCCL_OPERATION_H
+#define MCCL_OPERATION_H
+
+#include <stdatomic.h>
+
+#include "mccl/call.h"
+#include "mccl/error.h"
+#include "mccl/transfer.h"
+
+/* How long something has stood still; the watchdog's own. */
+struct stall {
+  uint64_t activity;
+  uint64_t for_ns;
+  bool seen;
+};
+
+/* Its maker fills in `comm`, `is_transfer` and the call or transfer. The rest starts as zero. */
+struct operation {
+  struct mcclComm *comm;
+  bool is_transfer;
+  bool started;
+  _Atomic uint32_t finished;
+  mcclResult_t result;
+  /* Called once it has finished, on any thread, without the communicator's lock. May be NULL. */
+  void (*on_finish)(struct operation *operation);
+  mcclStream_t stream;
+  struct operation *next_in_batch;
+  TAILQ_ENTRY(operation) queue; /* in the communicator's */
+  struct stall stall;
+  union {
+    struct call call;
+    struct transfer transfer;
+  };
+};
+
+TAILQ_HEAD(operation_queue, operation);
+
+/* As in "all_reduce #41 (count 8, float32, sum)" or "recv from rank 2 (tag 0)". */
+struct signature_text operation_format(const struct operation *operation);
+
+/* Raises the communicator's failure, or why else it takes no calls, as this operation's error. */
+mcclResult_t operation_raise(const struct operation *operation) __attribute__((cold));
+
+/* Frees what the operation owns. `failure` is NULL if it succeeded or was never issued. */
+void operation_clean_up(struct operation *operation, const struct error *failure);
+
+#endif

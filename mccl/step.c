@@ -1,0 +1,185 @@
+#include "mccl/step.h"
+
+#include <string.h>
+
+#include "mccl/error.h"
+
+/* One tile of one step, on its way from sources to sinks. */
+struct tile {
+  size_t number;
+  size_t start, count; /* elements, within the step's block */
+  size_t bytes;        /* of what it writes */
+  union signature signature;
+};
+
+static bool refuse(struct executor *executor, int peer, const union signature *mine,
+                   const union signature *theirs) {
+  executor->run.result = signature_raise_mismatch(executor->shape.rank, mine, peer, theirs);
+  return false;
+}
+
+bool step_hear_previous(struct executor *executor) {
+  struct execution *run = &executor->run;
+  struct link *link = executor->links[executor->previous];
+  struct link_message message;
+  if (!link_peek(link, &message)) return false;
+  const union signature *mine = &run->call->signature;
+  const union signature theirs = {.header = *message.header};
+  if (!signature_same_call(mine, &theirs) || (!run->uneven && mine->count != theirs.count))
+    return refuse(executor, executor->previous, mine, &theirs);
+  if (theirs.is_greeting) link_release(link);
+  run->heard_previous = true;
+  return true;
+}
+
+static char *local_address(const struct executor *executor, struct operand operand,
+                           const struct tile *tile) {
+  const struct call *call = executor->run.call;
+  if (operand.place == PLACE_SCRATCH)
+    return executor->scratch + tile->number % executor->chunk_tiles *
+                                   executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
+  const struct layout *layout = operand.place == PLACE_INPUT ? &call->input : &call->output;
+  if (tile->count == 0) return layout->base;
+  size_t element = layout_block(layout, operand.index).offset + tile->start;
+  return layout->base + element * call->element_bytes;
+}
+
+static bool peek_source(struct executor *executor, struct operand operand, const struct tile *tile,
+                        struct fold_source *source) {
+  struct execution *run = &executor->run;
+  struct link *link = executor->links[operand.index];
+  struct link_message message;
+  if (!link_peek(link, &message)) return false;
+  if (memcmp(message.header, &tile->signature.header, sizeof *message.header) != 0) {
+    const union signature theirs = {.header = *message.header};
+    if (!theirs.is_greeting || run->heard_previous || operand.index != executor->previous)
+      return refuse(executor, operand.index, &tile->signature, &theirs);
+    return false; /* the executor will hear it */
+  }
+  size_t element_bytes = run->form_bytes[operand.form];
+  if (message.bytes != tile->count * element_bytes) {
+    run->result = error_raise(mcclInternalError, "rank %d sent %zu bytes where %zu were due",
+                              operand.index, message.bytes, tile->count * element_bytes);
+    return false;
+  }
+  run->heard_previous |= operand.index == executor->previous;
+  *source = (struct fold_source){message.payload, element_bytes != run->call->element_bytes};
+  return true;
+}
+
+static bool gather_sources(struct executor *executor, const struct step *step,
+                           const struct operand *operands, const struct tile *tile) {
+  for (int i = 0; i < step->source_count; i++) {
+    struct fold_source *source = &executor->sources[i];
+    if (operands[i].place != PLACE_PEER)
+      *source = (struct fold_source){local_address(executor, operands[i], tile),
+                                     operands[i].place == PLACE_SCRATCH};
+    else if (!peek_source(executor, operands[i], tile, source))
+      return false;
+  }
+  return true;
+}
+
+static void scale_input(struct executor *executor, const struct step *step,
+                        const struct operand *operands, const struct tile *tile) {
+  const struct call *call = executor->run.call;
+  for (int i = 0; i < step->source_count; i++) {
+    if (operands[i].place != PLACE_INPUT) continue;
+    fold_scale(call->signature.type, executor->stage, executor->sources[i].data,
+               &call->multiplier.value, tile->count);
+    executor->sources[i] = (struct fold_source){executor->stage, true};
+  }
+}
+
+/* Where a step's value is made, and which of its sinks are there. */
+struct targets {
+  char *local; /* its one local sink, if any */
+  void *last_room;
+};
+
+static bool reserve_sinks(struct executor *executor, const struct operand *sinks, int count,
+                          const struct tile *tile, struct targets *targets) {
+  for (int i = 0; i < count; i++) {
+    if (sinks[i].place != PLACE_PEER) {
+      targets->local = local_address(executor, sinks[i], tile);
+      continue;
+    }
+    targets->last_room = link_reserve(executor->links[sinks[i].index], tile->bytes);
+    if (!targets->last_room) return false;
+  }
+  return true;
+}
+
+/* Folds straight into a sink: the local one, unless that would bypass the cache from which the
+ * links are about to read. */
+static const void *fold(struct executor *executor, const struct step *step, const struct tile *tile,
+                        const struct targets *targets, bool streaming) {
+  bool into_link = targets->last_room && (!targets->local || streaming);
+  struct fold_job job = {.result = into_link ? targets->last_room : targets->local,
+                         .sources = executor->sources,
+                         .source_count = step->source_count,
+                         .count = tile->count,
+                         .partial = step->form == FORM_PARTIAL,
+                         .streaming = streaming && !into_link,
+                         .ranks = executor->shape.ranks};
+  executor->run.call->kernel->fold(&job);
+  return job.result;
+}
+
+static void store(char *local, const void *value, size_t bytes, bool streaming) {
+  if (!local || local == value || bytes == 0) return;
+  if (streaming)
+    fold_copy_streaming(local, value, bytes);
+  else
+    memcpy(local, value, bytes);
+}
+
+bool step_try(struct executor *executor, const struct step *step, size_t number) {
+  const struct execution *run = &executor->run;
+  const struct call *call = run->call;
+  size_t length = step_length(call, step);
+  size_t start = number * run->tile_elements;
+  if (number > 0 && start >= length) return true;
+
+  size_t count = length - start < run->tile_elements ? length - start : run->tile_elements;
+  struct tile tile = {number, start, count, count * run->form_bytes[step->form], call->signature};
+  if (run->uneven) tile.signature.count = length;
+  const struct operand *sources = &run->plan->operands[step->first];
+  const struct operand *sinks = sources + step->source_count;
+  struct targets targets = {0};
+  if (!gather_sources(executor, step, sources, &tile)) return false;
+  if (!reserve_sinks(executor, sinks, step->sink_count, &tile, &targets)) return false;
+
+  bool streaming = run->streaming && step->form == FORM_RESULT;
+  if (call->signature.op == OPERATOR_PRE_MUL_SUM && count > 0)
+    scale_input(executor, step, sources, &tile);
+  const void *value = executor->sources[0].data;
+  if (step->folds && call->kernel && count > 0)
+    value = fold(executor, step, &tile, &targets, streaming);
+
+  /* Peers come first, unless the value lies in a link's room, which its commit takes away. */
+  bool in_room = value == targets.last_room;
+  if (in_room) store(targets.local, value, tile.bytes, streaming);
+  for (int i = 0; i < step->sink_count; i++)
+    if (sinks[i].place == PLACE_PEER)
+      link_commit(executor->links[sinks[i].index], &tile.signature.header, value, tile.bytes);
+  if (!in_room) store(targets.local, value, tile.bytes, streaming);
+
+  for (int i = 0; i < step->source_count; i++)
+    if (sources[i].place == PLACE_PEER) link_release(executor->links[sources[i].index]);
+  return true;
+}
+
+int step_awaited(const struct executor *executor, const struct step *step) {
+  size_t tile_bytes = executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
+  const struct operand *operands = &executor->run.plan->operands[step->first];
+  for (int i = 0; i < step->source_count + step->sink_count; i++) {
+    if (operands[i].place != PLACE_PEER) continue;
+    struct link *link = executor->links[operands[i].index];
+    struct link_message message;
+    bool ready =
+        i < step->source_count ? link_peek(link, &message) : link_reserve(link, tile_bytes) != NULL;
+    if (!ready) return operands[i].index;
+  }
+  return -1;
+}

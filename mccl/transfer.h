@@ -1,0 +1,27 @@
+/* A send or a receive whose arguments have been checked. */
+#ifndef MCCL_TRANSFER_H
+#define MCCL_TRANSFER_H
+
+#include <mccl.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+
+struct transfer {
+  bool sends;
+  bool exact; /* a receive that must fill its buffer */
+  int peer;   /* MCCL_ANY_SOURCE until it is matched */
+  int tag;
+  mcclDataType_t type;
+  char *buffer;
+  size_t bytes;             /* a receive's capacity, until it is matched */
+  mcclRecvStatus_t *status; /* may be NULL */
+
+  /* The matcher's own. */
+  TAILQ_ENTRY(transfer) queue;
+  uint32_t number; /* names a long message to its sender */
+  size_t moved_bytes;
+};
+
+TAILQ_HEAD(transfer_queue, transfer);
+
+#endif

@@ -1,0 +1,107 @@
+#include "mccl/tuning.h"
+
+#define KIB ((size_t)1024)
+
+static const struct medium {
+  size_t tile_bytes;
+  size_t most_messages; /* in a link: enough to cover its round trip */
+  size_t round_cost_bytes;
+} shared_memory = {32 * KIB, 8, 8 * KIB}, /* a link's tiles stay in the second-level cache */
+    network = {60 * KIB, 64, 48 * KIB};   /* a tile, sealed, fits one segmented send */
+
+enum {
+  BUDGET_BYTES = 7 << 20, /* for all of a rank's collective links, in each direction */
+  LEAST_TILE_BYTES = 4096,
+  LEAST_MESSAGES = 4,
+  TRANSFER_MESSAGES = 8,
+  CROWDED_ROUND_COST_BYTES = 64 << 10, /* a round then costs every rank a turn on a core */
+  MOST_DIRECT_PEERS = 16,              /* beyond this, all pairs exchanging is slower than a tree */
+  MOST_DIRECT_RECEIVERS = 3,           /* the same, for one rank that sends to all */
+};
+
+static size_t clamp(size_t value, size_t least, size_t most) {
+  return value < least ? least : value > most ? most : value;
+}
+
+struct tuning tuning_settle(const struct shape *shape, enum algorithm_choice choice,
+                            size_t tile_bytes, bool crowded) {
+  const struct medium *medium = shape->hosts > 1 ? &network : &shared_memory;
+  size_t link_bytes = BUDGET_BYTES / (shape->ranks > 1 ? (size_t)shape->ranks - 1 : 1);
+  if (tile_bytes == 0) {
+    size_t pages = link_bytes / LEAST_MESSAGES / LEAST_TILE_BYTES;
+    tile_bytes = clamp(pages * LEAST_TILE_BYTES, LEAST_TILE_BYTES, medium->tile_bytes);
+  }
+  size_t messages = clamp(link_bytes / tile_bytes, LEAST_MESSAGES, medium->most_messages) & ~1U;
+  size_t transfer_messages = clamp(messages, LEAST_MESSAGES, TRANSFER_MESSAGES);
+  return (struct tuning){
+      .capacity[CHANNEL_COLLECTIVE] = {(uint32_t)tile_bytes, (uint32_t)messages},
+      .capacity[CHANNEL_POINT_TO_POINT] = {(uint32_t)tile_bytes, (uint32_t)transfer_messages},
+      .choice = choice,
+      .round_cost_bytes = crowded ? CROWDED_ROUND_COST_BYTES : medium->round_cost_bytes,
+  };
+}
+
+/* Whether folding the whole message in one place is faster than a second round. Among n ranks that
+ * takes in (n - 1) messages instead of 2 (n - 1) / n, so between two it never costs more. */
+static bool folds_once(const struct tuning *tuning, const struct shape *shape, size_t bytes) {
+  if (shape->ranks <= 2) return true;
+  return bytes <= tuning->round_cost_bytes &&
+         bytes * (size_t)(shape->ranks - 2) <= tuning->round_cost_bytes * 2;
+}
+
+static enum algorithm choose_all_reduce(const struct tuning *tuning, const struct shape *shape,
+                                        size_t bytes) {
+  bool two_levels = shape_has_two_levels(shape);
+  if (!folds_once(tuning, shape, bytes))
+    return two_levels ? USE_two_level_all_reduce : USE_mesh_all_reduce;
+  int exchanging = two_levels ? shape->hosts : shape->ranks;
+  if (exchanging > MOST_DIRECT_PEERS && tuning->choice == ALGORITHM_AUTO)
+    return USE_tree_all_reduce;
+  return two_levels ? USE_two_level_all_reduce_once : USE_mesh_all_reduce_once;
+}
+
+static enum algorithm choose_reduce(const struct tuning *tuning, const struct shape *shape,
+                                    size_t bytes) {
+  bool once = folds_once(tuning, shape, bytes);
+  if (shape_has_two_levels(shape)) return once ? USE_two_level_reduce_once : USE_two_level_reduce;
+  return once ? USE_mesh_reduce_once : USE_mesh_reduce;
+}
+
+/* A chain takes a round for each rank, and a tree sends the message log n times from the root. */
+static enum algorithm choose_broadcast(const struct tuning *tuning, const struct shape *shape,
+                                       size_t bytes) {
+  if (tuning->choice == ALGORITHM_MESH) return USE_mesh_broadcast;
+  if (bytes > tuning->round_cost_bytes * (size_t)shape->ranks) return USE_ring_broadcast;
+  return shape->ranks - 1 <= MOST_DIRECT_RECEIVERS ? USE_mesh_broadcast : USE_tree_broadcast;
+}
+
+enum algorithm tuning_choose(const struct tuning *tuning, const struct shape *shape,
+                             const struct call *call) {
+  bool ring = tuning->choice == ALGORITHM_RING;
+  bool two_levels = shape_has_two_levels(shape);
+  size_t bytes = call->signature.count * call->element_bytes;
+  switch (call->signature.collective) {
+  case COLLECTIVE_ALL_REDUCE:
+    return ring ? USE_ring_all_reduce : choose_all_reduce(tuning, shape, bytes);
+  case COLLECTIVE_REDUCE: return ring ? USE_ring_reduce : choose_reduce(tuning, shape, bytes);
+  case COLLECTIVE_BROADCAST:
+    return ring ? USE_ring_broadcast : choose_broadcast(tuning, shape, bytes);
+  case COLLECTIVE_REDUCE_SCATTER:
+  case COLLECTIVE_REDUCE_SCATTER_V:
+    if (ring) return USE_ring_reduce_scatter;
+    return two_levels ? USE_two_level_reduce_scatter : USE_mesh_reduce_scatter;
+  case COLLECTIVE_ALL_GATHER:
+  case COLLECTIVE_ALL_GATHER_V:
+  case COLLECTIVE_SPLIT:
+    if (ring) return USE_ring_all_gather;
+    return two_levels ? USE_two_level_all_gather : USE_mesh_all_gather;
+  case COLLECTIVE_ALL_GATHER_SIGNAL: return USE_mesh_all_gather_in_turn;
+  case COLLECTIVE_ALL_TO_ALL:
+  case COLLECTIVE_ALL_TO_ALL_V: return ring ? USE_ring_all_to_all : USE_mesh_all_to_all;
+  case COLLECTIVE_GATHER:
+  case COLLECTIVE_GATHER_V: return USE_mesh_gather;
+  case COLLECTIVE_SCATTER:
+  case COLLECTIVE_SCATTER_V: return USE_mesh_scatter;
+  default: return shape->ranks > MOST_DIRECT_PEERS ? USE_tree_barrier : USE_mesh_barrier;
+  }
+}
