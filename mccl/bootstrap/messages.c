@@ -130,7 +130,7 @@ static bool code_card(struct codec codec, struct card *card) {
   return !codec.failed;
 }
 
-void card_encode(const struct card *card, uint8_t bytes[CARD_BYTES]) {
+void control_card_encode(const struct card *card, uint8_t bytes[CARD_BYTES]) {
   struct card copy = *card;
   memset(bytes, 0, CARD_BYTES);
   code_card(codec_writer(bytes, CARD_BYTES), &copy);

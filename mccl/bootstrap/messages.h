@@ -88,7 +88,7 @@ struct card {
   struct endpoint endpoint;
 };
 
-void card_encode(const struct card *card, uint8_t bytes[CARD_BYTES]);
+void control_card_encode(const struct card *card, uint8_t bytes[CARD_BYTES]);
 bool card_parse(struct card *card, const uint8_t bytes[CARD_BYTES]);
 
 #endif

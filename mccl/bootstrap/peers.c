@@ -175,7 +175,7 @@ mcclResult_t peers_open(struct loop *loop, const struct membership *membership,
     return result;
   }
   listener_expect(made->listener, made->ranks);
-  card_encode(&own, card);
+  control_card_encode(&own, card);
   *peers = made;
   return mcclSuccess;
 }

@@ -77,7 +77,7 @@ static void the_fullest_card_and_id_fit(void **state) {
   struct card card = {.identity.pid = 1, .endpoint = fullest_endpoint()}, parsed_card;
   memset(card.identity.host, 'h', HOST_NAME_BYTES - 1);
   uint8_t bytes[CARD_BYTES];
-  card_encode(&card, bytes);
+  control_card_encode(&card, bytes);
   assert_true(card_parse(&parsed_card, bytes));
   assert_string_equal(parsed_card.identity.host, card.identity.host);
 
