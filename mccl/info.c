@@ -10,6 +10,7 @@
 #include "mccl/kernels/cpu.h"
 #include "mccl/settings.h"
 #include "transport/interfaces.h"
+#include "transport/ports/verbs.h"
 
 static void report_library(FILE *out, const struct settings *settings) {
   fprintf(out, "MCCL %d.%d.%d\n", MCCL_MAJOR, MCCL_MINOR, MCCL_PATCH);
@@ -30,6 +31,50 @@ static void report_interfaces(FILE *out, const struct settings *settings) {
   for (int i = 0; i < count; i++)
     fprintf(out, "  %-10s %s/%u, MTU %u\n", list[i].name, address_format(&list[i].address).text,
             list[i].prefix_bits, list[i].mtu);
+}
+
+static void report_devices(FILE *out, const struct verbs_options *options) {
+  struct verbs_device list[VERBS_MAX_DEVICES];
+  struct reason reason;
+  int count = verbs_list(options, list, &reason);
+  fputs("\nRDMA devices\n", out);
+  if (count == 0) fputs("  none\n", out);
+  for (int i = 0; i < count; i++)
+    fprintf(out, "  %-10s %s%s%s\n", list[i].name,
+            list[i].usable ? "" : "unusable: ", list[i].summary.text,
+            list[i].selected ? "" : " (left out by MCCL_IB_HCA)");
+}
+
+/* Opens the ports for real: only that shows whether limits and permissions allow it. */
+static void report_verbs_choice(FILE *out, const struct verbs_options *options, bool forced) {
+  struct port *ports[MAX_PORTS];
+  struct reason reason;
+  int count = verbs_open(options, ports, MAX_PORTS, &reason);
+  if (count == 0) {
+    fprintf(out, "%s: %s\n",
+            forced ? "start-up would fail, since MCCL_TRANSPORT=verbs" : "UDP, for lack of verbs",
+            reason.text);
+    return;
+  }
+  fputs("verbs on ", out);
+  for (int i = 0; i < count; i++) fprintf(out, "%s%s", i ? " and " : "", ports[i]->device);
+  for (int i = 0; i < count; i++) ports[i]->ops->close(ports[i]);
+  fputs(forced ? ", since MCCL_TRANSPORT=verbs\n" : " to ranks that answer there, else UDP\n", out);
+}
+
+static void report_transport(FILE *out, const struct settings *settings) {
+  struct verbs_options options = {.devices = settings->ib_hca, .gid_index = settings->ib_gid_index};
+  report_devices(out, &options);
+  fputs("\nTransport\n", out);
+  enum transport_choice choice = settings->transport;
+  if (choice == TRANSPORT_AUTO) fputs("  on a host  shared memory where it attaches\n", out);
+  fputs(choice == TRANSPORT_AUTO ? "  elsewhere  " : "  all ranks  ", out);
+  if (choice == TRANSPORT_SHM)
+    fputs("shared memory, since MCCL_TRANSPORT=shm\n", out);
+  else if (choice == TRANSPORT_UDP)
+    fputs("UDP, since MCCL_TRANSPORT=udp\n", out);
+  else
+    report_verbs_choice(out, &options, choice == TRANSPORT_VERBS);
 }
 
 static void report_settings(FILE *out, const struct settings *settings) {
@@ -56,6 +101,7 @@ static mcclResult_t write_report(char **report) {
   if (!out) return error_no_memory();
   report_library(out, &settings);
   report_interfaces(out, &settings);
+  report_transport(out, &settings);
   report_settings(out, &settings);
   if (fclose(out) != 0 || !text) {
     free(text);
