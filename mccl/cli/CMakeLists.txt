@@ -1,5 +1,14 @@
 add_executable(mccl_cli
+  bench/bench.c
+  bench/elements.c
+  bench/measure.c
+  bench/operations.c
+  bench/options.c
+  bench/pattern.c
+  bench/report.c
+  bench/sweep.c
   command.c
+  info.c
   keygen.c
   launch.c
   main.c

@@ -12,7 +12,9 @@ static const struct command {
   const char *summary;
 } commands[] = {
     {"run", run_main, "start the ranks of a program on this host"},
+    {"bench", bench_main, "time an operation and check its results"},
     {"keygen", keygen_main, "make the key file for a job across hosts"},
+    {"info", info_main, "show what the library finds on this host"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 

@@ -7,3 +7,7 @@ foreach(script ${scripts})
   set_tests_properties(cli_${name} PROPERTIES LABELS cli TIMEOUT 300
     ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};MCCL_SOCKET_IFNAME=lo")
 endforeach()
+
+add_library(faulty_all_reduce MODULE faulty_all_reduce.c)
+target_include_directories(faulty_all_reduce PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(faulty_all_reduce PRIVATE ${CMAKE_DL_LIBS})

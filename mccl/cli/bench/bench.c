@@ -1,0 +1,77 @@
+/* `mccl bench` either starts a job of copies of itself, or is a rank of one. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <uv.h>
+
+#include "mccl/cli/bench/sweep.h"
+#include "mccl/cli/command.h"
+#include "mccl/cli/launch.h"
+
+enum { DEFAULT_RANKS = 2 };
+
+static int number_in(const char *variable) {
+  const char *text = getenv(variable);
+  long number = text ? strtol(text, NULL, 10) : 0;
+  return number > 0 && number <= INT_MAX ? (int)number : 0;
+}
+
+/* The size of the job in which this process is a rank; 0 if it should start one. */
+static int launchers_ranks(const struct options *options) {
+  static const struct {
+    const char *rank, *size;
+  } launchers[] = {{"RANK", "WORLD_SIZE"},
+                   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                   {"PMI_RANK", "PMI_SIZE"},
+                   {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+  for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
+    int ranks = getenv(launchers[i].rank) ? number_in(launchers[i].size) : 0;
+    /* A job of one, such as an interactive shell, may start a job of its own. */
+    if (ranks) return ranks == 1 && options->ranks > 1 ? 0 : ranks;
+  }
+  /* A batch script has these too, though it is not a rank: there, --ranks decides. */
+  return getenv("SLURM_PROCID") && !options->ranks ? number_in("SLURM_NTASKS") : 0;
+}
+
+/* Linux would grant the memory, and then kill some process for it. */
+static bool fits_memory(const struct options *options, int local_ranks) {
+  double needed = 2 * (double)options->max_bytes * local_ranks;
+  double memory = (double)uv_get_total_memory();
+  double limit = (double)uv_get_constrained_memory();
+  if (limit > 0 && limit < memory) memory = limit;
+  if (needed <= memory || memory == 0) return true;
+  return command_complain("the buffers need %.1f GiB, and this host has %.1f GiB: lower -e",
+                          needed / 0x1p30, memory / 0x1p30);
+}
+
+static bool fits_ranks(const struct options *options, int ranks) {
+  if (options->ranks && options->ranks != ranks)
+    return command_complain("--ranks is %d, but the launcher started %d: leave it out",
+                            options->ranks, ranks);
+  if (options->root >= ranks)
+    return command_complain("-r is %d, but the ranks are 0 to %d", options->root, ranks - 1);
+  if ((options->operation->traits & IN_PAIRS) && ranks % 2)
+    return command_complain("send and recv run in pairs: use an even number of ranks, or sendrecv");
+  return true;
+}
+
+int bench_main(int argc, char **argv) {
+  struct options options;
+  if (!options_parse(&options, argc, argv)) return EXIT_USAGE;
+  if (options.help) {
+    fputs(options_usage, stdout);
+    return EXIT_SUCCESS;
+  }
+
+  int ranks = launchers_ranks(&options);
+  if (ranks)
+    return fits_ranks(&options, ranks) && fits_memory(&options, 1) ? sweep(&options) : EXIT_USAGE;
+
+  ranks = options.ranks ? options.ranks : DEFAULT_RANKS;
+  if (!fits_ranks(&options, ranks) || !fits_memory(&options, ranks)) return EXIT_USAGE;
+  char program[PATH_MAX] = "/proc/self/exe";
+  uv_exepath(program, &(size_t){sizeof program});
+  return launch(&(struct job){.program = program,
+                              .arguments = argv,
+                              .ranks = ranks,
+                              .grace_seconds = DEFAULT_GRACE_SECONDS});
+}

@@ -1,0 +1,16 @@
+/* Timing and checking one call. All ranks do so together, and get the same figures. */
+#ifndef MCCL_CLI_BENCH_MEASURE_H
+#define MCCL_CLI_BENCH_MEASURE_H
+
+#include "mccl/cli/bench/options.h"
+
+struct measurement {
+  double seconds; /* of one call */
+  uint64_t wrong; /* elements, on all ranks and in all checks */
+};
+
+/* The call's size and buffers are set. Gives the pattern new seeds. */
+mcclResult_t measure(const struct options *options, const struct call *call,
+                     struct pattern *pattern, struct measurement *measurement);
+
+#endif

@@ -1,0 +1,69 @@
+/* The operations that can be benchmarked: how each is called, and where its data goes. */
+#ifndef MCCL_CLI_BENCH_OPERATIONS_H
+#define MCCL_CLI_BENCH_OPERATIONS_H
+
+#include "mccl/cli/bench/pattern.h"
+
+/* One rank's arguments. Sizes are in elements. */
+struct call {
+  const struct operation *operation;
+  mcclComm_t comm;
+  int rank, ranks, root;
+  mcclDataType_t type;
+  mcclRedOp_t op;
+  mcclMxFormat_t wire;
+  size_t count; /* as an even operation takes it: of one block, if there are blocks */
+  bool in_place;
+  void *send, *receive;
+  size_t counts[MCCL_MAX_RANKS]; /* of each rank's block */
+};
+
+/* Whether a buffer is whole, or has a block for each rank. */
+enum layout {
+  LAYOUT_WHOLE,
+  LAYOUT_GATHER,   /* one block in, all blocks out */
+  LAYOUT_SCATTER,  /* all blocks in, one block out */
+  LAYOUT_EXCHANGE, /* all blocks in and out */
+};
+
+enum trait {
+  REDUCES = 1 << 0,
+  FROM_ROOT = 1 << 1,
+  TO_ROOT = 1 << 2,
+  FROM_PREVIOUS = 1 << 3, /* the data comes from the rank before */
+  IN_PAIRS = 1 << 4,      /* only odd ranks receive */
+  UNEVEN = 1 << 5,
+  NO_IN_PLACE = 1 << 6,
+  EMPTY = 1 << 7,
+};
+
+struct operation {
+  const char *name, *alias;
+  mcclResult_t (*run)(const struct call *call);
+  enum layout layout;
+  unsigned traits;
+};
+
+/* Each ends with a NULL name. */
+extern const struct operation operations[];
+extern const struct operation wire_operations[]; /* those that have an MX form */
+
+/* Bus bandwidth over algorithm bandwidth. */
+double operation_bus_factor(const struct operation *operation, int ranks);
+
+/* How many times an MX format's error bound a result may be off, as mccl_mx.h states. */
+int operation_error_bounds(const struct operation *operation);
+
+/* Sets the counts, for a larger buffer of at most `elements`. Returns its exact size. */
+size_t call_set_size(struct call *call, size_t elements);
+
+/* Sets the pointers. In place, both lie in `output`. */
+void call_set_buffers(struct call *call, bool in_place, char *input, char *output,
+                      size_t element_bytes);
+
+struct extract call_input(const struct call *call);
+
+/* What the output must hold, as consecutive extracts. Returns how many. */
+int call_output(const struct call *call, struct extract extracts[MCCL_MAX_RANKS]);
+
+#endif

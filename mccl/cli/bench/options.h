@@ -1,0 +1,39 @@
+/* The command line of `mccl bench`. */
+#ifndef MCCL_CLI_BENCH_OPTIONS_H
+#define MCCL_CLI_BENCH_OPTIONS_H
+
+#include "mccl/cli/bench/operations.h"
+
+/* Whose time is reported, numbered as in nccl-tests. */
+enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_MIN, AVERAGE_MAX };
+
+enum { EVERY_ROOT = -1 };
+
+struct options {
+  const struct operation *operation;
+  int ranks; /* 0: not given */
+  size_t min_bytes, max_bytes;
+  size_t step_bytes; /* 0: multiply by the factor */
+  int step_factor;
+  int iterations, warmups, calls_per_group, checks;
+  int average;
+  const struct element_type *type;   /* NULL: all */
+  const struct reduction *reduction; /* NULL: all */
+  int root;
+  mcclMxFormat_t wire; /* 0: none */
+  mcclMxInfo_t wire_info;
+  const char *json_path; /* NULL: none; "-": standard output, in place of the table */
+  bool help;
+};
+
+extern const char options_usage[];
+
+/* Returns false after complaining. */
+bool options_parse(struct options *options, int argc, char **argv);
+
+/* Whether they ask for this type, and for this operator on it. */
+bool options_want_type(const struct options *options, const struct element_type *type);
+bool options_want_reduction(const struct options *options, const struct element_type *type,
+                            const struct reduction *reduction);
+
+#endif
