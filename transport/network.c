@@ -97,16 +97,22 @@ void network_close(struct network *network) {
   free(network);
 }
 
-bool network_join(struct network *network, const struct secret *secret,
-                  const struct network_card *cards, struct reason *reason) {
-  uint32_t ranks = network->endpoint.ranks;
+static bool check_cards(const struct network *network, const struct network_card *cards,
+                        struct reason *reason) {
   struct card card;
-  for (uint32_t rank = 0; rank < ranks; rank++)
+  for (uint32_t rank = 0; rank < network->endpoint.ranks; rank++)
     if (!card_decode(&card, cards[rank].bytes))
       return reason_set(reason,
                         "rank %u describes its network in a form that this rank cannot read; run "
                         "the same version of MCCL on all ranks",
                         rank);
+  return true;
+}
+
+bool network_join(struct network *network, const struct secret *secret,
+                  const struct network_card *cards, struct reason *reason) {
+  if (!check_cards(network, cards, reason)) return false;
+  size_t ranks = network->endpoint.ranks;
   network->cards = malloc(ranks * sizeof *cards);
   network->peers = network->cards ? calloc(ranks, sizeof(struct peer *)) : NULL;
   if (!network->peers) return reason_from_errno(reason, "allocate the table of peers");

@@ -13,8 +13,8 @@
 
 enum {
   BATCH_BYTES = 65000, /* a batch nearer the limit of 65,507 is not coalesced on receipt */
-  RECEIVE_BYTES = 1 << 16,
-  DEFAULT_BUFFER_BYTES = 4 << 20,
+  BUFFER_BYTES = 1 << 16,
+  SOCKET_BUFFER_BYTES = 4 << 20,
   CREDIT_BYTES = 1024,
   V4_HEADERS_BYTES = 28,
   V6_HEADERS_BYTES = 48,
@@ -40,8 +40,8 @@ struct udp_port {
     uint8_t *bytes;
     size_t size, datagram_bytes;
   } unsent;
-  _Alignas(64) uint8_t outgoing[BATCH_BYTES];
-  _Alignas(64) uint8_t incoming[RECEIVE_BYTES];
+  _Alignas(64) uint8_t outgoing[BUFFER_BYTES];
+  uint8_t incoming[BUFFER_BYTES];
 };
 
 static struct udp_port *udp_of(struct port *port) { return (struct udp_port *)port; }
@@ -284,7 +284,7 @@ struct port *udp_open(const struct interface *interface, const struct udp_option
   memset(udp, 0, offsetof(struct udp_port, outgoing));
   udp->interface = *interface;
   udp->options = *options;
-  if (!options->buffer_bytes) udp->options.buffer_bytes = DEFAULT_BUFFER_BYTES;
+  if (!options->buffer_bytes) udp->options.buffer_bytes = SOCKET_BUFFER_BYTES;
   for (unsigned lane = 0; lane < LANES; lane++) udp->sockets[lane] = -1;
 
   union address bound = interface->address;
