@@ -7,6 +7,7 @@ target_sources(mccl_objects PRIVATE
   council.c
   dial.c
   endpoint.c
+  guard.c
   key_file.c
   launcher.c
   listener.c
@@ -15,7 +16,6 @@ target_sources(mccl_objects PRIVATE
   meeting_host.c
   messages.c
   peers.c
-  process.c
   roll.c
   unique_id.c
   venue.c

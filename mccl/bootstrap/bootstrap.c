@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "mccl/bootstrap/dial.h"
+#include "mccl/bootstrap/guard.h"
 #include "mccl/bootstrap/meeting_host.h"
-#include "mccl/bootstrap/process.h"
 #include "mccl/bootstrap/roll.h"
 #include "transport/clock.h"
 
@@ -135,9 +135,9 @@ static void turn(struct bootstrap *bootstrap, uint64_t deadline_ns) {
   bootstrap->next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS);
   struct waiting_hook hook = bootstrap->options.waiting;
   if (!hook.check || bootstrap->failure.code != mcclSuccess) return;
-  process_release();
+  guard_release();
   mcclResult_t result = hook.check(hook.context);
-  process_hold();
+  guard_hold();
   bootstrap->interrupted = result != mcclSuccess;
   fail(bootstrap, result);
 }
@@ -268,9 +268,9 @@ mcclResult_t bootstrap_join(const struct bootstrap_options *options, struct boot
                              .next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS),
                              .welcome.host_rank = -1};
   mcclResult_t result = find_venue(made);
-  process_hold();
+  guard_hold();
   if (result == mcclSuccess) result = join(made, membership);
-  process_release();
+  guard_release();
   made->options.id = NULL;
   made->options.settings = NULL;
   if (result == mcclSuccess) *bootstrap = made;
@@ -285,18 +285,18 @@ mcclResult_t bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine,
   uint8_t nothing;
   bootstrap->all = bytes ? all : &nothing;
   bootstrap->missing_bytes = bytes * (size_t)bootstrap->options.ranks;
-  process_hold();
+  guard_hold();
   channel_send(bootstrap->channel, &(struct message){MESSAGE_PART, .payload = {mine, bytes}});
   mcclResult_t result = await_answer(bootstrap, deadline_after(bootstrap->options.timeout_ns));
-  process_release();
+  guard_release();
   bootstrap->all = NULL;
   return result;
 }
 
 mcclResult_t bootstrap_watch(struct bootstrap *bootstrap, uint64_t span_ns) {
-  process_hold();
+  guard_hold();
   mcclResult_t result = wait_until(bootstrap, deadline_after(span_ns));
-  process_release();
+  guard_release();
   return result;
 }
 
@@ -309,12 +309,12 @@ void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome) {
   struct message last_word = {.type = outcome == mcclSuccess ? MESSAGE_GOODBYE : MESSAGE_FAILURE,
                               .failure = error_capture(outcome)};
   bool arrived = bootstrap->channel || bootstrap->joined || bootstrap->failure.code != mcclSuccess;
-  process_hold();
+  guard_hold();
   if (bootstrap->channel) channel_send(bootstrap->channel, &last_word);
   channel_close(bootstrap->channel);
   dial_cancel(bootstrap->dial);
   loop_close(bootstrap->loop);
-  process_release();
+  guard_release();
 
   uint64_t limit_ns = outcome == mcclSuccess   ? bootstrap->options.timeout_ns
                       : bootstrap->interrupted ? hurried_limit_ns

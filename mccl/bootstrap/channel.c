@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "mccl/bootstrap/process.h"
+#include "mccl/bootstrap/guard.h"
 
 enum {
   FRAME_HEADER_BYTES = 2,
@@ -32,7 +32,7 @@ struct channel {
 };
 
 static void destroy(struct channel *channel) {
-  if (!process_is_exiting()) handshake_free(channel->tls);
+  if (!guard_is_exiting()) handshake_free(channel->tls);
   free(channel->body);
   free(channel);
 }
@@ -168,7 +168,7 @@ struct channel *channel_open(struct loop *loop, int socket, enum handshake_role 
                              void *context) {
   struct channel *channel = malloc(sizeof *channel);
   if (!channel) {
-    process_close(socket);
+    guard_close(socket);
     return NULL;
   }
   *channel = (struct channel){.socket = socket,
@@ -193,7 +193,7 @@ void channel_hand_over(struct channel *channel, const struct channel_handlers *h
 }
 
 void channel_send(struct channel *channel, const struct message *message) {
-  if (channel->finishing || process_is_exiting()) return;
+  if (channel->finishing || guard_is_exiting()) return;
   uint8_t frame[FRAME_HEADER_BYTES + MESSAGE_MAX_BYTES];
   size_t size = message_encode(message, frame + FRAME_HEADER_BYTES);
   frame[0] = (uint8_t)(size >> 8);
@@ -206,7 +206,7 @@ void channel_send(struct channel *channel, const struct message *message) {
 bool channel_has_backlog(const struct channel *channel) { return channel->backlog; }
 
 void channel_finish(struct channel *channel) {
-  if (channel->finishing || process_is_exiting()) return;
+  if (channel->finishing || guard_is_exiting()) return;
   channel->finishing = true;
   flush(channel);
 }

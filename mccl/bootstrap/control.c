@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "mccl/bootstrap/council.h"
-#include "mccl/bootstrap/process.h"
+#include "mccl/bootstrap/guard.h"
 #include "mccl/bootstrap/roll.h"
 #include "mccl/thread.h"
 #include "transport/clock.h"
@@ -209,13 +209,13 @@ static void part(struct control *control) {
 
 static void *run_control(void *argument) {
   struct control *control = argument;
-  process_hold();
-  if (!process_is_exiting()) mend_ring(control);
-  while (!process_is_exiting() && serve_requests(control))
+  guard_hold();
+  if (!guard_is_exiting()) mend_ring(control);
+  while (!guard_is_exiting() && serve_requests(control))
     loop_turn(control->loop, council_serve(control->council));
   council_adjourn(control->council);
   part(control);
-  process_leave_thread();
+  guard_leave_thread();
   pthread_mutex_lock(&control->mutex);
   control->stopped = true;
   pthread_cond_broadcast(&control->changed);
@@ -258,7 +258,7 @@ static mcclResult_t await_ring(struct control *control, struct bootstrap *bootst
 static mcclResult_t open_peers(struct control *control, const struct membership *membership,
                                const struct settings *settings, uint8_t card[CARD_BYTES]) {
   struct peers_handlers handlers = {control, on_peer_change, on_peer_message};
-  process_hold();
+  guard_hold();
   mcclResult_t result = loop_open(&control->loop);
   if (result == mcclSuccess) control->settled = alarm_open(control->loop, on_settled, control);
   if (result == mcclSuccess && !(control->settled && control->questions && control->to_ask))
@@ -268,7 +268,7 @@ static mcclResult_t open_peers(struct control *control, const struct membership 
   if (result == mcclSuccess)
     control->council = council_open(control->loop, control->peers, control->rank, control->ranks);
   if (result == mcclSuccess && !control->council) result = error_no_memory();
-  process_release();
+  guard_release();
   return result;
 }
 
@@ -362,12 +362,12 @@ void control_stop(struct control *control) {
   control->stopping = true;
   end_request(control);
   if (control->has_thread) pthread_join(control->thread, NULL);
-  process_hold();
+  guard_hold();
   council_close(control->council);
   peers_close(control->peers);
   alarm_close(control->settled);
   loop_close(control->loop);
-  process_release();
+  guard_release();
   pthread_cond_destroy(&control->changed);
   pthread_mutex_destroy(&control->mutex);
   free(control->questions);

@@ -8,7 +8,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "mccl/bootstrap/process.h"
+#include "mccl/bootstrap/guard.h"
 #include "mccl/error.h"
 #include "transport/clock.h"
 
@@ -83,7 +83,7 @@ static void set_option(int socket, int level, int option, int value) {
 }
 
 static int open_socket(int family) {
-  int made = process_own(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  int made = guard_own(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (made < 0 || family == AF_UNIX) return made;
   /* Accepted sockets inherit both. */
   set_option(made, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -93,7 +93,7 @@ static int open_socket(int family) {
 
 static int keep_if(bool good, int socket) {
   if (good) return socket;
-  process_close(socket);
+  guard_close(socket);
   return -1;
 }
 
@@ -183,7 +183,7 @@ int endpoint_connect_tcp(const union address *address, struct port_range ports) 
 int endpoint_accept(int listener) {
   union address peer = wildcard(AF_UNSPEC);
   socklen_t size = sizeof peer;
-  int made = process_own(accept4(listener, &peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  int made = guard_own(accept4(listener, &peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (made < 0) return -1;
   return keep_if(peer.any.sa_family != AF_UNIX || peer_is_this_user(made), made);
 }

@@ -1,5 +1,5 @@
 /* Where a listener can be reached: an abstract Unix socket within its own network stack, and TCP
- * from outside. Also the sockets for both, which are non-blocking and from process_own. */
+ * from outside. Also the sockets for both, which are non-blocking and from guard_own. */
 #ifndef MCCL_BOOTSTRAP_ENDPOINT_H
 #define MCCL_BOOTSTRAP_ENDPOINT_H
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-#include "mccl/bootstrap/process.h"
+#include "mccl/bootstrap/guard.h"
 #include "mccl/log.h"
 #include "transport/clock.h"
 
@@ -102,7 +102,7 @@ static void admit(struct listener *listener, int socket) {
   }
   struct stranger *stranger = malloc(sizeof *stranger);
   if (!stranger) {
-    process_close(socket);
+    guard_close(socket);
     return;
   }
   *stranger = (struct stranger){.listener = listener};

@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <uv.h>
 
-#include "mccl/bootstrap/process.h"
+#include "mccl/bootstrap/guard.h"
 #include "mccl/error.h"
 #include "transport/clock.h"
 
@@ -62,8 +62,8 @@ static void set_inner_descriptors_owned(const uv_loop_t *uv, bool owned) {
   const int inner[] = {uv_backend_fd(uv), uv->async_io_watcher.fd, uv->signal_pipefd[0],
                        uv->signal_pipefd[1]};
   for (size_t i = 0; i < sizeof inner / sizeof *inner; i++) {
-    if (owned) process_own(inner[i]);
-    if (!owned) process_disown(inner[i]);
+    if (owned) guard_own(inner[i]);
+    if (!owned) guard_disown(inner[i]);
   }
 }
 
@@ -109,29 +109,29 @@ static void start_timer(uv_timer_t *timer, uv_timer_cb callback, uint64_t deadli
 static void end_turn(uv_timer_t *timer) { uv_stop(timer->loop); }
 
 bool loop_turn(struct loop *loop, uint64_t deadline_ns) {
-  if (process_is_exiting()) return false;
+  if (guard_is_exiting()) return false;
   bool may_sleep = deadline_ns > clock_now_ns();
   start_timer(&loop->turn_limit, end_turn, may_sleep ? deadline_ns : NEVER_NS);
-  process_release();
+  guard_release();
   uv_run(&loop->uv, may_sleep ? UV_RUN_ONCE : UV_RUN_NOWAIT);
-  process_hold();
-  return !process_is_exiting();
+  guard_hold();
+  return !guard_is_exiting();
 }
 
 void loop_wake(struct loop *loop) { uv_async_send(&loop->waker); }
 
 static void free_handle(uv_handle_t *handle) {
-  process_hold();
+  guard_hold();
   free(handle);
-  process_release();
+  guard_release();
 }
 
 static void run_watch(uv_poll_t *poll, int status, int events) {
   (void)events;
   struct watch *watch = (struct watch *)poll;
-  process_hold();
-  if (!process_is_exiting()) watch->on_ready(watch->context, status < 0);
-  process_release();
+  guard_hold();
+  if (!guard_is_exiting()) watch->on_ready(watch->context, status < 0);
+  guard_release();
 }
 
 struct watch *watch_open(struct loop *loop, int socket, void (*on_ready)(void *, bool),
@@ -140,7 +140,7 @@ struct watch *watch_open(struct loop *loop, int socket, void (*on_ready)(void *,
   if (watch) *watch = (struct watch){.socket = socket, .on_ready = on_ready, .context = context};
   if (!watch || uv_poll_init(&loop->uv, &watch->poll, socket) != 0) {
     free(watch);
-    process_close(socket);
+    guard_close(socket);
     return NULL;
   }
   watch_want(watch, true, false);
@@ -156,15 +156,15 @@ void watch_want(struct watch *watch, bool readable, bool writable) {
 void watch_close(struct watch *watch) {
   if (!watch) return;
   uv_close((uv_handle_t *)&watch->poll, free_handle);
-  process_close(watch->socket);
+  guard_close(watch->socket);
 }
 
 static void run_alarm(uv_timer_t *timer) {
   struct alarm *alarm = (struct alarm *)timer;
   end_turn(timer);
-  process_hold();
-  if (!process_is_exiting()) alarm->on_ring(alarm->context);
-  process_release();
+  guard_hold();
+  if (!guard_is_exiting()) alarm->on_ring(alarm->context);
+  guard_release();
 }
 
 struct alarm *alarm_open(struct loop *loop, void (*on_ring)(void *), void *context) {

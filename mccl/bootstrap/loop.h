@@ -1,6 +1,6 @@
 /* A libuv loop that watches our own sockets, and keeps alarms on the library's clock.
  *
- * One thread at a time uses a loop and everything on it, and holds the process (process.h)
+ * One thread at a time uses a loop and everything on it, and holds the guard (guard.h)
  * meanwhile. Callbacks run inside loop_turn, and may close anything but the loop. */
 #ifndef MCCL_BOOTSTRAP_LOOP_H
 #define MCCL_BOOTSTRAP_LOOP_H
@@ -23,7 +23,7 @@ bool loop_turn(struct loop *loop, uint64_t deadline_ns);
 void loop_wake(struct loop *loop);
 
 /* Calls back while `socket` is readable, and a last time, with `failed`, on an error. Takes the
- * socket, which is from process_own, even if it returns NULL. */
+ * socket, which is from guard_own, even if it returns NULL. */
 struct watch *watch_open(struct loop *loop, int socket, void (*on_ready)(void *, bool failed),
                          void *context);
 void watch_want(struct watch *watch, bool readable, bool writable);

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#include "mccl/bootstrap/guard.h"
 #include "mccl/bootstrap/meeting.h"
-#include "mccl/bootstrap/process.h"
 #include "mccl/error.h"
 #include "mccl/thread.h"
 #include "transport/clock.h"
@@ -64,12 +64,12 @@ static void retire(struct hosted *hosted) {
 
 static void *hold_meeting(void *argument) {
   struct hosted *hosted = argument;
-  process_hold();
+  guard_hold();
   while (!hosted->cancelled && !meeting_is_over(hosted->meeting) &&
          loop_turn(hosted->loop, NEVER_NS))
     continue;
   retire(hosted);
-  process_leave_thread();
+  guard_leave_thread();
   return NULL;
 }
 
@@ -79,7 +79,7 @@ mcclResult_t meeting_host_start(struct venue *venue, uint64_t timeout_ns, bool *
   if (!hosted) return error_no_memory();
   memcpy(hosted->name, venue->endpoint.name, ENDPOINT_NAME_BYTES);
 
-  process_hold();
+  guard_hold();
   mcclResult_t result = loop_open(&hosted->loop);
   if (result == mcclSuccess)
     result = meeting_open(hosted->loop, venue, timeout_ns, &hosted->meeting, taken);
@@ -90,7 +90,7 @@ mcclResult_t meeting_host_start(struct venue *venue, uint64_t timeout_ns, bool *
   if (result == mcclSuccess) result = thread_start(&thread, "mccl-meeting", hold_meeting, hosted);
   if (result == mcclSuccess) pthread_detach(thread);
   if (result != mcclSuccess) retire(hosted);
-  process_release();
+  guard_release();
   return result;
 }
 

@@ -1,5 +1,5 @@
 /* The meetings that this process holds, each on a thread that ends with it. They are known by their
- * endpoint's name. Any thread may call; those that wait must not hold the process. */
+ * endpoint's name. Any thread may call; those that wait must not hold the guard. */
 #ifndef MCCL_BOOTSTRAP_MEETING_HOST_H
 #define MCCL_BOOTSTRAP_MEETING_HOST_H
 

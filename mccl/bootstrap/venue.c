@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "mccl/bootstrap/guard.h"
 #include "mccl/bootstrap/key_file.h"
-#include "mccl/bootstrap/process.h"
 #include "mccl/error.h"
 
 static mcclResult_t openssl_failed(void) {
@@ -29,11 +29,11 @@ static mcclResult_t derive(struct venue *venue, const void *name, size_t name_si
   struct secret from_file = {0};
   mcclResult_t result = mcclSuccess;
   if (settings->key_file[0]) result = key_file_read(&from_file, settings->key_file);
-  process_hold();
+  guard_hold();
   if (result == mcclSuccess && !(derive_name(&venue->endpoint, name, name_size) &&
                                  keys_extract(&venue->key, secret, from_file.bytes, SECRET_BYTES)))
     result = openssl_failed();
-  process_release();
+  guard_release();
   keys_wipe(&from_file, sizeof from_file);
   return result;
 }
@@ -47,9 +47,9 @@ mcclResult_t venue_from_id(struct venue *venue, const struct unique_id *id,
 }
 
 static mcclResult_t draw_secret(struct secret *secret) {
-  process_hold();
+  guard_hold();
   bool drawn = keys_random(secret, sizeof *secret);
-  process_release();
+  guard_release();
   return drawn ? mcclSuccess : openssl_failed();
 }
 

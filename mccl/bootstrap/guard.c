@@ -1,4 +1,4 @@
-#include "mccl/bootstrap/process.h"
+#include "mccl/bootstrap/guard.h"
 
 #include <errno.h>
 #include <openssl/crypto.h>
@@ -47,21 +47,21 @@ static void install_handlers(void) {
   OPENSSL_atexit(before_teardown);
 }
 
-void process_hold(void) {
+void guard_hold(void) {
   pthread_once(&handlers_once, install_handlers);
   if (hold_depth++ == 0) pthread_rwlock_rdlock(&holds);
 }
 
-void process_release(void) {
+void guard_release(void) {
   if (--hold_depth == 0) pthread_rwlock_unlock(&holds);
 }
 
-void process_leave_thread(void) {
+void guard_leave_thread(void) {
   if (!exiting) OPENSSL_thread_stop();
-  process_release();
+  guard_release();
 }
 
-bool process_is_exiting(void) { return exiting; }
+bool guard_is_exiting(void) { return exiting; }
 
 static bool make_room(size_t descriptor) {
   if (descriptor < owned_capacity) return true;
@@ -75,32 +75,32 @@ static bool make_room(size_t descriptor) {
 }
 
 static bool set_owned(int descriptor, bool value) {
-  process_hold();
+  guard_hold();
   pthread_mutex_lock(&owned_mutex);
   bool fits = make_room((size_t)descriptor);
   if (fits) owned[descriptor] = value;
   pthread_mutex_unlock(&owned_mutex);
-  process_release();
+  guard_release();
   return fits;
 }
 
-int process_own(int descriptor) {
+int guard_own(int descriptor) {
   if (descriptor < 0 || set_owned(descriptor, true)) return descriptor;
   close(descriptor);
   errno = ENOMEM;
   return -1;
 }
 
-void process_disown(int descriptor) {
+void guard_disown(int descriptor) {
   if (descriptor >= 0) set_owned(descriptor, false);
 }
 
-void process_close(int descriptor) {
+void guard_close(int descriptor) {
   if (descriptor < 0) return;
   int before = errno;
-  process_hold();
-  process_disown(descriptor);
+  guard_hold();
+  guard_disown(descriptor);
   close(descriptor);
-  process_release();
+  guard_release();
   errno = before;
 }

@@ -1,24 +1,24 @@
 /* Keeps start-up and control safe from the program's fork and exit. Any thread may call. */
-#ifndef MCCL_BOOTSTRAP_PROCESS_H
-#define MCCL_BOOTSTRAP_PROCESS_H
+#ifndef MCCL_BOOTSTRAP_GUARD_H
+#define MCCL_BOOTSTRAP_GUARD_H
 
 #include <stdbool.h>
 
-/* While any thread holds the process, fork and OpenSSL's teardown wait, so that a child never
+/* While any thread holds the guard, fork and OpenSSL's teardown wait, so that a child never
  * inherits a lock that is taken. Holds nest. A holder must not sleep, nor call the program. */
-void process_hold(void);
-void process_release(void);
+void guard_hold(void);
+void guard_release(void);
 /* The last release of a thread of ours. It also frees what OpenSSL keeps for the thread. */
-void process_leave_thread(void);
+void guard_leave_thread(void);
 
 /* Whether OpenSSL has been torn down. It does not change during a hold. */
-bool process_is_exiting(void);
+bool guard_is_exiting(void);
 
 /* Has `descriptor` closed in every forked child, and returns it; -1 passes through. Make the
  * descriptor and call this in one hold. On failure it is closed, and errno is set. */
-int process_own(int descriptor);
+int guard_own(int descriptor);
 /* Ends that; the second also closes it, and keeps errno. */
-void process_disown(int descriptor);
-void process_close(int descriptor);
+void guard_disown(int descriptor);
+void guard_close(int descriptor);
 
 #endif
