@@ -54,13 +54,9 @@ bool agreement_is_for(const struct agreement *agreement, const struct agreement_
          rank_set_equal(&agreement->own.group.members, &group->members);
 }
 
-static bool is_listed(const struct verdict *verdict, int rank) {
-  return rank_set_has(&verdict->gone, rank) || rank_set_has(&verdict->late, rank);
-}
-
 static bool takes_part(const struct agreement *agreement, int rank) {
   return rank_set_has(&agreement->own.group.members, rank) &&
-         !is_listed(&agreement->own.decided, rank);
+         !verdict_lists(&agreement->own.decided, rank);
 }
 
 static int coordinator(const struct agreement *agreement) {
@@ -199,7 +195,7 @@ static struct tally count_voters(const struct agreement *agreement, const struct
     if (!takes_part(agreement, rank) || rank_set_has(gone, rank)) continue;
     tally.callers += voter->called;
     tally.uncalled += !voter->called;
-    tally.unaccepted += !voter->accepted && !is_listed(&agreement->own.accepted, rank);
+    tally.unaccepted += !voter->accepted && !verdict_lists(&agreement->own.accepted, rank);
   }
   return tally;
 }

@@ -34,6 +34,10 @@ struct verdict {
   mcclUniqueId note;    /* of the lowest of them */
 };
 
+static inline bool verdict_lists(const struct verdict *verdict, int rank) {
+  return rank_set_has(&verdict->gone, rank) || rank_set_has(&verdict->late, rank);
+}
+
 struct position {
   struct agreement_group group;
   int round; /* how many have been decided */

@@ -221,12 +221,7 @@ static mcclResult_t find_venue(struct bootstrap *bootstrap) {
     options->ranks = launch.ranks;
     return venue_from_launch(&bootstrap->venue, &launch, options->settings);
   }
-  if (options->ranks < 1 || options->ranks > MCCL_MAX_RANKS)
-    return error_raise(mcclInvalidArgument, "nranks is %d, and must be from 1 to %d",
-                       options->ranks, MCCL_MAX_RANKS);
-  if (options->rank < 0 || options->rank >= options->ranks)
-    return error_raise(mcclInvalidArgument, "rank is %d, and must be from 0 to %d", options->rank,
-                       options->ranks - 1);
+  assert(options->rank >= 0 && options->rank < options->ranks && options->ranks <= MCCL_MAX_RANKS);
   return venue_of_id(&bootstrap->venue, options->id, options->settings);
 }
 

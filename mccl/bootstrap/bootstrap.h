@@ -22,7 +22,7 @@ struct waiting_hook {
 
 struct bootstrap_options {
   const mcclUniqueId *id; /* NULL: meet as the launcher's variables say */
-  int rank, ranks;        /* read only with an id */
+  int rank, ranks;        /* read only with an id, and then in range */
   const struct settings *settings;
   uint64_t timeout_ns;
   struct waiting_hook waiting;

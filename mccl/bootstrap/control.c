@@ -1,6 +1,7 @@
 #include "mccl/bootstrap/control.h"
 
 #include <assert.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -28,6 +29,7 @@ struct control {
   struct control_hooks hooks;
   pthread_t thread;
   bool has_thread;
+  atomic_int holds;
   struct loop *loop;
   struct council *council;
 
@@ -42,8 +44,8 @@ struct control {
   pthread_mutex_t mutex;
   pthread_cond_t changed;
   struct error to_flood;
-  bool *to_ask, any_to_ask;
-  bool stopping, stopped;
+  struct rank_set to_ask;
+  bool stopping;
   enum peer_state next_state; /* of the ring's next rank, for control_start */
   struct dial_failure next_failure;
 };
@@ -168,15 +170,13 @@ static void on_peer_message(void *context, int rank, const struct message *messa
 /* Trades news with the other threads, then acts without the mutex, since hooks take locks of their
  * own. Returns whether to go on. */
 static bool serve_requests(struct control *control) {
-  bool to_ask[MCCL_MAX_RANKS];
+
   int next = (control->rank + 1) % control->ranks;
   pthread_mutex_lock(&control->mutex);
   struct message failure = {.type = MESSAGE_FAILURE, .failure = control->to_flood};
   bool stopping = control->stopping;
-  int asked = control->any_to_ask ? control->ranks : 0;
-  memcpy(to_ask, control->to_ask, (size_t)asked);
-  memset(control->to_ask, 0, (size_t)asked);
-  control->any_to_ask = false;
+  struct rank_set to_ask = control->to_ask;
+  control->to_ask = (struct rank_set){0};
   control->next_state = peers_state(control->peers, next);
   control->next_failure = peers_dial_failure(control->peers, next);
   pthread_cond_broadcast(&control->changed);
@@ -184,8 +184,8 @@ static bool serve_requests(struct control *control) {
 
   if (failure.failure.code != mcclSuccess && !control->first_failure.type)
     spread(control, &failure);
-  for (int rank = 0; rank < asked; rank++)
-    if (to_ask[rank]) ask(control, rank);
+  for (int rank = 0; rank < control->ranks; rank++)
+    if (rank_set_has(&to_ask, rank)) ask(control, rank);
   return !stopping;
 }
 
@@ -216,10 +216,7 @@ static void *run_control(void *argument) {
   council_adjourn(control->council);
   part(control);
   guard_leave_thread();
-  pthread_mutex_lock(&control->mutex);
-  control->stopped = true;
-  pthread_cond_broadcast(&control->changed);
-  pthread_mutex_unlock(&control->mutex);
+
   return NULL;
 }
 
@@ -261,7 +258,7 @@ static mcclResult_t open_peers(struct control *control, const struct membership 
   guard_hold();
   mcclResult_t result = loop_open(&control->loop);
   if (result == mcclSuccess) control->settled = alarm_open(control->loop, on_settled, control);
-  if (result == mcclSuccess && !(control->settled && control->questions && control->to_ask))
+  if (result == mcclSuccess && !(control->settled && control->questions))
     result = error_no_memory();
   if (result == mcclSuccess)
     result = peers_open(control->loop, membership, settings, &handlers, card, &control->peers);
@@ -291,9 +288,10 @@ mcclResult_t control_start(struct bootstrap *bootstrap, const struct membership 
   *made = (struct control){.rank = membership->rank,
                            .ranks = membership->ranks,
                            .process = getpid(),
+                           .holds = 1,
                            .hooks = *hooks,
                            .questions = calloc((size_t)membership->ranks, sizeof *made->questions),
-                           .to_ask = calloc((size_t)membership->ranks, sizeof *made->to_ask),
+
                            .next_state = PEER_DIALLING};
   pthread_mutex_init(&made->mutex, NULL);
   thread_cond_init(&made->changed);
@@ -331,7 +329,7 @@ void control_flood(struct control *control, const struct error *error) {
 
 void control_ask(struct control *control, int rank) {
   if (!begin_request(control)) return;
-  control->to_ask[rank] = control->any_to_ask = true;
+  rank_set_put(&control->to_ask, rank, true);
   end_request(control);
 }
 
@@ -345,23 +343,18 @@ int control_first_gone(struct control *control, const struct rank_set *among) {
   return council_first_gone(control->council, among);
 }
 
-void control_say_goodbye(struct control *control) {
-  if (!begin_request(control)) return;
-  control->stopping = true;
-  end_request(control);
-  uint64_t deadline_ns = deadline_after(5 * parting_limit_ns);
-  pthread_mutex_lock(&control->mutex);
-  while (control->has_thread && !control->stopped &&
-         thread_cond_wait(&control->changed, &control->mutex, deadline_ns))
-    continue;
-  pthread_mutex_unlock(&control->mutex);
-}
-
 void control_stop(struct control *control) {
   if (!begin_request(control)) return;
   control->stopping = true;
   end_request(control);
   if (control->has_thread) pthread_join(control->thread, NULL);
+  control_release(control);
+}
+
+void control_hold(struct control *control) { control->holds++; }
+
+void control_release(struct control *control) {
+  if (--control->holds > 0) return;
   guard_hold();
   council_close(control->council);
   peers_close(control->peers);
@@ -371,6 +364,6 @@ void control_stop(struct control *control) {
   pthread_cond_destroy(&control->changed);
   pthread_mutex_destroy(&control->mutex);
   free(control->questions);
-  free(control->to_ask);
+
   free(control);
 }

@@ -53,7 +53,8 @@ int control_first_gone(struct control *control, const struct rank_set *among);
 /* Says goodbye, after any flood that is under way, and frees. Blocks for a bounded time. */
 void control_stop(struct control *control);
 
-/* For a process that exits with the communicator still open: says goodbye and frees nothing. */
-void control_say_goodbye(struct control *control);
+/* A hold keeps the memory alive past control_stop, which then ends a control_agree that waits. */
+void control_hold(struct control *control);
+void control_release(struct control *control);
 
 #endif

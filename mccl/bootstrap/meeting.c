@@ -106,7 +106,7 @@ static unsigned long long descriptor_limit(void) {
 static mcclResult_t too_few_descriptors(int ranks, unsigned long long needed) {
   return error_raise(
       mcclSystemError,
-      "%d ranks meet in one process on %s, whose `ulimit -n` is %llu: raise it to at "
+      "a job of size %d meets in one process on %s, whose `ulimit -n` is %llu: raise it to at "
       "least %llu",
       ranks, roll_own_identity().host, descriptor_limit(), needed + SAFE_OTHER_DESCRIPTORS);
 }
@@ -289,11 +289,12 @@ static void on_channel(void *context, struct channel *channel) {
 }
 
 static mcclResult_t name_the_missing(const struct meeting *meeting) {
-  bool missing[MCCL_MAX_RANKS];
-  for (int rank = 0; rank < meeting->ranks; rank++)
-    missing[rank] = !(meeting->phase == SEATING ? meeting->seats[rank].taken
-                                                : meeting->seats[rank].contributed);
-  struct roll_text list = roll_list(missing, meeting->ranks);
+  struct rank_set missing = {0};
+  for (int rank = 0; rank < meeting->ranks; rank++) {
+    const struct seat *seat = &meeting->seats[rank];
+    rank_set_put(&missing, rank, meeting->phase == SEATING ? !seat->taken : !seat->contributed);
+  }
+  struct roll_text list = roll_list(&missing);
   double waited_s = (double)(clock_now_ns() - meeting->opened_ns) / NS_PER_S;
   if (meeting->phase != SEATING)
     return error_raise(mcclTimeout, "start-up timed out after %.1f s: %s joined, and then stalled",

@@ -25,13 +25,12 @@ struct roll_text roll_name(int rank, const struct identity *identity) {
   return out;
 }
 
-struct roll_text roll_list(const bool *marked, int ranks) {
-  int count = 0;
-  for (int rank = 0; rank < ranks; rank++) count += marked[rank];
+struct roll_text roll_list(const struct rank_set *set) {
+  int count = rank_set_count_below(set, MCCL_MAX_RANKS);
   struct roll_text out;
   int used = snprintf(out.text, sizeof out.text, count == 1 ? "rank" : "ranks");
-  for (int rank = 0, listed = 0; rank < ranks && listed < MAX_LISTED_RANKS; rank++)
-    if (marked[rank])
+  for (int rank = 0, listed = 0; rank < MCCL_MAX_RANKS && listed < MAX_LISTED_RANKS; rank++)
+    if (rank_set_has(set, rank))
       used += snprintf(out.text + used, sizeof out.text - (size_t)used, "%s %d",
                        listed++ ? "," : "", rank);
   if (count > MAX_LISTED_RANKS)

@@ -14,8 +14,8 @@ bool roll_same_process(const struct identity *a, const struct identity *b);
 
 /* "rank 2 (node7, pid 311)". */
 struct roll_text roll_name(int rank, const struct identity *identity);
-/* Those of `ranks` that are `marked`: "rank 2", "ranks 2, 5", "ranks 2, 5, ... and 40 more". */
-struct roll_text roll_list(const bool *marked, int ranks);
+/* "rank 2", "ranks 2, 5", "ranks 2, 5, ... and 40 more". */
+struct roll_text roll_list(const struct rank_set *set);
 
 /* Raises an error unless a newcomer has our version, and agrees with `earlier`, which may be NULL,
  * on the number of ranks and the settings. */

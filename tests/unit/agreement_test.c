@@ -127,10 +127,6 @@ static void run(int steps) {
   while (steps > 0 && step()) steps--;
 }
 
-static bool lists(const struct verdict *verdict, int rank) {
-  return rank_set_has(&verdict->gone, rank) || rank_set_has(&verdict->late, rank);
-}
-
 static void check_round(int round, const struct rank_set *victims) {
   const struct verdict *first = NULL;
   for (int rank = 0; rank < RANKS; rank++) {
@@ -141,9 +137,10 @@ static void check_round(int round, const struct rank_set *victims) {
   }
   int present = 0;
   for (int rank = 0; first && rank < RANKS; rank++) {
-    if (lists(first, rank)) assert_true(rank_set_has(victims, rank));
-    if (!lists(first, rank) && present++ == 0) assert_int_equal(first->note.internal[0], rank);
-    if (world.nodes[rank].rounds < round) assert_true(lists(first, rank));
+    if (verdict_lists(first, rank)) assert_true(rank_set_has(victims, rank));
+    if (!verdict_lists(first, rank) && present++ == 0)
+      assert_int_equal(first->note.internal[0], rank);
+    if (world.nodes[rank].rounds < round) assert_true(verdict_lists(first, rank));
   }
   if (first) assert_int_equal(first->unanimous, round != 1 || present == 1);
 }
