@@ -19,6 +19,7 @@ target_sources(mccl_objects PRIVATE
   log.c
   matcher.c
   mx_api.c
+  mx_collectives.c
   operation.c
   operators.c
   plan.c
@@ -36,8 +37,13 @@ target_sources(mccl_objects PRIVATE
   tasks.c
   thread.c
   tile.c
+  tile_commands.c
+  tile_exchange.c
+  transfer.c
   tuning.c
   uneven.c
+  view_boxes.c
+  view_mx.c
   watchdog.c
 )
 add_subdirectory(algorithms)

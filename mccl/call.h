@@ -34,6 +34,8 @@ struct multiplier {
   uint64_t value;
 };
 
+struct view_tile;
+
 struct call {
   union signature signature; /* the sequence number is set when the call is issued */
   struct layout input, output;
@@ -41,7 +43,9 @@ struct call {
   const struct fold_kernel *kernel; /* NULL unless it reduces */
   struct multiplier multiplier;
   struct span *uneven_blocks; /* owned: the memory behind the layouts' `blocks` */
-  mcclSemaphore_t landed;     /* held: signalled after each round of a signalling all-gather */
+  const void *(*view)(const struct view_tile *tile); /* from view.h; NULL for plain bytes */
+  struct box_gather *boxes;                          /* owned; may be NULL */
+  mcclSemaphore_t landed; /* held: signalled after each round of a signalling all-gather */
 };
 
 #endif

@@ -98,8 +98,8 @@ static struct layout lay_out(const void *buffer, enum extent extent, size_t coun
   return (struct layout){.base = (char *)buffer, .total = count, .stride = share * BLOCK_ALIGNMENT};
 }
 
-static mcclResult_t prepare_even(struct operation *operation, const struct request *request,
-                                 const void *sendbuff, void *recvbuff) {
+mcclResult_t collective_prepare_even(struct operation *operation, const struct request *request,
+                                     const void *sendbuff, void *recvbuff) {
   mcclResult_t result = collective_prepare(operation, request);
   if (result != mcclSuccess) return result;
   const struct outline *outline = &outlines[request->collective];
@@ -115,14 +115,14 @@ static mcclResult_t prepare_even(struct operation *operation, const struct reque
 static mcclResult_t call_even(const struct request *request, const void *sendbuff, void *recvbuff,
                               mcclStream_t stream) {
   struct operation operation;
-  mcclResult_t checked = prepare_even(&operation, request, sendbuff, recvbuff);
+  mcclResult_t checked = collective_prepare_even(&operation, request, sendbuff, recvbuff);
   return collective_submit(&operation, checked, stream);
 }
 
 mcclResult_t collective_exchange(mcclComm_t comm, const void *mine, void *all, size_t bytes) {
   struct request request = {COLLECTIVE_SPLIT, comm, mcclUint8, .count = bytes};
   struct operation operation;
-  mcclResult_t result = prepare_even(&operation, &request, mine, all);
+  mcclResult_t result = collective_prepare_even(&operation, &request, mine, all);
   return result == mcclSuccess ? progress_run(&operation) : result;
 }
 
@@ -169,7 +169,7 @@ mcclResult_t mcclAllGatherSignal(const void *sendbuff, void *recvbuff, size_t se
                                  mcclStream_t stream) {
   struct request request = {COLLECTIVE_ALL_GATHER_SIGNAL, comm, datatype, .count = sendcount};
   struct operation operation;
-  mcclResult_t checked = prepare_even(&operation, &request, sendbuff, recvbuff);
+  mcclResult_t checked = collective_prepare_even(&operation, &request, sendbuff, recvbuff);
   if (checked == mcclSuccess) checked = semaphore_check(landed);
   if (checked == mcclSuccess) operation.call.landed = semaphore_hold(landed);
   return collective_submit(&operation, checked, stream);

@@ -17,6 +17,10 @@ struct request {
 /* Checks the request, and fills in all of `operation` but its two layouts, which are empty. */
 mcclResult_t collective_prepare(struct operation *operation, const struct request *request);
 
+/* The same with its layouts, for a collective whose blocks are all of one size. */
+mcclResult_t collective_prepare_even(struct operation *operation, const struct request *request,
+                                     const void *sendbuff, void *recvbuff);
+
 /* Submits the operation if `checked` is mcclSuccess, and otherwise refuses it. */
 mcclResult_t collective_submit(struct operation *operation, mcclResult_t checked,
                                mcclStream_t stream);

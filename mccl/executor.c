@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "mccl/error.h"
+#include "mccl/kernels/mx.h"
 #include "mccl/step.h"
 
 /* An output this large would only push the links' buffers out of the last-level cache. */
@@ -95,6 +96,9 @@ static void cut_into_tiles(struct executor *executor) {
   run->form_bytes[FORM_RESULT] = call->element_bytes;
   size_t tile_bytes = executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
   run->tile_elements = tile_bytes >> __builtin_ctzll(wide_bytes);
+  if (call->signature.wire)
+    run->tile_elements =
+        tile_bytes / mx_encoded_bytes(call->signature.wire, MX_GROUP_ELEMENTS) * MX_GROUP_ELEMENTS;
 
   size_t longest = 0;
   for (int s = 0; s < run->plan->step_count; s++) {

@@ -136,8 +136,10 @@ static mcclResult_t deliver(struct matcher *matcher, struct transfer *receive,
     move(receive, &matcher->posted, &partner->accepting);
     return mcclSuccess;
   }
-  if (notice->bytes > 0)
-    memmove(receive->buffer, own_send ? own_send->buffer : payload, notice->bytes);
+  if (own_send)
+    transfer_copy(receive, own_send);
+  else
+    transfer_write(receive, 0, notice->bytes, payload);
   if (own_send)
     finish(matcher, own_send, &partner->offered);
   else
@@ -204,7 +206,13 @@ static mcclResult_t post_send(struct matcher *matcher, struct transfer *send) {
   if (partner->link) return mcclSuccess;
   union notice notice = announcement(matcher, partner, send);
   mark_announced(matcher, partner, send, &notice);
-  return arrive(matcher, partner, &notice, send->buffer, notice.kind == NOTICE_OFFER ? send : NULL);
+  if (notice.kind == NOTICE_OFFER) return arrive(matcher, partner, &notice, NULL, send);
+  void *room = send->box ? malloc(send->bytes) : NULL;
+  if (send->box && !room) return error_no_memory();
+  mcclResult_t result =
+      arrive(matcher, partner, &notice, transfer_read(send, 0, send->bytes, room), NULL);
+  free(room);
+  return result;
 }
 
 mcclResult_t matcher_post(struct matcher *matcher, struct transfer *transfer) {
@@ -219,8 +227,12 @@ mcclResult_t matcher_post(struct matcher *matcher, struct transfer *transfer) {
   return transfer->sends ? post_send(matcher, transfer) : post_receive(matcher, transfer);
 }
 
-static bool put(struct partner *partner, union notice notice, const void *payload, size_t bytes) {
-  if (!link_reserve(partner->link, bytes)) return false;
+/* The payload is the next `bytes` of `send`, which may be NULL if there are none. */
+static bool put(struct partner *partner, union notice notice, const struct transfer *send,
+                size_t bytes) {
+  void *room = link_reserve(partner->link, bytes);
+  if (!room) return false;
+  const void *payload = send ? transfer_read(send, send->moved_bytes, bytes, room) : NULL;
   link_commit(partner->link, &notice.header, payload, bytes);
   partner->messages++;
   return true;
@@ -243,14 +255,12 @@ static void transmit(struct matcher *matcher, struct partner *partner) {
     move(transfer, &partner->accepting, &partner->receiving);
   while ((transfer = TAILQ_FIRST(&partner->unsent))) {
     union notice notice = announcement(matcher, partner, transfer);
-    if (!put(partner, notice, transfer->buffer, notice.kind == NOTICE_SHORT ? transfer->bytes : 0))
-      break;
+    if (!put(partner, notice, transfer, notice.kind == NOTICE_SHORT ? transfer->bytes : 0)) break;
     mark_announced(matcher, partner, transfer, &notice);
   }
   if (!(transfer = TAILQ_FIRST(&partner->sending))) return;
   size_t bytes = next_piece_bytes(matcher, transfer);
-  const char *piece = bytes > 0 ? transfer->buffer + transfer->moved_bytes : NULL;
-  if (!put(partner, (union notice){.kind = NOTICE_PIECE}, piece, bytes)) return;
+  if (!put(partner, (union notice){.kind = NOTICE_PIECE}, transfer, bytes)) return;
   transfer->moved_bytes += bytes;
   if (transfer->moved_bytes == transfer->bytes) finish(matcher, transfer, &partner->sending);
 }
@@ -266,8 +276,7 @@ static bool take_piece(struct matcher *matcher, struct partner *partner,
                        const struct link_message *message) {
   struct transfer *receive = TAILQ_FIRST(&partner->receiving);
   if (!receive || message->bytes != next_piece_bytes(matcher, receive)) return false;
-  if (message->bytes > 0)
-    memcpy(receive->buffer + receive->moved_bytes, message->payload, message->bytes);
+  transfer_write(receive, receive->moved_bytes, message->bytes, message->payload);
   receive->moved_bytes += message->bytes;
   if (receive->moved_bytes == receive->bytes) finish(matcher, receive, &partner->receiving);
   return true;

@@ -36,9 +36,13 @@ mcclResult_t operation_raise(const struct operation *operation) {
 }
 
 void operation_clean_up(struct operation *operation, const struct error *failure) {
-  if (operation->is_transfer) return;
+  if (operation->is_transfer) {
+    free(operation->transfer.box);
+    return;
+  }
   struct call *call = &operation->call;
   free(call->uneven_blocks);
+  if (call->view) free(call->boxes);
   if (!call->landed) return;
   if (failure) semaphore_fail(call->landed, failure);
   semaphore_release(call->landed);

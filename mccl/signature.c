@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "mccl/error.h"
+#include "mccl/kernels/mx.h"
 #include "mccl/kernels/types.h"
 
 _Static_assert(sizeof(union signature) == sizeof(struct link_header), "it must fill the header");
@@ -68,6 +69,8 @@ struct signature_text signature_format(const union signature *signature) {
     append(&out, ", %s",
            signature->op == OPERATOR_PRE_MUL_SUM ? "premulsum" : operator_name(signature->op));
   if (fields & HAS_ROOT) append(&out, ", root %u", signature->root);
+  const struct mx_format *wire = mx_format_find(signature->wire);
+  if (wire) append(&out, ", as %s", wire->name);
   append(&out, ")");
   return out;
 }

@@ -36,7 +36,7 @@ union signature {
   struct {
     uint32_t sequence; /* the low bits of the call's number on its communicator */
     uint8_t collective, type, op;
-    uint8_t wire; /* 0: values travel as they are */
+    uint8_t wire; /* an MX format; 0: values travel as they are */
     uint16_t root;
     uint16_t is_greeting; /* a message that carries only this header; no part of the agreement */
     uint32_t detail;      /* a digest of whatever else must be equal; else 0 */

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "mccl/error.h"
+#include "mccl/kernels/mx.h"
+#include "mccl/view.h"
 
 /* One tile of one step, on its way from sources to sinks. */
 struct tile {
@@ -11,6 +13,11 @@ struct tile {
   size_t bytes;        /* of what it writes */
   union signature signature;
 };
+
+static size_t message_bytes(const struct execution *run, enum form form, size_t count) {
+  mcclMxFormat_t wire = run->call->signature.wire;
+  return wire ? mx_encoded_bytes(wire, count) : count * run->form_bytes[form];
+}
 
 static bool refuse(struct executor *executor, int peer, const union signature *mine,
                    const union signature *theirs) {
@@ -39,7 +46,7 @@ static char *local_address(const struct executor *executor, struct operand opera
     return executor->scratch + tile->number % executor->chunk_tiles *
                                    executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
   const struct layout *layout = operand.place == PLACE_INPUT ? &call->input : &call->output;
-  if (tile->count == 0) return layout->base;
+  if (tile->count == 0 || !layout->base) return layout->base;
   size_t element = layout_block(layout, operand.index).offset + tile->start;
   return layout->base + element * call->element_bytes;
 }
@@ -57,9 +64,10 @@ static bool peek_source(struct executor *executor, struct operand operand, const
     return false; /* the executor will hear it */
   }
   size_t element_bytes = run->form_bytes[operand.form];
-  if (message.bytes != tile->count * element_bytes) {
+  size_t due = message_bytes(run, operand.form, tile->count);
+  if (message.bytes != due) {
     run->result = error_raise(mcclInternalError, "rank %d sent %zu bytes where %zu were due",
-                              operand.index, message.bytes, tile->count * element_bytes);
+                              operand.index, message.bytes, due);
     return false;
   }
   run->heard_previous |= operand.index == executor->previous;
@@ -142,7 +150,7 @@ bool step_try(struct executor *executor, const struct step *step, size_t number)
   if (number > 0 && start >= length) return true;
 
   size_t count = length - start < run->tile_elements ? length - start : run->tile_elements;
-  struct tile tile = {number, start, count, count * run->form_bytes[step->form], call->signature};
+  struct tile tile = {number, start, count, message_bytes(run, step->form, count), call->signature};
   if (run->uneven) tile.signature.count = length;
   const struct operand *sources = &run->plan->operands[step->first];
   const struct operand *sinks = sources + step->source_count;
@@ -154,8 +162,13 @@ bool step_try(struct executor *executor, const struct step *step, size_t number)
   if (call->signature.op == OPERATOR_PRE_MUL_SUM && count > 0)
     scale_input(executor, step, sources, &tile);
   const void *value = executor->sources[0].data;
-  if (step->folds && call->kernel && count > 0)
+  if (call->view && count > 0) {
+    value = call->view(&(struct view_tile){call, step, sources, executor->sources, start, count,
+                                           targets.local, targets.last_room});
+    targets.local = NULL;
+  } else if (step->folds && call->kernel && count > 0) {
     value = fold(executor, step, &tile, &targets, streaming);
+  }
 
   /* Peers come first, unless the value lies in a link's room, which its commit takes away. */
   bool in_room = value == targets.last_room;

@@ -13,6 +13,7 @@ struct transfer {
   int tag;
   mcclDataType_t type;
   char *buffer;
+  struct box *box;          /* owned; if not NULL, it stands for `buffer` */
   size_t bytes;             /* a receive's capacity, until it is matched */
   mcclRecvStatus_t *status; /* may be NULL */
 
@@ -23,5 +24,11 @@ struct transfer {
 };
 
 TAILQ_HEAD(transfer_queue, transfer);
+
+/* Where these bytes of the message are: in the buffer, or gathered into `room` from a box. */
+const void *transfer_read(const struct transfer *send, size_t offset, size_t bytes, void *room);
+void transfer_write(const struct transfer *receive, size_t offset, size_t bytes, const void *from);
+/* The whole of a message from this rank to itself. */
+void transfer_copy(const struct transfer *receive, const struct transfer *send);
 
 #endif

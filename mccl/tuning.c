@@ -75,11 +75,29 @@ static enum algorithm choose_broadcast(const struct tuning *tuning, const struct
   return shape->ranks - 1 <= MOST_DIRECT_RECEIVERS ? USE_mesh_broadcast : USE_tree_broadcast;
 }
 
+/* A value in an MX format goes straight to where it is needed, lest each hop quantize it again. */
+static enum algorithm choose_quantized(const struct tuning *tuning, const struct shape *shape,
+                                       enum collective collective, size_t bytes) {
+  switch (collective) {
+  case COLLECTIVE_ALL_GATHER: return USE_mesh_all_gather;
+  case COLLECTIVE_ALL_GATHER_SIGNAL: return USE_mesh_all_gather_in_turn;
+  case COLLECTIVE_ALL_TO_ALL: return USE_mesh_all_to_all;
+  case COLLECTIVE_REDUCE_SCATTER: return USE_mesh_reduce_scatter;
+  default:
+    /* Even between two ranks, folding in both places doubles the codec's work. */
+    return bytes <= tuning->round_cost_bytes && folds_once(tuning, shape, bytes)
+               ? USE_mesh_all_reduce_once
+               : USE_mesh_all_reduce;
+  }
+}
+
 enum algorithm tuning_choose(const struct tuning *tuning, const struct shape *shape,
                              const struct call *call) {
   bool ring = tuning->choice == ALGORITHM_RING;
   bool two_levels = shape_has_two_levels(shape);
   size_t bytes = call->signature.count * call->element_bytes;
+  if (call->signature.wire)
+    return choose_quantized(tuning, shape, call->signature.collective, bytes);
   switch (call->signature.collective) {
   case COLLECTIVE_ALL_REDUCE:
     return ring ? USE_ring_all_reduce : choose_all_reduce(tuning, shape, bytes);

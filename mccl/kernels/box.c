@@ -40,6 +40,11 @@ void box_place(struct box *box, const struct tensor *tensor, const int64_t *coor
   }
 }
 
+bool box_equals(const struct box *a, const struct box *b) {
+  return a->origin == b->origin && a->depth == b->depth &&
+         memcmp(a->levels, b->levels, (size_t)a->depth * sizeof *a->levels) == 0;
+}
+
 size_t box_span_bytes(const struct box *box) {
   if (!box->origin) return 0;
   size_t span = 1;
@@ -121,6 +126,15 @@ void box_write(const struct box *box, size_t offset, size_t bytes, const void *f
     if (run.inside)
       fold_copy_rows(run.address, run.stride, dense + run.before, run.width, run.inside, run.rows);
     done += run.rows * run.width;
+  }
+}
+
+void box_copy(const struct box *to, const struct box *from, size_t offset, size_t bytes) {
+  char piece[8192];
+  for (size_t done = 0; done < bytes; done += sizeof piece) {
+    size_t length = clamp(bytes - done, 0, sizeof piece);
+    box_read(from, offset + done, length, piece);
+    box_write(to, offset + done, length, piece);
   }
 }
 

@@ -37,12 +37,18 @@ struct box {
 void box_place(struct box *box, const struct tensor *tensor, const int64_t *coordinates,
                int dimension, int boxes);
 
+/* Whether both are the same bytes in the same order. */
+bool box_equals(const struct box *a, const struct box *b);
+
 /* How far the box reaches from its origin, gaps included. */
 size_t box_span_bytes(const struct box *box);
 
 /* Copy bytes `offset` to `offset + bytes` of the box, which may start and end within elements. */
 void box_read(const struct box *box, size_t offset, size_t bytes, void *to);
 void box_write(const struct box *box, size_t offset, size_t bytes, const void *from);
+
+/* The same from one box to another. */
+void box_copy(const struct box *to, const struct box *from, size_t offset, size_t bytes);
 
 /* Copy the whole box to or from a buffer that is laid out as the tensor's swizzle says. */
 void box_load(const struct box *box, const struct tensor *tensor, void *buffer);

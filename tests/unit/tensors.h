@@ -19,14 +19,14 @@ struct drawn_tensor {
   uint64_t fill;
 };
 
-static inline char *allocate(size_t bytes) {
+static inline char *zero_bytes(size_t bytes) {
   char *memory = calloc(bytes ? bytes : 1, 1);
   if (!memory) abort();
   return memory;
 }
 
 static inline char *random_bytes(size_t bytes) {
-  char *memory = allocate(bytes);
+  char *memory = zero_bytes(bytes);
   uint64_t state = random_bits();
   for (size_t at = 0; at < bytes; at++)
     memory[at] = (char)((state = state * 0x5851f42d4c957f2d + 1) >> 56);
@@ -34,7 +34,7 @@ static inline char *random_bytes(size_t bytes) {
 }
 
 static inline char *copy_of(const char *memory, size_t bytes) {
-  return memcpy(allocate(bytes), memory, bytes);
+  return memcpy(zero_bytes(bytes), memory, bytes);
 }
 
 /* Boxes that are whole, inside, across an edge or wholly outside. */
@@ -106,7 +106,7 @@ static inline int64_t naive_offset(const struct drawn_tensor *drawn, size_t elem
 
 /* The box's elements in order. The caller frees them. */
 static inline char *naive_read(const struct drawn_tensor *drawn) {
-  char *dense = allocate(drawn->count * drawn->element_bytes);
+  char *dense = zero_bytes(drawn->count * drawn->element_bytes);
   for (size_t i = 0; i < drawn->count; i++) {
     int64_t offset = naive_offset(drawn, i);
     memcpy(dense + i * drawn->element_bytes,

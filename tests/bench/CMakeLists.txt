@@ -1,0 +1,4 @@
+# Measurements, which are built with the tests but judge nothing.
+add_executable(kernels_bench kernels_bench.c)
+target_include_directories(kernels_bench PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(kernels_bench PRIVATE mccl m)
