@@ -1,5 +1,19 @@
 # The two libraries, both from mccl_objects. A program that links either sees only mccl* symbols.
 
+# A small call passes through a dozen files, which gains from link-time optimisation. The kernels
+# gain nothing, and would double the time of the build. Every test program would repeat the work.
+include(CMakeDependentOption)
+cmake_dependent_option(MCCL_LTO "Optimise across files" ON
+  "CMAKE_C_COMPILER_ID STREQUAL GNU;NOT MCCL_BUILD_TESTS" OFF)
+if(MCCL_LTO)
+  get_target_property(sources mccl_objects SOURCES)
+  list(FILTER sources EXCLUDE REGEX /mccl/kernels/)
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -flto=auto)
+endif()
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  set(lto_to_machine_code -flto=auto -flinker-output=nolto-rel)
+endif()
+
 add_library(mccl SHARED)
 target_link_libraries(mccl PRIVATE mccl_objects)
 set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
@@ -13,7 +27,7 @@ set_target_properties(mccl PROPERTIES
 # the private symbols can be made local.
 set(prelinked ${PROJECT_BINARY_DIR}/mccl.o)
 add_custom_command(OUTPUT ${prelinked}
-  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${prelinked} $<TARGET_OBJECTS:mccl_objects>
+  COMMAND ${CMAKE_C_COMPILER} -r -nostdlib ${lto_to_machine_code} -o ${prelinked} $<TARGET_OBJECTS:mccl_objects>
   COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${prelinked}
   DEPENDS mccl_objects $<TARGET_OBJECTS:mccl_objects>
   COMMAND_EXPAND_LISTS VERBATIM)
