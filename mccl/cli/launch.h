@@ -14,6 +14,7 @@ struct job {
   char **arguments;    /* from the program's name to NULL */
   int ranks;
   bool keep_going;
+  bool bind; /* give each rank cores of its own, if there are enough */
   int grace_seconds;
 };
 

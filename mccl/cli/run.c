@@ -10,21 +10,22 @@ static const char usage[] =
     "Starts RANKS copies of PROGRAM on this host, with the variables that torchrun sets.\n\n"
     "  -n, --ranks RANKS    from 1 to 4096\n"
     "  -k, --keep-going     let the other ranks go on when one dies\n"
+    "  -b, --bind           give each rank cores of its own, if there are enough\n"
     "      --grace SECONDS  time from a request to stop until SIGKILL (5)\n";
 
 int run_main(int argc, char **argv) {
   enum { GRACE = CHAR_MAX + 1, MAX_GRACE_SECONDS = 24 * 60 * 60 };
-  static const struct option options[] = {{"ranks", required_argument, NULL, 'n'},
-                                          {"keep-going", no_argument, NULL, 'k'},
-                                          {"grace", required_argument, NULL, GRACE},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+  static const struct option options[] = {
+      {"ranks", required_argument, NULL, 'n'}, {"keep-going", no_argument, NULL, 'k'},
+      {"bind", no_argument, NULL, 'b'},        {"grace", required_argument, NULL, GRACE},
+      {"help", no_argument, NULL, 'h'},        {0}};
   struct job job = {.grace_seconds = DEFAULT_GRACE_SECONDS};
   for (int option; (option = command_next_option(argc, argv, options, false)) != -1;) {
     bool valid = true;
     switch (option) {
     case 'n': valid = command_read_number("-n", optarg, 1, MCCL_MAX_RANKS, &job.ranks); break;
     case 'k': job.keep_going = true; break;
+    case 'b': job.bind = true; break;
     case GRACE:
       valid = command_read_number("--grace", optarg, 0, MAX_GRACE_SECONDS, &job.grace_seconds);
       break;

@@ -25,6 +25,7 @@ struct supervisor {
   uv_poll_t channel;
   uv_signal_t child_ended;
   uv_timer_t deadline;
+  cpu_set_t cores; /* that the launcher was given */
   enum phase phase;
   int alive;
   bool any_succeeded;
@@ -149,8 +150,20 @@ static void export_job(int ranks, int port) {
 /* For when both halves of the launcher are killed at once. */
 static void die_with_parent(void) { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 
+/* Moves this process to a rank's share of the cores, which the rank then inherits. */
+static void take_share(const cpu_set_t *cores, int rank, int ranks) {
+  int count = CPU_COUNT(cores);
+  if (count < ranks) return;
+  cpu_set_t share;
+  CPU_ZERO(&share);
+  for (int core = 0, seen = 0; core < CPU_SETSIZE; core++)
+    if (CPU_ISSET(core, cores) && seen++ * ranks / count == rank) CPU_SET(core, &share);
+  sched_setaffinity(0, sizeof share, &share);
+}
+
 /* Returns libuv's error. */
 static int start_rank(struct supervisor *self, int rank) {
+  if (self->job->bind) take_share(&self->cores, rank, self->job->ranks);
   export_number("RANK", rank);
   export_number("LOCAL_RANK", rank);
   uv_stdio_container_t streams[] = {
@@ -191,6 +204,7 @@ static int run_job(struct supervisor *self, int channel) {
     return EXIT_FAILURE;
   }
   export_job(self->job->ranks, port);
+  sched_getaffinity(0, sizeof self->cores, &self->cores);
   pthread_atfork(NULL, NULL, die_with_parent);
   for (; self->alive < self->job->ranks; self->alive++) {
     error = start_rank(self, self->alive);

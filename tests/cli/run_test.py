@@ -58,6 +58,14 @@ class RunTest(CommandTest):
         done = self.mccl("run", "-n", 2, "sh", "-c", 'echo "$RANK:$(cat)"', input="text")
         self.assertEqual(sorted(done.stdout.split()), ["0:text", "1:"])
 
+    def test_bind_shares_out_the_cores_if_there_are_enough(self):
+        cores = sorted(os.sched_getaffinity(0))[:2]
+        show = "import os; os.write(1, b'%r\\n' % sorted(os.sched_getaffinity(0)))"
+        for ranks, expected in ((len(cores), [[core] for core in cores]), (3, [cores] * 3)):
+            arguments = ["run", "--bind", "-n", ranks, sys.executable, "-c", show]
+            done = self.mccl(*arguments, preexec_fn=lambda: os.sched_setaffinity(0, cores))
+            self.assertCountEqual(done.stdout.splitlines(), map(str, expected))
+
     def test_closed_streams_do_no_harm(self):
         self.mccl("run", "-n", 2, "true", preexec_fn=lambda: os.closerange(0, 3))
 

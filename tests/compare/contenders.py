@@ -41,8 +41,7 @@ def mpi(package: str, flags: str, race: Race, places: Places) -> list[str]:
 
 def commands(race: Race, places: Places) -> dict[str, list[str]]:
     """Each command takes the operation and the sizes as its last arguments."""
-    cores = sorted(os.sched_getaffinity(0))
-    crowded = race.ranks > len(cores)
+    crowded = race.ranks > len(os.sched_getaffinity(0))
     launch = [f"{places.mccl}/bin/mccl", "run", "-n", str(race.ranks)]
     if race.torch and places.python:
         script = [*launch, places.python, str(HERE / "torch_bench.py")]
@@ -55,8 +54,6 @@ def commands(race: Race, places: Places) -> dict[str, list[str]]:
     if race.link == "shm" and not crowded:  # MPICH spins, so it cannot share cores
         found["MPICH"] = mpi("mpich", "-bind-to core", race, places)
 
-    if not crowded:  # one core for each rank, as the MPIs have
-        pin = f'cores=({" ".join(map(str, cores))}); exec taskset -c "${{cores[RANK]}}" "$@"'
-        launch += ["bash", "-c", pin, "pin"]
-    found["MCCL"] = [*launch, timing_loop(places.mccl, "mccl", places.peers / "time-mccl")]
+    program = timing_loop(places.mccl, "mccl", places.peers / "time-mccl")
+    found["MCCL"] = [*launch, "--bind", program]  # as the MPIs do
     return found

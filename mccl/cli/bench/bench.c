@@ -73,5 +73,6 @@ int bench_main(int argc, char **argv) {
   return launch(&(struct job){.program = program,
                               .arguments = argv,
                               .ranks = ranks,
+                              .bind = true,
                               .grace_seconds = DEFAULT_GRACE_SECONDS});
 }
