@@ -25,6 +25,7 @@ target_sources(mccl_objects PRIVATE
   plan.c
   point_to_point.c
   progress.c
+  recovery.c
   semaphore.c
   setting_kinds.c
   settings.c
