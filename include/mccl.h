@@ -132,6 +132,11 @@ MCCL_API const char *mcclGetLastError(mcclComm_t comm);
  * people, and its layout may change. The caller frees it with free(). */
 MCCL_API mcclResult_t mcclGetInfo(char **report);
 
+/* Zeroed, page-aligned memory. Ranks on one host read each other's buffers in it directly, which
+ * makes large collectives faster. A forked child does not inherit it. */
+MCCL_API mcclResult_t mcclMemAlloc(void **ptr, size_t size);
+MCCL_API mcclResult_t mcclMemFree(void *ptr);
+
 /* ---- Communicators ---- */
 
 /* One process makes the id and hands it to all ranks. It must live until they have joined. */

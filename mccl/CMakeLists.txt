@@ -18,6 +18,7 @@ target_sources(mccl_objects PRIVATE
   lifetime.c
   log.c
   matcher.c
+  memory.c
   mx_api.c
   mx_collectives.c
   operation.c

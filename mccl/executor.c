@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "mccl/arguments.h"
 #include "mccl/error.h"
 #include "mccl/kernels/mx.h"
 #include "mccl/step.h"
@@ -109,6 +110,19 @@ static void cut_into_tiles(struct executor *executor) {
   run->tiles = longest <= run->tile_elements ? 1 : (longest - 1) / run->tile_elements + 1;
 }
 
+static void choose_data_path(struct executor *executor) {
+  struct execution *run = &executor->run;
+  const struct call *call = run->call;
+  size_t output_bytes = call->output.total * call->element_bytes;
+  bool in_place = ranges_overlap(call->input.base, call->input.total * call->element_bytes,
+                                 call->output.base, output_bytes);
+  run->streaming = output_bytes >= STREAMING_BYTES && call->input.base != call->output.base;
+  run->lends_output = executor->link_source.loans_broken && !run->by_round;
+  run->lends_input = run->lends_output && !(in_place && run->plan->overtakes_peers) &&
+                     call->signature.op != OPERATOR_PRE_MUL_SUM;
+  run->has_loans = false;
+}
+
 mcclResult_t executor_begin(struct executor *executor, struct call *call) {
   enum algorithm algorithm = tuning_choose(&executor->tuning, &executor->shape, call);
   int root = call->signature.root;
@@ -125,13 +139,12 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call) {
   run->plan = executor->plans[algorithm][root];
   run->first_unfinished = 0;
   run->by_round = call->signature.collective == COLLECTIVE_ALL_GATHER_SIGNAL;
-  run->streaming = call->output.total * call->element_bytes >= STREAMING_BYTES &&
-                   call->input.base != call->output.base;
   run->uneven = collective_is_uneven(call->signature.collective);
   run->owes_greeting = !alone && !run->plan->greets_next;
   run->heard_previous = alone;
   run->rounds_landed = 0;
   run->result = mcclInProgress;
+  choose_data_path(executor);
   cut_into_tiles(executor);
   return mcclSuccess;
 }
@@ -197,14 +210,41 @@ static bool advance_steps(struct executor *executor) {
   return moved;
 }
 
+/* A peer that still needs what this rank has lent, or -1. Every link is asked, as that moves it on.
+ */
+static int find_debtor(const struct executor *executor) {
+  int debtor = -1;
+  for (int peer = 0; peer < executor->shape.ranks; peer++) {
+    struct link *link = executor->links[peer];
+    if (link && !link->lending->is_repaid(link)) debtor = peer;
+  }
+  return debtor;
+}
+
+static bool is_complete(const struct executor *executor) {
+  const struct execution *run = &executor->run;
+  if (run->first_unfinished < run->plan->step_count || !run->heard_previous || run->owes_greeting ||
+      run->has_loans)
+    return false;
+  /* What was read from a rank that gave up may have been rubbish. Its failure is on the way. */
+  atomic_bool *loans_broken = executor->link_source.loans_broken;
+  atomic_thread_fence(memory_order_acquire);
+  return !loans_broken || !atomic_load_explicit(loans_broken, memory_order_relaxed);
+}
+
+void executor_abandon(struct executor *executor) {
+  if (executor->run.has_loans) *executor->link_source.loans_broken = true;
+  executor->run.has_loans = false;
+}
+
 mcclResult_t executor_advance(struct executor *executor, bool *moved) {
   struct execution *run = &executor->run;
   if (run->owes_greeting) *moved |= greet(executor);
   if (!run->owes_greeting) *moved |= advance_steps(executor);
   if (!run->heard_previous && run->result == mcclInProgress) *moved |= step_hear_previous(executor);
-  if (run->result == mcclInProgress && run->heard_previous && !run->owes_greeting &&
-      run->first_unfinished == run->plan->step_count)
-    run->result = mcclSuccess;
+  if (run->has_loans && (!*moved || run->first_unfinished == run->plan->step_count))
+    run->has_loans = find_debtor(executor) >= 0;
+  if (run->result == mcclInProgress && is_complete(executor)) run->result = mcclSuccess;
   return run->result;
 }
 
@@ -222,5 +262,6 @@ int executor_awaited(const struct executor *executor) {
     int peer = step_awaited(executor, &run->plan->steps[s]);
     if (peer >= 0) return peer;
   }
-  return run->heard_previous ? -1 : executor->previous;
+  if (!run->heard_previous) return executor->previous;
+  return run->has_loans ? find_debtor(executor) : -1;
 }

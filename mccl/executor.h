@@ -22,6 +22,8 @@ struct execution {
   bool by_round;  /* finish each round before the next, and tell the caller */
   bool streaming; /* the output is too large for the cache */
   bool uneven;
+  bool lends_input, lends_output; /* peers may read large tiles where they lie */
+  bool has_loans;
   bool owes_greeting, heard_previous;
   int rounds_landed; /* if by_round; the caller may reset it */
   mcclResult_t result;
@@ -54,6 +56,9 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call);
 /* Moves each step on by at most one tile, and sets `*moved` if any did. Returns mcclInProgress,
  * mcclSuccess once the call has finished, or an error after which the links are useless. */
 mcclResult_t executor_advance(struct executor *executor, bool *moved);
+
+/* For a call that will not be finished, before its buffers go back to the caller. */
+void executor_abandon(struct executor *executor);
 
 /* The peer that holds up the running call, or -1. */
 int executor_awaited(const struct executor *executor);

@@ -100,7 +100,8 @@ static struct link *open_link(void *context, int peer, enum link_channel channel
 }
 
 struct link_source fabric_link_source(struct fabric *fabric) {
-  return (struct link_source){open_link, fabric};
+  bool one_host = fabric->shm && fabric->shape.hosts == 1;
+  return (struct link_source){open_link, fabric, one_host ? shm_loans_broken(fabric->shm) : NULL};
 }
 
 void fabric_linger(struct fabric *fabric, uint64_t deadline_ns) {

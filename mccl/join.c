@@ -87,11 +87,11 @@ static mcclResult_t set_up(struct joining *joining, struct bootstrap *bootstrap,
                            const struct membership *membership) {
   struct mcclComm *comm = joining->comm;
   struct fabric *fabric = &comm->fabric;
-  struct link_source source = fabric_link_source(fabric);
   comm->rank = membership->rank;
   comm->ranks = membership->ranks;
   comm->one_machine = membership->one_machine;
   mcclResult_t result = fabric_open(fabric, bootstrap, membership, &comm->settings);
+  struct link_source source = fabric_link_source(fabric);
   if (result == mcclSuccess)
     result = executor_init(&comm->executor, &fabric->shape, &fabric->tuning, source);
   if (result == mcclSuccess)

@@ -2,12 +2,17 @@
 #ifndef MCCL_LINK_SOURCE_H
 #define MCCL_LINK_SOURCE_H
 
+#include <stdatomic.h>
+
 #include "transport/link.h"
 
 struct link_source {
   /* Raises an mcclSystemError if it returns NULL. */
   struct link *(*open)(void *context, int peer, enum link_channel channel);
   void *context;
+  /* Set if all links can lend: a flag that all ranks share. A rank that leaves a call with loans
+   * open raises it, and from then on no call may succeed. */
+  atomic_bool *loans_broken;
 };
 
 #endif

@@ -104,6 +104,9 @@ struct plan {
   int step_count, operand_count;
   bool greets_next; /* a step sends to the next rank before anything can make it wait */
 
+  /* Set by an algorithm that, in place, may overwrite an input block before a peer has read it. */
+  bool overtakes_peers;
+
   /* While it is being built. */
   int round, step_capacity, operand_capacity;
   bool out_of_memory;

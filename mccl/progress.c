@@ -11,8 +11,9 @@
 #include "transport/clock.h"
 
 enum {
-  SPINS_ON_SHARED_MEMORY = 2048, /* some tens of microseconds, either way */
-  SPINS_ON_NETWORK = 128,
+  SPINS_ON_SHARED_MEMORY = 4096, /* a few hundred microseconds */
+  SPINS_ON_NETWORK = 32,         /* each is a system call already, so yielding adds little */
+  SPINS_BEFORE_SUSPICION = 30,
   HANDOVER_YIELDS = 64, /* how long a driver stands back for a thread that wants the lock */
 };
 
@@ -107,6 +108,7 @@ static bool advance_transfers(struct mcclComm *comm) {
 
 static bool end_everything(struct mcclComm *comm) {
   bool any = !TAILQ_EMPTY(&comm->collectives) || !TAILQ_EMPTY(&comm->transfers);
+  executor_abandon(&comm->executor);
   struct operation *operation;
   while ((operation = TAILQ_FIRST(&comm->collectives))) finish(comm, operation, comm->failure.code);
   while ((operation = TAILQ_FIRST(&comm->transfers))) finish(comm, operation, comm->failure.code);
@@ -141,11 +143,19 @@ static void stand_back(struct mcclComm *comm) {
   comm_lock(comm);
 }
 
+static bool may_spin(struct fabric *fabric, struct patience *patience) {
+  unsigned spins = fabric->network ? SPINS_ON_NETWORK : SPINS_ON_SHARED_MEMORY;
+  if (fabric->crowded || patience->idle_since_ns != 0 || ++patience->idle_passes >= spins)
+    return false;
+  /* The scheduler may have put the awaited rank on this very core. */
+  return patience->idle_passes != SPINS_BEFORE_SUSPICION || !fabric->shm ||
+         !shm_shares_core(fabric->shm);
+}
+
 bool progress_persist(struct mcclComm *comm, struct patience *patience, bool moved) {
-  unsigned spins = comm->fabric.network ? SPINS_ON_NETWORK : SPINS_ON_SHARED_MEMORY;
   if (moved) {
     *patience = (struct patience){0};
-  } else if (!comm->fabric.crowded && ++patience->idle_passes < spins) {
+  } else if (may_spin(&comm->fabric, patience)) {
     cpu_relax();
   } else {
     patience->now_ns = clock_now_ns();

@@ -6,6 +6,9 @@
 #include "mccl/kernels/mx.h"
 #include "mccl/view.h"
 
+/* Below this, the system call that reads a loan costs more than the copy that it saves. */
+enum { LEAST_LOAN_BYTES = 8 << 10 };
+
 /* One tile of one step, on its way from sources to sinks. */
 struct tile {
   size_t number;
@@ -51,12 +54,16 @@ static char *local_address(const struct executor *executor, struct operand opera
   return layout->base + element * call->element_bytes;
 }
 
+/* `destination`, unless NULL, is where the payload is about to be copied. */
 static bool peek_source(struct executor *executor, struct operand operand, const struct tile *tile,
-                        struct fold_source *source) {
+                        void *destination, struct fold_source *source) {
   struct execution *run = &executor->run;
   struct link *link = executor->links[operand.index];
   struct link_message message;
-  if (!link_peek(link, &message)) return false;
+  if (!(destination && link->lending
+            ? link->lending->peek_into(link, &message, destination, tile->bytes)
+            : link_peek(link, &message)))
+    return false;
   if (memcmp(message.header, &tile->signature.header, sizeof *message.header) != 0) {
     const union signature theirs = {.header = *message.header};
     if (!theirs.is_greeting || run->heard_previous || operand.index != executor->previous)
@@ -76,13 +83,14 @@ static bool peek_source(struct executor *executor, struct operand operand, const
 }
 
 static bool gather_sources(struct executor *executor, const struct step *step,
-                           const struct operand *operands, const struct tile *tile) {
+                           const struct operand *operands, const struct tile *tile,
+                           char *local_sink) {
   for (int i = 0; i < step->source_count; i++) {
     struct fold_source *source = &executor->sources[i];
     if (operands[i].place != PLACE_PEER)
       *source = (struct fold_source){local_address(executor, operands[i], tile),
                                      operands[i].place == PLACE_SCRATCH};
-    else if (!peek_source(executor, operands[i], tile, source))
+    else if (!peek_source(executor, operands[i], tile, step->folds ? NULL : local_sink, source))
       return false;
   }
   return true;
@@ -142,6 +150,41 @@ static void store(char *local, const void *value, size_t bytes, bool streaming) 
     memcpy(local, value, bytes);
 }
 
+static void pass_to_peers(struct executor *executor, const struct operand *sinks, int count,
+                          const struct tile *tile, const void *value, bool lends) {
+  for (int i = 0; i < count; i++) {
+    if (sinks[i].place != PLACE_PEER) continue;
+    struct link *link = executor->links[sinks[i].index];
+    if (lends)
+      link->lending->lend(link, &tile->signature.header, value, tile->bytes);
+    else
+      link_commit(link, &tile->signature.header, value, tile->bytes);
+  }
+  executor->run.has_loans |= lends;
+}
+
+static void deliver(struct executor *executor, const struct step *step,
+                    const struct operand *sources, const struct tile *tile,
+                    const struct targets *targets) {
+  const struct execution *run = &executor->run;
+  bool copies_input = sources->place == PLACE_INPUT && !(step->folds && run->call->kernel);
+  bool worth_a_loan = targets->last_room && tile->bytes >= LEAST_LOAN_BYTES;
+  bool lends_input = worth_a_loan && copies_input && run->lends_input;
+  bool lends_output = worth_a_loan && !copies_input && targets->local && run->lends_output;
+  bool streaming = run->streaming && step->form == FORM_RESULT && !lends_output;
+
+  const void *value = executor->sources[0].data;
+  if (step->folds && run->call->kernel && tile->count > 0)
+    value = fold(executor, step, tile, targets, streaming);
+  /* Peers come first, unless they will read the output, or a commit would take the value away. */
+  bool stores_first = lends_output || value == targets->last_room;
+  if (stores_first) store(targets->local, value, tile->bytes, streaming);
+  if (targets->last_room)
+    pass_to_peers(executor, sources + step->source_count, step->sink_count, tile,
+                  lends_output ? targets->local : value, lends_input || lends_output);
+  if (!stores_first) store(targets->local, value, tile->bytes, streaming);
+}
+
 bool step_try(struct executor *executor, const struct step *step, size_t number) {
   const struct execution *run = &executor->run;
   const struct call *call = run->call;
@@ -155,29 +198,19 @@ bool step_try(struct executor *executor, const struct step *step, size_t number)
   const struct operand *sources = &run->plan->operands[step->first];
   const struct operand *sinks = sources + step->source_count;
   struct targets targets = {0};
-  if (!gather_sources(executor, step, sources, &tile)) return false;
   if (!reserve_sinks(executor, sinks, step->sink_count, &tile, &targets)) return false;
+  if (!gather_sources(executor, step, sources, &tile, call->view ? NULL : targets.local))
+    return false;
 
-  bool streaming = run->streaming && step->form == FORM_RESULT;
   if (call->signature.op == OPERATOR_PRE_MUL_SUM && count > 0)
     scale_input(executor, step, sources, &tile);
-  const void *value = executor->sources[0].data;
   if (call->view && count > 0) {
-    value = call->view(&(struct view_tile){call, step, sources, executor->sources, start, count,
-                                           targets.local, targets.last_room});
-    targets.local = NULL;
-  } else if (step->folds && call->kernel && count > 0) {
-    value = fold(executor, step, &tile, &targets, streaming);
+    const void *value = call->view(&(struct view_tile){
+        call, step, sources, executor->sources, start, count, targets.local, targets.last_room});
+    pass_to_peers(executor, sinks, step->sink_count, &tile, value, false);
+  } else {
+    deliver(executor, step, sources, &tile, &targets);
   }
-
-  /* Peers come first, unless the value lies in a link's room, which its commit takes away. */
-  bool in_room = value == targets.last_room;
-  if (in_room) store(targets.local, value, tile.bytes, streaming);
-  for (int i = 0; i < step->sink_count; i++)
-    if (sinks[i].place == PLACE_PEER)
-      link_commit(executor->links[sinks[i].index], &tile.signature.header, value, tile.bytes);
-  if (!in_room) store(targets.local, value, tile.bytes, streaming);
-
   for (int i = 0; i < step->source_count; i++)
     if (sources[i].place == PLACE_PEER) link_release(executor->links[sources[i].index]);
   return true;

@@ -26,7 +26,7 @@ struct link_header {
 
 struct link_message {
   const struct link_header *header;
-  const void *payload; /* aligned to 16 bytes */
+  const void *payload; /* aligned to 16 bytes, unless it is lent */
   size_t bytes;
 };
 
@@ -45,8 +45,22 @@ struct link_ops {
   void (*release)(struct link *link);
 };
 
+/* For links whose peer can read a payload where it lies. */
+struct link_lending_ops {
+  /* Like `commit`, but the bytes must stay as they are until `is_repaid`. */
+  void (*lend)(struct link *link, const struct link_header *header, const void *payload,
+               size_t bytes);
+  /* Whether the peer needs no lent bytes any more. Keep asking until then: if the peer turns out to
+   * be unable to read them, this is what sends a copy. */
+  bool (*is_repaid)(struct link *link);
+  /* Like `peek`, but a lent payload of exactly `bytes` may be read straight into `destination`. */
+  bool (*peek_into)(struct link *link, struct link_message *message, void *destination,
+                    size_t bytes);
+};
+
 struct link {
   const struct link_ops *ops;
+  const struct link_lending_ops *lending; /* NULL if it cannot */
 };
 
 static inline void *link_reserve(struct link *link, size_t bytes) {

@@ -53,7 +53,7 @@ struct peer *peer_create(struct network *network, int rank) {
   }
   peer->network = network;
   for (enum link_channel channel = 0; channel < CHANNEL_COUNT; channel++)
-    peer->links[channel] = (struct peer_link){{&LINK_OPS}, peer, channel};
+    peer->links[channel] = (struct peer_link){{.ops = &LINK_OPS}, peer, channel};
   return peer;
 }
 

@@ -48,6 +48,7 @@ void mesh_all_reduce(struct plan *plan, const struct shape *shape) {
 }
 
 void mesh_all_reduce_once(struct plan *plan, const struct shape *shape) {
+  plan->overtakes_peers = true;
   if (shape->ranks > 1) send_to_all(plan, shape);
   plan_next_round(plan);
   fold_all(plan, shape, WHOLE);
@@ -90,6 +91,7 @@ void mesh_all_gather_in_turn(struct plan *plan, const struct shape *shape) {
 
 /* Two rounds, because in place a block must leave before its replacement lands. */
 void mesh_all_to_all(struct plan *plan, const struct shape *shape) {
+  plan->overtakes_peers = true;
   send_each_its_block(plan, shape);
   plan_copy(plan, input(shape->rank), output(shape->rank));
   plan_next_round(plan);

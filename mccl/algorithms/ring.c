@@ -76,6 +76,7 @@ void ring_broadcast(struct plan *plan, const struct shape *shape) {
 
 /* Swaps blocks with the two ranks at each distance round the ring, nearest first. */
 void ring_all_to_all(struct plan *plan, const struct shape *shape) {
+  plan->overtakes_peers = true;
   plan_copy(plan, input(shape->rank), output(shape->rank));
   for (int distance = 1; distance <= shape->ranks / 2; distance++) {
     int ahead = shape_neighbour(shape, distance);

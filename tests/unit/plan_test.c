@@ -72,6 +72,7 @@ struct queue {
     struct symbol value;
     enum form form;
     uint64_t heard;
+    const struct cell *lent; /* where the peer may read the value instead */
   } messages[2];
   unsigned sent, received;
 };
@@ -86,6 +87,7 @@ struct player {
 struct game {
   const struct subject *subject;
   struct shape shape;
+  bool in_place;
   int input_blocks, output_blocks;
   struct player *players;
   struct queue *queues;
@@ -152,8 +154,19 @@ static struct symbol take(struct game *game, int rank, const struct step *step,
   unsigned slot = queue->received++ % 2;
   if (game->subject->goal <= SCATTERED_REDUCED)
     assert_int_equal(queue->messages[slot].form, source.form);
+  if (queue->messages[slot].lent && game->subject->goal != MET)
+    assert_int_equal(queue->messages[slot].lent->value.order, queue->messages[slot].value.order);
   player->heard |= queue->messages[slot].heard;
   return queue->messages[slot].value;
+}
+
+static const struct cell *lendable(const struct game *game, struct player *player,
+                                   const struct step *step) {
+  const struct operand *source = &player->plan->operands[step->first];
+  if (game->shape.hosts > 1) return NULL;
+  if (step->source_count > 1 || source->place != PLACE_INPUT)
+    return step->extent.place == PLACE_OUTPUT ? cell_of(game, player, step->extent) : NULL;
+  return game->in_place && player->plan->overtakes_peers ? NULL : cell_of(game, player, *source);
 }
 
 static void give(struct game *game, int rank, const struct step *step, struct operand sink,
@@ -172,6 +185,7 @@ static void give(struct game *game, int rank, const struct step *step, struct op
   queue->messages[slot].value = value;
   queue->messages[slot].form = sink.form;
   queue->messages[slot].heard = player->heard;
+  queue->messages[slot].lent = lendable(game, player, step);
   game->messages++;
   game->crossings += game->shape.host_of[rank] != game->shape.host_of[sink.index];
 }
@@ -240,7 +254,8 @@ static void check_outcome(const struct game *game) {
     assert_int_equal(game->crossings, 2 * ranks * (game->shape.hosts - 1));
 }
 
-static void seat(struct game *game, int rank, struct cell *cells, bool in_place) {
+static void seat(struct game *game, int rank, struct cell *cells) {
+  bool in_place = game->in_place;
   struct player *player = &game->players[rank];
   struct shape shape = game->shape;
   shape.rank = rank;
@@ -261,14 +276,14 @@ static void play(const struct subject *subject, const struct shape *shape, bool 
   bool both = (subject->traits & DIVIDED) || goal == EXCHANGED;
   struct game game = {.subject = subject,
                       .shape = *shape,
+                      .in_place = in_place,
                       .input_blocks =
                           both || goal == SCATTERED_REDUCED || goal == SCATTERED ? shape->ranks : 1,
                       .output_blocks = both || goal == GATHERED ? shape->ranks : 1,
                       .players = calloc(ranks, sizeof(struct player)),
                       .queues = calloc(ranks * ranks, sizeof(struct queue))};
   struct cell *cells = calloc(2 * ranks * ranks, sizeof *cells);
-  for (size_t rank = 0; rank < ranks; rank++)
-    seat(&game, (int)rank, cells + 2 * ranks * rank, in_place);
+  for (size_t rank = 0; rank < ranks; rank++) seat(&game, (int)rank, cells + 2 * ranks * rank);
   for (bool moved = true; moved;) {
     moved = false;
     for (int rank = 0; rank < shape->ranks; rank++)

@@ -1,1 +1,1 @@
-target_sources(mccl_objects PRIVATE doorbell.c ring.c shm.c)
+target_sources(mccl_objects PRIVATE arena.c doorbell.c loan.c ring.c shm.c)

@@ -3,13 +3,16 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { LINE_BYTES = 64, INLINE_BYTES = 32, CELLS = 128 };
+enum { LINE_BYTES = 64, INLINE_BYTES = 32, CELLS = RING_CELLS, LENT = 1 << 30 };
 
 struct cell {
   _Atomic uint32_t stamp; /* the message's number, from 1; written last */
-  uint32_t bytes;
+  _Atomic uint32_t size;  /* the payload's, and LENT while it lies only in the writer's memory */
   struct link_header header;
-  char payload[INLINE_BYTES];
+  union {
+    char payload[INLINE_BYTES];
+    struct loan loan;
+  };
 };
 _Static_assert(sizeof(struct cell) == LINE_BYTES, "a small message is one cache line");
 
@@ -18,6 +21,7 @@ struct ring {
    */
   _Atomic uint64_t freed_bytes;
   _Atomic uint32_t freed_messages;
+  atomic_bool needs_copies; /* the reader cannot read loans; never cleared */
   _Alignas(APART_BYTES) struct cell cells[CELLS];
   char data[];
 };
@@ -60,14 +64,26 @@ static inline bool fits(const struct ring_link *self, const struct ring_position
          end->bytes - self->freed.bytes <= self->data_bytes;
 }
 
+static void see_what_is_freed(struct ring_link *self) {
+  self->freed.messages = atomic_load_explicit(&self->out->freed_messages, memory_order_acquire);
+  self->freed.bytes = atomic_load_explicit(&self->out->freed_bytes, memory_order_acquire);
+}
+
 static void *ring_reserve(struct link *link, size_t bytes) {
   struct ring_link *self = (struct ring_link *)link;
   struct ring_position end = self->sent;
   char *room = advance(self, self->out, &end, bytes);
   if (fits(self, &end)) return room;
-  self->freed.messages = atomic_load_explicit(&self->out->freed_messages, memory_order_acquire);
-  self->freed.bytes = atomic_load_explicit(&self->out->freed_bytes, memory_order_acquire);
+  see_what_is_freed(self);
   return fits(self, &end) ? room : NULL;
+}
+
+static inline void publish(struct ring_link *self, struct cell *cell,
+                           const struct link_header *header, uint32_t size) {
+  atomic_store_explicit(&cell->size, size, memory_order_relaxed);
+  cell->header = *header;
+  atomic_store_explicit(&cell->stamp, self->sent.messages, memory_order_release);
+  wake_peer(self);
 }
 
 static void ring_commit(struct link *link, const struct link_header *header, const void *payload,
@@ -76,36 +92,106 @@ static void ring_commit(struct link *link, const struct link_header *header, con
   struct cell *cell = &self->out->cells[self->sent.messages % CELLS];
   char *room = advance(self, self->out, &self->sent, bytes);
   if (payload != room && bytes > 0) memcpy(room, payload, bytes);
-  cell->bytes = (uint32_t)bytes;
-  cell->header = *header;
-  atomic_store_explicit(&cell->stamp, self->sent.messages, memory_order_release);
+  publish(self, cell, header, (uint32_t)bytes);
+}
+
+static void ring_lend(struct link *link, const struct link_header *header, const void *payload,
+                      size_t bytes) {
+  struct ring_link *self = (struct ring_link *)link;
+  if (bytes <= INLINE_BYTES || self->sends_copies) {
+    ring_commit(link, header, payload, bytes);
+    return;
+  }
+  struct cell *cell = &self->out->cells[self->sent.messages % CELLS];
+  char **room = &self->rooms[self->sent.messages % CELLS];
+  *room = advance(self, self->out, &self->sent, bytes);
+  self->last_loan = self->sent.messages;
+  self->has_loans = true;
+  cell->loan = (struct loan){payload, arena_locate(payload)};
+  publish(self, cell, header, (uint32_t)bytes | LENT);
+}
+
+static void replace_loans_with_copies(struct ring_link *self) {
+  for (uint32_t message = self->freed.messages; message != self->sent.messages; message++) {
+    struct cell *cell = &self->out->cells[message % CELLS];
+    uint32_t size = atomic_load_explicit(&cell->size, memory_order_relaxed);
+    if (!(size & LENT)) continue;
+    memcpy(self->rooms[message % CELLS], cell->loan.address, size - LENT);
+    atomic_store_explicit(&cell->size, size - LENT, memory_order_release);
+  }
+  self->sends_copies = true;
+  self->has_loans = false;
   wake_peer(self);
 }
 
-static bool ring_peek(struct link *link, struct link_message *message) {
+static bool ring_is_repaid(struct link *link) {
+  struct ring_link *self = (struct ring_link *)link;
+  if (!self->has_loans) return true;
+  bool refused = atomic_load(&self->out->needs_copies);
+  see_what_is_freed(self);
+  if (refused) replace_loans_with_copies(self);
+  if ((int32_t)(self->freed.messages - self->last_loan) >= 0) self->has_loans = false;
+  return !self->has_loans;
+}
+
+/* After one refusal it reads no loan again, since the writer no longer waits for it to. */
+static bool borrow(struct ring_link *self, const struct cell *cell, size_t bytes,
+                   void *destination) {
+  if (self->borrowed) return true;
+  if (atomic_load_explicit(&self->in->needs_copies, memory_order_relaxed)) return false;
+  self->borrowed = borrower_read(&self->borrower, &cell->loan, bytes, destination);
+  if (self->borrowed) return true;
+  self->in->needs_copies = true;
+  wake_peer(self);
+  return false;
+}
+
+static inline bool ring_peek_into(struct link *link, struct link_message *message,
+                                  void *destination, size_t bytes) {
   struct ring_link *self = (struct ring_link *)link;
   struct ring_position position = self->received;
   struct cell *cell = &self->in->cells[position.messages % CELLS];
   if (atomic_load_explicit(&cell->stamp, memory_order_acquire) != position.messages + 1)
     return false;
+  uint32_t size = atomic_load_explicit(&cell->size, memory_order_acquire);
   message->header = &cell->header;
-  message->bytes = cell->bytes;
-  message->payload = advance(self, self->in, &position, cell->bytes);
+  message->bytes = size & (LENT - 1);
+  if (!(size & LENT)) {
+    message->payload = advance(self, self->in, &position, size);
+    return true;
+  }
+  if (!borrow(self, cell, message->bytes, message->bytes == bytes ? destination : NULL))
+    return false;
+  message->payload = self->borrowed;
   return true;
+}
+
+static bool ring_peek(struct link *link, struct link_message *message) {
+  return ring_peek_into(link, message, NULL, 0);
 }
 
 static void ring_release(struct link *link) {
   struct ring_link *self = (struct ring_link *)link;
   struct ring *ring = self->in;
-  advance(self, ring, &self->received, ring->cells[self->received.messages % CELLS].bytes);
+  struct cell *cell = &ring->cells[self->received.messages % CELLS];
+  uint32_t size = atomic_load_explicit(&cell->size, memory_order_relaxed);
+  advance(self, ring, &self->received, size & (LENT - 1));
+  self->borrowed = NULL;
   atomic_store_explicit(&ring->freed_bytes, self->received.bytes, memory_order_release);
   atomic_store_explicit(&ring->freed_messages, self->received.messages, memory_order_release);
   wake_peer(self);
 }
 
 void ring_link_init(struct ring_link *link, void *out, void *in, struct link_capacity capacity,
-                    struct ring_waker waker) {
+                    struct ring_waker waker, const struct lender *peer) {
   static const struct link_ops ops = {ring_reserve, ring_commit, ring_peek, ring_release};
-  *link = (struct ring_link){
-      .link.ops = &ops, .out = out, .in = in, .data_bytes = data_bytes(capacity), .waker = waker};
+  static const struct link_lending_ops lending = {ring_lend, ring_is_repaid, ring_peek_into};
+  *link = (struct ring_link){.link = {&ops, &lending},
+                             .out = out,
+                             .in = in,
+                             .data_bytes = data_bytes(capacity),
+                             .waker = waker,
+                             .borrower = {.lender = peer, .buffer_bytes = capacity.message_bytes}};
 }
+
+void ring_link_close(struct ring_link *link) { borrower_close(&link->borrower); }

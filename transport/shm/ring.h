@@ -1,7 +1,8 @@
 /* A link made of two single-writer rings, one each way, in memory that both ends have mapped.
  *
  * A message takes one cell, which is a cache line: its flag, its header and, if that is small, its
- * payload. A larger payload goes in the ring's data area, where both ends work out its place. */
+ * payload. A larger payload goes in the ring's data area, where both ends work out its place.
+ * A lent payload leaves its place there empty, until the reader says that it needs a copy. */
 #ifndef TRANSPORT_SHM_RING_H
 #define TRANSPORT_SHM_RING_H
 
@@ -9,9 +10,10 @@
 
 #include "transport/link.h"
 #include "transport/shm/doorbell.h"
+#include "transport/shm/loan.h"
 
 /* Processors fetch lines in pairs, so what different cores write lies this far apart. */
-enum { APART_BYTES = 128 };
+enum { APART_BYTES = 128, RING_CELLS = 128 };
 
 /* One end's count of a ring. */
 struct ring_position {
@@ -33,6 +35,13 @@ struct ring_link {
   uint32_t data_bytes;
   struct ring_position sent, freed, received; /* `freed` is what was last seen of the reader */
   struct ring_waker waker;
+
+  struct borrower borrower;
+  const void *borrowed; /* the oldest message's payload, once it has been read */
+
+  bool has_loans, sends_copies;
+  uint32_t last_loan;      /* `sent.messages` after it */
+  char *rooms[RING_CELLS]; /* by cell: the place that a loan has left empty */
 };
 
 /* The size of one ring, in whole pages. */
@@ -40,6 +49,7 @@ size_t ring_bytes(struct link_capacity capacity);
 
 /* The rings are zero when neither end has used them. */
 void ring_link_init(struct ring_link *link, void *out, void *in, struct link_capacity capacity,
-                    struct ring_waker waker);
+                    struct ring_waker waker, const struct lender *peer);
+void ring_link_close(struct ring_link *link);
 
 #endif

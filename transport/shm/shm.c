@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -14,6 +15,9 @@
 
 struct mailbox {
   _Alignas(APART_BYTES) atomic_uint asleep;
+  struct lender lender;
+  _Alignas(APART_BYTES) atomic_int core;          /* where it last waited, plus one */
+  _Alignas(APART_BYTES) atomic_bool loans_broken; /* only the first member's is used */
 };
 
 struct pair {
@@ -98,15 +102,20 @@ struct shm *shm_enter(int segment, int doorbell, const struct shm_options *optio
   shm->doorbells = memcpy(doorbells, options->doorbells, members * sizeof *doorbells);
   memcpy(shm->capacity, options->capacity, sizeof shm->capacity);
   if (set_size(shm, reason)) shm->mailboxes = map(shm, 0, mailbox_bytes(shm), reason);
-  if (shm->mailboxes) return shm;
-  shm_leave(shm);
-  return NULL;
+  if (!shm->mailboxes) {
+    shm_leave(shm);
+    return NULL;
+  }
+  lender_init(&shm->mailboxes[shm->member].lender);
+  return shm;
 }
 
 void shm_leave(struct shm *shm) {
   if (!shm) return;
   for (int i = 0; i < CHANNEL_COUNT * shm->members; i++) {
-    if (shm->pairs[i]) munmap(shm->pairs[i]->memory, pair_bytes(shm, i / shm->members));
+    if (!shm->pairs[i]) continue;
+    ring_link_close(&shm->pairs[i]->link);
+    munmap(shm->pairs[i]->memory, pair_bytes(shm, i / shm->members));
     free(shm->pairs[i]);
   }
   if (shm->mailboxes) munmap(shm->mailboxes, mailbox_bytes(shm));
@@ -138,10 +147,21 @@ struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
   char *second = first + bytes / 2;
   struct ring_waker waker = {&shm->mailboxes[member].asleep, shm->doorbell, shm->doorbells[member]};
   ring_link_init(&pair->link, lower ? first : second, lower ? second : first,
-                 shm->capacity[channel], waker);
+                 shm->capacity[channel], waker, &shm->mailboxes[member].lender);
   pair->memory = first;
   *slot = pair;
   return &pair->link.link;
+}
+
+atomic_bool *shm_loans_broken(struct shm *shm) { return &shm->mailboxes[0].loans_broken; }
+
+bool shm_shares_core(struct shm *shm) {
+  int core = sched_getcpu() + 1;
+  atomic_int *own = &shm->mailboxes[shm->member].core;
+  if (*own != core) *own = core;
+  for (int member = 0; member < shm->members; member++)
+    if (member != shm->member && shm->mailboxes[member].core == core) return true;
+  return false;
 }
 
 bool shm_arm(struct shm *shm) {

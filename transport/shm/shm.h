@@ -6,6 +6,8 @@
 #ifndef TRANSPORT_SHM_SHM_H
 #define TRANSPORT_SHM_SHM_H
 
+#include <stdatomic.h>
+
 #include "transport/link.h"
 #include "transport/reason.h"
 #include "transport/shm/doorbell.h"
@@ -31,6 +33,12 @@ void shm_leave(struct shm *shm);
 /* The link to another member, whose memory is allocated on first use. NULL with a reason. */
 struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
                       struct reason *reason);
+
+/* A flag that all members share, for one that takes back what it has lent before it is repaid. */
+atomic_bool *shm_loans_broken(struct shm *shm);
+
+/* Whether another member was on this thread's core when it last asked. Makes no system call. */
+bool shm_shares_core(struct shm *shm);
 
 /* Asks the peers to make the doorbell readable at their next commit or release. Look at the links
  * once more before sleeping on it.

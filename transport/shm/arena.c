@@ -1,0 +1,154 @@
+#include "transport/shm/arena.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct block {
+  struct block *next; /* at a higher offset */
+  size_t offset, bytes;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+  _Atomic(char *) base; /* set last, so that arena_locate needs no lock */
+  size_t bytes;
+  uint64_t inode;
+  int descriptor;
+  struct block *blocks;
+} arena;
+
+static void forget_parent(void) {
+  pthread_mutex_init(&lock, NULL);
+  if (arena.base) close(arena.descriptor);
+  arena.base = NULL;
+  arena.blocks = NULL;
+}
+
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_parent); }
+
+/* As large as the machine's memory, within the limits on file size and on address space. */
+static size_t choose_size(size_t page) {
+  size_t bytes = (size_t)sysconf(_SC_PHYS_PAGES) * page;
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) bytes = limit.rlim_cur;
+  if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur / 4 < bytes) bytes = limit.rlim_cur / 4;
+  return bytes / page * page;
+}
+
+static bool open_arena(size_t page, struct reason *reason) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
+  size_t bytes = choose_size(page);
+  int descriptor = memfd_create("mccl-buffers", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  struct stat status;
+  void *base = MAP_FAILED;
+  if (descriptor >= 0 && ftruncate(descriptor, (off_t)bytes) == 0 &&
+      fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0 &&
+      fstat(descriptor, &status) == 0)
+    base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
+  if (base == MAP_FAILED) {
+    reason_from_errno(reason, "make shared memory");
+    if (descriptor >= 0) close(descriptor);
+    return false;
+  }
+  madvise(base, bytes, MADV_DONTFORK);
+  madvise(base, bytes, MADV_DONTDUMP); /* a core dump would fill all its holes */
+  arena.bytes = bytes;
+  arena.inode = status.st_ino;
+  arena.descriptor = descriptor;
+  arena.base = base;
+  return true;
+}
+
+static void *take_first_gap(size_t bytes, struct reason *reason) {
+  size_t offset = 0;
+  struct block **next = &arena.blocks;
+  for (; *next && (*next)->offset - offset < bytes; next = &(*next)->next)
+    offset = (*next)->offset + (*next)->bytes;
+  if (bytes > arena.bytes - offset) {
+    reason_set(reason, "%zu more bytes do not fit in the %zu that this process can share", bytes,
+               arena.bytes);
+    return NULL;
+  }
+  struct block *block = malloc(sizeof *block);
+  if (!block || TEMP_FAILURE_RETRY(fallocate(arena.descriptor, 0, (off_t)offset, (off_t)bytes))) {
+    reason_from_errno(reason, "allocate shared memory");
+    free(block);
+    return NULL;
+  }
+  *block = (struct block){*next, offset, bytes};
+  *next = block;
+  return arena.base + offset;
+}
+
+void *arena_allocate(size_t bytes, struct reason *reason) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
+  size_t pages = bytes == 0 ? 1 : (bytes - 1) / page + 1;
+  pthread_mutex_lock(&lock);
+  void *block =
+      arena.base || open_arena(page, reason) ? take_first_gap(pages * page, reason) : NULL;
+  pthread_mutex_unlock(&lock);
+  return block;
+}
+
+bool arena_release(void *start) {
+  pthread_mutex_lock(&lock);
+  struct block **next = &arena.blocks;
+  while (*next && arena.base + (*next)->offset != start) next = &(*next)->next;
+  struct block *block = *next;
+  bool found = block != NULL;
+  if (found) {
+    *next = block->next;
+    fallocate(arena.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->offset,
+              (off_t)block->bytes);
+    free(block);
+  }
+  pthread_mutex_unlock(&lock);
+  return found;
+}
+
+struct arena_place arena_locate(const void *bytes) {
+  const char *base = atomic_load_explicit(&arena.base, memory_order_acquire);
+  uint64_t offset = (uintptr_t)bytes - (uintptr_t)base;
+  if (!base || offset >= arena.bytes) return (struct arena_place){.descriptor = -1};
+  return (struct arena_place){offset, arena.inode, arena.descriptor};
+}
+
+static void map_view(struct arena_view *view, int pid, struct arena_place place) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, place.descriptor);
+  /* In another PID namespace the path names some other file, which must not even be opened. */
+  struct stat status;
+  if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_ino != place.inode) return;
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  void *base = MAP_FAILED;
+  int seals = fcntl(descriptor, F_GET_SEALS);
+  if (seals >= 0 && (seals & F_SEAL_SHRINK))
+    base = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
+  close(descriptor);
+  if (base == MAP_FAILED) return;
+  view->base = base;
+  view->bytes = (size_t)status.st_size;
+  madvise(base, view->bytes, MADV_DONTFORK);
+  madvise(base, view->bytes, MADV_DONTDUMP);
+}
+
+const void *arena_view_at(struct arena_view *view, int pid, struct arena_place place,
+                          size_t bytes) {
+  if (!view->tried) map_view(view, pid, place);
+  view->tried = true;
+  return view->base && place.offset + bytes <= view->bytes ? view->base + place.offset : NULL;
+}
+
+void arena_view_close(struct arena_view *view) {
+  if (view->base) munmap((void *)view->base, view->bytes);
+}
