@@ -4,7 +4,7 @@ file(GLOB scripts CONFIGURE_DEPENDS *_test.py)
 foreach(script ${scripts})
   get_filename_component(name ${script} NAME_WE)
   add_test(NAME cli_${name} COMMAND Python3::Interpreter -B ${script})
-  set_tests_properties(cli_${name} PROPERTIES LABELS cli TIMEOUT 300
+  set_tests_properties(cli_${name} PROPERTIES LABELS cli TIMEOUT 300 SKIP_RETURN_CODE 77
     ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR};MCCL_SOCKET_IFNAME=lo")
 endforeach()
 

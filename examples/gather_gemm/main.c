@@ -1,0 +1,188 @@
+/* A GEMM that hides its all-gather, after Maia 100's.
+ *
+ * Each rank starts with a column shard of X, and owns a column panel of W and of Y. In phase 0 it
+ * multiplies its own shard while the next is on its way; in phase p it multiplies that of rank
+ * r + p. One stream transfers and another computes, and two semaphores keep them in step:
+ *
+ *   transfer:  wait(vacant)  send and receive  signal(landed)
+ *   compute:   wait(landed)  multiply          signal(vacant)
+ */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "problem.h"
+
+enum { BUFFERS = 2 };
+
+struct gemm {
+  struct problem problem;
+  mcclComm_t comm;
+  mcclSemaphore_t vacant, landed; /* each counts buffers */
+  void *outgoing;                 /* this rank's shard, as it travels */
+  void *buffers[BUFFERS];
+  float *decoded;
+  struct phase *phases;
+};
+
+struct phase {
+  struct gemm *gemm;
+  int number;
+  int owner;    /* of the shard that it multiplies */
+  void *buffer; /* where that lands */
+};
+
+static void check(mcclResult_t result) {
+  if (result == mcclSuccess) return;
+  fprintf(stderr, "gather_gemm: %s\n", mcclGetLastError(NULL));
+  exit(EXIT_FAILURE);
+}
+
+static size_t wire_bytes(const struct problem *problem, int owner) {
+  size_t count = problem_shard_size(problem, owner);
+  size_t bytes = count * sizeof(float);
+  if (problem->options.wire) check(mcclMxEncodedBytes(count, problem->options.wire, &bytes));
+  return bytes;
+}
+
+static void quantize(void *argument) {
+  struct gemm *gemm = argument;
+  struct problem *problem = &gemm->problem;
+  check(mcclMxQuantize(problem->x, gemm->outgoing, problem_shard_size(problem, problem->rank),
+                       mcclFloat32, problem->options.wire));
+}
+
+static void multiply(void *argument) {
+  const struct phase *phase = argument;
+  struct problem *problem = &phase->gemm->problem;
+  const float *shard = phase->number == 0 ? problem->x : phase->buffer;
+  if (phase->number > 0 && problem->options.wire) {
+    check(mcclMxDequantize(shard, phase->gemm->decoded, problem_shard_size(problem, phase->owner),
+                           mcclFloat32, problem->options.wire));
+    shard = phase->gemm->decoded;
+  }
+  problem_multiply(problem, shard, phase->owner, phase->number == 0,
+                   phase->number == problem->ranks - 1);
+}
+
+static void queue_exchange(struct gemm *gemm, const struct phase *phase, mcclStream_t stream) {
+  const struct problem *problem = &gemm->problem;
+  int taker = (problem->rank - phase->number + problem->ranks) % problem->ranks;
+  if (phase->number == 1 && problem->options.wire)
+    check(mcclLaunchHostFunc(stream, quantize, gemm));
+  check(mcclGroupStart());
+  check(mcclSend(gemm->outgoing, wire_bytes(problem, problem->rank), mcclUint8, taker, gemm->comm,
+                 stream));
+  check(mcclRecv(phase->buffer, wire_bytes(problem, phase->owner), mcclUint8, phase->owner,
+                 gemm->comm, stream));
+  check(mcclGroupEnd());
+}
+
+/* On two streams the transfers hide behind the arithmetic. On one, the two take turns. */
+static void queue_gemm(struct gemm *gemm, mcclStream_t transfer, mcclStream_t compute) {
+  check(mcclLaunchHostFunc(compute, multiply, &gemm->phases[0]));
+  for (int p = 1; p < gemm->problem.ranks; p++) {
+    check(mcclStreamWaitSemaphore(transfer, gemm->vacant, 1));
+    queue_exchange(gemm, &gemm->phases[p], transfer);
+    check(mcclStreamSignalSemaphore(transfer, gemm->landed, 1));
+
+    check(mcclStreamWaitSemaphore(compute, gemm->landed, 1));
+    check(mcclLaunchHostFunc(compute, multiply, &gemm->phases[p]));
+    check(mcclStreamSignalSemaphore(compute, gemm->vacant, 1));
+  }
+}
+
+enum run { GATHER_ONLY, COMPUTE_ONLY, SERIAL, OVERLAPPED, RUNS };
+
+static double seconds_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* The seconds that the slowest rank takes. */
+static double measure(struct gemm *gemm, enum run run) {
+  mcclStream_t transfer;
+  mcclStream_t compute;
+  check(mcclStreamCreate(&transfer));
+  check(mcclStreamCreate(&compute));
+  check(mcclBarrier(gemm->comm, NULL));
+  double start = seconds_now();
+  for (int p = 0; p < gemm->problem.ranks; p++) {
+    if (run == GATHER_ONLY && p > 0) queue_exchange(gemm, &gemm->phases[p], transfer);
+    if (run == COMPUTE_ONLY) check(mcclLaunchHostFunc(compute, multiply, &gemm->phases[p]));
+  }
+  if (run == SERIAL) queue_gemm(gemm, compute, compute);
+  if (run == OVERLAPPED) queue_gemm(gemm, transfer, compute);
+  /* Waiting for a stream of transfers would spend a core on them, so it comes second. */
+  check(mcclStreamDestroy(compute));
+  check(mcclStreamDestroy(transfer));
+  double seconds = seconds_now() - start;
+  check(mcclAllReduce(&seconds, &seconds, 1, mcclFloat64, mcclMax, gemm->comm, NULL));
+  return seconds;
+}
+
+static void set_up(struct gemm *gemm, const struct options *options) {
+  int rank;
+  int ranks;
+  check(mcclCommInitFromEnv(&gemm->comm, NULL));
+  check(mcclCommUserRank(gemm->comm, &rank));
+  check(mcclCommCount(gemm->comm, &ranks));
+  check(mcclSemaphoreCreate(&gemm->vacant, BUFFERS));
+  check(mcclSemaphoreCreate(&gemm->landed, 0));
+  struct problem *problem = &gemm->problem;
+  *problem = problem_create(options, rank, ranks);
+
+  int widest = ranks - 1;
+  for (int i = 0; i < BUFFERS; i++) gemm->buffers[i] = allocate(wire_bytes(problem, widest));
+  gemm->outgoing = options->wire ? allocate(wire_bytes(problem, rank)) : problem->x;
+  gemm->decoded = allocate(options->wire ? problem_shard_size(problem, widest) * sizeof(float) : 0);
+  gemm->phases = allocate((size_t)ranks * sizeof *gemm->phases);
+  for (int p = 0; p < ranks; p++)
+    gemm->phases[p] = (struct phase){gemm, p, (rank + p) % ranks, gemm->buffers[p % BUFFERS]};
+}
+
+static void tear_down(struct gemm *gemm) {
+  check(mcclSemaphoreDestroy(gemm->vacant));
+  check(mcclSemaphoreDestroy(gemm->landed));
+  check(mcclCommDestroy(gemm->comm));
+  for (int i = 0; i < BUFFERS; i++) free(gemm->buffers[i]);
+  if (gemm->outgoing != gemm->problem.x) free(gemm->outgoing);
+  free(gemm->decoded);
+  free(gemm->phases);
+  problem_destroy(&gemm->problem);
+}
+
+static void report(const struct problem *problem, const double seconds[RUNS], double error) {
+  const struct options *options = &problem->options;
+  printf(options->json ? "{\"ranks\": %d, \"m\": %d, \"k\": %d, \"n\": %d, \"wire\": \"%s\", "
+                         "\"activation\": \"%s\", \"compute_s\": %.6f, \"gather_s\": %.6f, "
+                         "\"serial_s\": %.6f, \"overlapped_s\": %.6f, \"relative_error\": %.3e}\n"
+                       : "%d ranks, m = %d, k = %d, n = %d, wire %s, activation %s\n"
+                         "compute alone   %.3f s\ngather alone    %.3f s\n"
+                         "in turn         %.3f s\noverlapped      %.3f s\nrelative error  %.1e\n",
+         problem->ranks, options->m, options->k, options->n, options->wire_info.name,
+         options->activation_name, seconds[COMPUTE_ONLY], seconds[GATHER_ONLY], seconds[SERIAL],
+         seconds[OVERLAPPED], error);
+}
+
+int main(int argc, char **argv) {
+  struct options options = options_parse(argc, argv);
+  struct gemm gemm;
+  set_up(&gemm, &options);
+  double seconds[RUNS];
+  for (enum run run = 0; run < RUNS; run++) seconds[run] = measure(&gemm, run);
+
+  struct deviation sums = problem_check(&gemm.problem);
+  check(mcclAllReduce(&sums, &sums, 3, mcclFloat64, mcclSum, gemm.comm, NULL));
+  /* The activation may leave next to nothing, so the verdict goes by the size before it. */
+  double tolerance = 1e-4 + 4 * options.wire_info.errorBound;
+  bool right = sqrt(sums.error) <= tolerance * sqrt(sums.before_activation);
+  double error = sqrt(sums.error / (sums.result > 0 ? sums.result : 1));
+  if (gemm.problem.rank == 0 && right) report(&gemm.problem, seconds, error);
+  if (gemm.problem.rank == 0 && !right)
+    fprintf(stderr, "gather_gemm: wrong result: the relative error is %.1e\n", error);
+  tear_down(&gemm);
+  return right ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,39 @@
+/* One rank's part of Y = activation(X * W): the data, the arithmetic and the check. No MCCL here.
+ */
+#ifndef GATHER_GEMM_PROBLEM_H
+#define GATHER_GEMM_PROBLEM_H
+
+#include "options.h"
+
+/* All matrices are row-major. */
+struct problem {
+  struct options options;
+  int rank, ranks;
+  int columns; /* of this rank's panel of W and Y */
+  float *x;    /* this rank's shard: m by its share of k */
+  float *w;    /* k by `columns` */
+  float *y;    /* m by `columns` */
+};
+
+/* Sums of squares over sampled rows, against a float64 product. */
+struct deviation {
+  double error, result, before_activation;
+};
+
+/* Zeroed memory whose pages are in place, so that no timing pays for them. Exits if there is none.
+ */
+void *allocate(size_t bytes);
+
+struct problem problem_create(const struct options *options, int rank, int ranks);
+void problem_destroy(struct problem *problem);
+
+/* The elements in that rank's shard of X. */
+size_t problem_shard_size(const struct problem *problem, int owner);
+
+/* Adds one shard's product to Y. The first overwrites Y, and the last applies the activation. */
+void problem_multiply(struct problem *problem, const float *shard, int owner, bool first,
+                      bool last);
+
+struct deviation problem_check(const struct problem *problem);
+
+#endif

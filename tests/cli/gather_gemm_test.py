@@ -1,0 +1,43 @@
+import json
+import unittest
+
+from command import BUILD, CommandTest
+
+PROGRAM = BUILD / "bin/gather_gemm"
+
+
+class GatherGemmTest(CommandTest):
+    def run_gemm(self, ranks, flags, **options):
+        done = self.mccl("run", "-n", ranks, PROGRAM, "--json", *flags.split(), **options)
+        return json.loads(done.stdout)
+
+    def test_the_product_is_right_for_sizes_that_do_not_divide(self):
+        for ranks, activation in (1, "none"), (2, "relu"), (3, "gelu"), (5, "silu"):
+            report = self.run_gemm(ranks, f"--m 601 --k 211 --n 97 --activation {activation}")
+            self.assertLess(report["relative_error"], 1e-5)
+            for name in "compute_s", "serial_s", "overlapped_s":
+                self.assertGreater(report[name], 0)
+
+    def test_ranks_may_have_no_columns(self):
+        self.assertLess(self.run_gemm(4, "--m 3 --k 2 --n 3")["relative_error"], 1e-5)
+
+    def test_narrower_formats_cost_precision(self):
+        udp = {"MCCL_TRANSPORT": "udp"}
+        errors = [
+            self.run_gemm(3, f"--m 65 --k 301 --n 50 --wire {wire}", env=udp)["relative_error"]
+            for wire in ("fp32", "mx9", "mx6", "mx4")
+        ]
+        self.assertEqual(errors, sorted(set(errors)))
+        self.assertLess(errors[1], 0.01)
+
+    def test_bad_options_are_refused(self):
+        for flags, phrase in ("--m 0", "--m"), ("--wire mx5", "mx9"), ("--activation tanh", "silu"):
+            done = self.mccl("run", "-n", 1, PROGRAM, *flags.split(), status=2)
+            self.assertIn(phrase, done.stderr)
+
+
+if __name__ == "__main__":
+    if not PROGRAM.exists():
+        print("skipped: the example needs OpenBLAS")
+        raise SystemExit(77)
+    unittest.main()
