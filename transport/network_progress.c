@@ -31,6 +31,9 @@ enum transmit_result peer_transmit(struct peer *peer) {
     if (!connection_has_backlog(connection) && !connection_ack_is_pressing(connection))
       return TRANSMIT_IDLE;
     result = connection_transmit(connection, network_now_ns(peer->network));
+    if (result != TRANSMIT_SENT_BULK) continue;
+    connection_on_bulk_sent(connection, network_now_ns(peer->network));
+    result = TRANSMIT_SENT;
   }
   return result;
 }

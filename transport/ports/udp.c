@@ -21,6 +21,11 @@ enum {
   LANES = 4,
   /* A narrower range is a hole in a firewall, to be spent on ports that receive. */
   ROOMY_RANGE_PORTS = 256,
+  /* A connected socket spares each send a route lookup, a tenth of its cost. The first few
+   * addresses that are sent to get one, once the port has proved busy enough to be worth the
+   * descriptors. */
+  SHORTCUTS = 4,
+  BATCHES_BEFORE_SHORTCUTS = 1024,
 };
 
 /* The kernel stamps packets with the wall clock; a longer wait is more likely a step of it. */
@@ -32,11 +37,18 @@ struct udp_port {
   struct udp_options options;
   /* Lane 0 also receives. The others only send, and are opened on first use. */
   int sockets[LANES];
+  struct shortcut {
+    uint32_t address_id;
+    int socket; /* stands in for lane 0; -1 if it could not be made */
+  } shortcuts[SHORTCUTS];
+  unsigned shortcut_count;
+  uint64_t batches;
   bool segments; /* whether the kernel takes a batch in one call */
   /* What the socket has not yet taken of the batch in `outgoing`. */
   struct unsent {
     int socket;
     union address to;
+    socklen_t to_size; /* 0 on a connected socket */
     uint8_t *bytes;
     size_t size, datagram_bytes;
   } unsent;
@@ -74,14 +86,45 @@ static int open_socket(const struct udp_port *udp, union address *address, struc
   return -1;
 }
 
-/* A lane that cannot have a socket of its own shares the first. */
-static int lane_socket(struct udp_port *udp, unsigned lane) {
-  if (udp->sockets[lane] >= 0) return udp->sockets[lane];
+static bool may_open_more(const struct udp_port *udp) {
+  struct port_range range = udp->options.ports;
+  return !range.high || range.high - range.low + 1 >= ROOMY_RANGE_PORTS;
+}
+
+/* A socket that is never read. Returns -1 on failure. */
+static int open_sender(const struct udp_port *udp) {
   union address address = udp->interface.address;
   struct reason unused;
   int fd = open_socket(udp, &address, &unused);
   if (fd >= 0) set_option(fd, SOL_SOCKET, SO_RCVBUF, 0);
+  return fd;
+}
+
+/* Returns -1 if the address has none. */
+static int shortcut_socket(struct udp_port *udp, uint32_t address_id, const union address *to) {
+  for (unsigned i = 0; i < udp->shortcut_count; i++)
+    if (udp->shortcuts[i].address_id == address_id) return udp->shortcuts[i].socket;
+  if (udp->shortcut_count == SHORTCUTS || ++udp->batches < BATCHES_BEFORE_SHORTCUTS ||
+      !may_open_more(udp))
+    return -1;
+  int fd = open_sender(udp);
+  if (fd >= 0 && connect(fd, &to->any, address_size(to)) != 0) {
+    close(fd);
+    fd = -1;
+  }
+  udp->shortcuts[udp->shortcut_count++] = (struct shortcut){address_id, fd};
+  return fd;
+}
+
+/* A lane that cannot have a socket of its own shares the first. */
+static int lane_socket(struct udp_port *udp, unsigned lane) {
+  if (udp->sockets[lane] >= 0) return udp->sockets[lane];
+  int fd = open_sender(udp);
   return udp->sockets[lane] = fd >= 0 ? fd : udp->sockets[0];
+}
+
+static struct sockaddr *destination(struct unsent *unsent) {
+  return unsent->to_size ? &unsent->to.any : NULL;
 }
 
 static ssize_t send_segmented(struct unsent *unsent) {
@@ -94,8 +137,8 @@ static ssize_t send_segmented(struct unsent *unsent) {
   control.header.cmsg_type = UDP_SEGMENT;
   uint16_t segment_bytes = unsent->datagram_bytes;
   memcpy(CMSG_DATA(&control.header), &segment_bytes, sizeof segment_bytes);
-  struct msghdr message = {.msg_name = &unsent->to,
-                           .msg_namelen = address_size(&unsent->to),
+  struct msghdr message = {.msg_name = destination(unsent),
+                           .msg_namelen = unsent->to_size,
                            .msg_iov = &(struct iovec){unsent->bytes, unsent->size},
                            .msg_iovlen = 1,
                            .msg_control = &control,
@@ -111,8 +154,8 @@ static ssize_t send_apart(struct unsent *unsent) {
   for (size_t done = 0; done < unsent->size; done += parts[count++].iov_len) {
     size_t rest = unsent->size - done, each = unsent->datagram_bytes;
     parts[count] = (struct iovec){unsent->bytes + done, rest < each ? rest : each};
-    messages[count] = (struct mmsghdr){.msg_hdr = {.msg_name = &unsent->to,
-                                                   .msg_namelen = address_size(&unsent->to),
+    messages[count] = (struct mmsghdr){.msg_hdr = {.msg_name = destination(unsent),
+                                                   .msg_namelen = unsent->to_size,
                                                    .msg_iov = &parts[count],
                                                    .msg_iovlen = 1}};
   }
@@ -124,8 +167,8 @@ static ssize_t send_apart(struct unsent *unsent) {
 static ssize_t send_some(struct udp_port *udp) {
   struct unsent *unsent = &udp->unsent;
   if (unsent->size <= unsent->datagram_bytes)
-    return sendto(unsent->socket, unsent->bytes, unsent->size, 0, &unsent->to.any,
-                  address_size(&unsent->to));
+    return sendto(unsent->socket, unsent->bytes, unsent->size, 0, destination(unsent),
+                  unsent->to_size);
   if (!udp->segments) return send_apart(unsent);
   ssize_t sent = send_segmented(unsent);
   if (sent >= 0 || (errno != EIO && errno != EINVAL && errno != EMSGSIZE)) return sent;
@@ -160,9 +203,12 @@ static bool udp_reserve(struct port *port, size_t datagram_bytes, unsigned count
 
 static void udp_send(struct port *port, const struct port_batch *batch) {
   struct udp_port *udp = udp_of(port);
+  union address to = udp_address_unpack(batch->address);
+  int shortcut = batch->lane ? -1 : shortcut_socket(udp, batch->address_id, &to);
   udp->unsent =
-      (struct unsent){.socket = lane_socket(udp, batch->lane),
-                      .to = udp_address_unpack(batch->address),
+      (struct unsent){.socket = shortcut >= 0 ? shortcut : lane_socket(udp, batch->lane),
+                      .to = to,
+                      .to_size = shortcut >= 0 ? 0 : address_size(&to),
                       .bytes = udp->outgoing,
                       .size = (batch->count - 1) * batch->datagram_bytes + batch->last_bytes,
                       .datagram_bytes = batch->datagram_bytes};
@@ -233,6 +279,8 @@ static void udp_close(struct port *port) {
   struct udp_port *udp = udp_of(port);
   for (unsigned lane = 1; lane < LANES; lane++)
     if (udp->sockets[lane] >= 0 && udp->sockets[lane] != udp->sockets[0]) close(udp->sockets[lane]);
+  for (unsigned i = 0; i < udp->shortcut_count; i++)
+    if (udp->shortcuts[i].socket >= 0) close(udp->shortcuts[i].socket);
   close(udp->sockets[0]);
   free(udp);
 }
@@ -257,15 +305,13 @@ static int prepare_to_receive(int socket, int buffer_bytes) {
 
 static void describe(struct udp_port *udp, const union address *bound, int granted_bytes) {
   const struct interface *interface = &udp->interface;
-  struct port_range range = udp->options.ports;
-  bool roomy = !range.high || range.high - range.low + 1 >= ROOMY_RANGE_PORTS;
   unsigned headers = bound->any.sa_family == AF_INET6 ? V6_HEADERS_BYTES : V4_HEADERS_BYTES;
   udp->port = (struct port){.ops = &UDP_OPS,
                             .kind = PORT_UDP,
                             .address = udp_address_pack(bound),
                             .datagram_bytes = interface->mtu - headers,
                             .receive_credits = granted_bytes / CREDIT_BYTES,
-                            .lanes = roomy && !interface->loopback ? LANES : 1};
+                            .lanes = may_open_more(udp) && !interface->loopback ? LANES : 1};
   snprintf(udp->port.device, sizeof udp->port.device, "%s", interface->name);
 }
 

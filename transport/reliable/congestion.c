@@ -21,7 +21,7 @@ enum {
 
 /* Long enough to keep a link busy while a rank wakes up, and well within a shallow queue. */
 #define TARGET_NS (500 * NS_PER_US)
-/* Less delay than this can be the sending kernel's own work on a batch. */
+/* Less delay than this can be the kernels' own work on a batch. */
 #define NOISE_NS (350 * NS_PER_US)
 /* Pacing lets this much time's worth go at once, since sleeps are no more exact. */
 #define BURST_NS NS_PER_MS
@@ -79,9 +79,10 @@ void congestion_on_delay(struct congestion *congestion, struct delay_sample samp
                          uint64_t now_ns) {
   sample.round_trip_ns = most(sample.round_trip_ns, NS_PER_US);
   track_round_trip(congestion, sample.round_trip_ns, now_ns);
-  uint64_t queue_ns = measure_queue_ns(congestion, sample);
+  uint64_t queue_ns = excess(measure_queue_ns(congestion, sample), sample.sending_ns);
   struct round *round = &congestion->round;
-  round->queue_ns = round->samples++ ? least(round->queue_ns, queue_ns) : queue_ns;
+  round->least_queue_ns = round->samples++ ? least(round->least_queue_ns, queue_ns) : queue_ns;
+  round->summed_queue_ns += queue_ns;
   round->marks += sample.congested;
 }
 
@@ -107,19 +108,27 @@ static bool judge_loss_heavy(struct congestion *congestion) {
 
 static double smaller(double a, double b) { return a < b ? a : b; }
 
+/* The queue that stood throughout; or, where bursts fill one that drains in between, half its mean.
+ */
+static uint64_t round_queue_ns(const struct round *round) {
+  return most(round->least_queue_ns, round->summed_queue_ns / most(round->samples, 1) / 2);
+}
+
 /* 1 if the round saw no congestion. */
 static double shrink_factor(struct congestion *congestion) {
   const struct round *round = &congestion->round;
+  uint64_t queue_ns = round_queue_ns(round);
   double factor = 1;
   uint64_t target_ns =
       TARGET_NS + OWN_QUEUE_BYTES * congestion->round_trip_ns / congestion->window_bytes;
-  if (round->queue_ns > target_ns)
-    factor -= (double)(round->queue_ns - target_ns) /
-              (double)(congestion->least_round_trip_ns + round->queue_ns) / 2;
+  /* A trickle is no cause of a queue. */
+  if (queue_ns > target_ns && round->peak_bytes > LEAST_WINDOW_BYTES)
+    factor -=
+        (double)(queue_ns - target_ns) / (double)(congestion->least_round_trip_ns + queue_ns) / 2;
   if (round->marks)
     factor =
         smaller(factor, smaller(LIGHTEST_MARK_FACTOR, 1 - 0.3 * round->marks / round->samples));
-  if (judge_loss_heavy(congestion) || (round->lost && round->queue_ns > NOISE_NS))
+  if (judge_loss_heavy(congestion) || (round->lost && queue_ns > NOISE_NS))
     factor = smaller(factor, LOSS_FACTOR);
   return factor < DEEPEST_FACTOR ? DEEPEST_FACTOR : factor;
 }
@@ -131,7 +140,7 @@ static void grow(struct congestion *congestion) {
   congestion->window_bytes = least(window + (step ? step : window), LARGEST_WINDOW_BYTES);
   if (!step) return;
   /* While there is no queue at all the link has room, and the steps lengthen. */
-  bool empty = congestion->round.queue_ns < NOISE_NS / 2;
+  bool empty = round_queue_ns(&congestion->round) < NOISE_NS / 2;
   congestion->step_bytes =
       empty ? least(step + step / 2, most(window / 8, STEP_BYTES)) : STEP_BYTES;
 }

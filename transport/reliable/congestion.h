@@ -13,6 +13,7 @@
 struct delay_sample {
   uint64_t round_trip_ns;
   uint16_t one_way_us; /* between two clocks, so only its changes mean anything */
+  uint64_t sending_ns; /* how much of either the sender may have spent itself */
   bool congested;
 };
 
@@ -28,7 +29,7 @@ struct congestion {
   struct round {
     uint64_t end_counter; /* it ends when this packet, or a later one, has arrived */
     uint64_t peak_bytes;
-    uint64_t queue_ns; /* the least delay seen */
+    uint64_t least_queue_ns, summed_queue_ns;
     uint32_t samples, marks;
     bool lost;
     bool stale; /* its packets left before the window last shrank */

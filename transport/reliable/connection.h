@@ -45,6 +45,7 @@ struct flight {
   uint64_t first_counter;
   uint64_t outstanding; /* a bit for each packet */
   uint64_t sent_ns;
+  uint32_t sending_ns; /* how long sealing and sending took, if that is known */
   struct piece piece;
   uint16_t fragment_bytes;
   uint8_t packets, channel, path;
@@ -98,6 +99,7 @@ enum receive_result { RECEIVE_REJECTED, RECEIVE_TAKEN, RECEIVE_COMPLETED_MESSAGE
 enum transmit_result {
   TRANSMIT_IDLE, /* until a packet, a deadline, a commit or a release */
   TRANSMIT_SENT,
+  TRANSMIT_SENT_BULK, /* `connection_on_bulk_sent` is to follow */
   TRANSMIT_PORT_BUSY,
 };
 
@@ -112,6 +114,10 @@ enum receive_result connection_receive(struct connection *connection, const stru
 
 /* Sends one batch of data, or an acknowledgement that is pressing and has no data to ride on. */
 enum transmit_result connection_transmit(struct connection *connection, uint64_t now_ns);
+
+/* Tells when the port had taken the batch, so that time spent here, or off the CPU, is not mistaken
+ * for a queue. A lone packet is not worth a look at the clock. */
+void connection_on_bulk_sent(struct connection *connection, uint64_t now_ns);
 
 uint64_t connection_next_deadline(const struct connection *connection);
 /* May be called early. `connection_transmit` should follow. */

@@ -44,7 +44,7 @@ void flights_on_report(struct connection *connection, const struct packet *packe
 void flights_abandon(struct connection *connection, unsigned path, uint64_t now_ns);
 /* Takes the packet's timing as that of one sent on `path` at `sent_ns`. */
 void flights_take_timing(struct path *path, const struct packet *packet, uint64_t sent_ns,
-                         uint64_t arrival_ns);
+                         uint64_t sending_ns, uint64_t arrival_ns);
 
 /* probing.c */
 

@@ -66,11 +66,12 @@ static void compact(struct connection *connection) {
 }
 
 void flights_take_timing(struct path *path, const struct packet *packet, uint64_t sent_ns,
-                         uint64_t arrival_ns) {
+                         uint64_t sending_ns, uint64_t arrival_ns) {
   if (packet->delay_us == PACKET_UNTIMED) return;
   struct delay_sample sample = {
       .round_trip_ns = excess(arrival_ns, sent_ns + packet->delay_us * NS_PER_US),
       .one_way_us = packet->arrival_us - sent_ns / NS_PER_US,
+      .sending_ns = sending_ns,
       .congested = packet->congested,
   };
   congestion_on_delay(&path->congestion, sample, arrival_ns);
@@ -85,7 +86,8 @@ static void take_arrivals(struct connection *connection, const struct packet *pa
     if (!arrived) continue;
     uint16_t timed = packet->timed - (uint16_t)flight->first_counter;
     if (timed < flight->packets && arrived >> timed & 1)
-      flights_take_timing(&connection->paths[flight->path], packet, flight->sent_ns, arrival_ns);
+      flights_take_timing(&connection->paths[flight->path], packet, flight->sent_ns,
+                          flight->sending_ns, arrival_ns);
     acknowledge(connection, flight, arrived, now_ns);
   }
 }
@@ -113,6 +115,12 @@ void flights_on_report(struct connection *connection, const struct packet *packe
     if (path->last_lost && report_bits(report, path->last_lost - 1) & 1) path_on_reordering(path);
     congestion_on_progress(&path->congestion, path->delivered, connection->next_counter);
   }
+}
+
+void connection_on_bulk_sent(struct connection *connection, uint64_t now_ns) {
+  struct flight *newest = &connection->flights[connection->flight_count - 1];
+  newest->sending_ns = least(now_ns - newest->sent_ns, UINT32_MAX);
+  path_on_bulk_sent(&connection->paths[newest->path], now_ns);
 }
 
 void flights_abandon(struct connection *connection, unsigned path, uint64_t now_ns) {

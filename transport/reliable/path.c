@@ -62,6 +62,10 @@ void path_on_data_sent(struct path *path, uint64_t bytes, uint64_t now_ns) {
   congestion_on_sent(&path->congestion, bytes, now_ns);
 }
 
+void path_on_bulk_sent(struct path *path, uint64_t now_ns) {
+  if (!path->unanswered) path->timer_ns = now_ns;
+}
+
 void path_on_data_arrived(struct path *path, uint64_t counter, uint64_t now_ns) {
   hear(path, counter, now_ns);
   path->timer_ns = now_ns;

@@ -43,6 +43,7 @@ void path_on_probe_sent(struct path *path, uint64_t counter, uint32_t trial_byte
 void path_on_reply(struct path *path, uint64_t counter, uint32_t datagram_bytes, uint64_t now_ns);
 
 void path_on_data_sent(struct path *path, uint64_t bytes, uint64_t now_ns);
+void path_on_bulk_sent(struct path *path, uint64_t now_ns);
 void path_on_data_arrived(struct path *path, uint64_t counter, uint64_t now_ns);
 void path_on_data_lost(struct path *path, uint64_t counter, uint64_t now_ns);
 /* The packet last given up has arrived after all. */

@@ -104,7 +104,7 @@ void probing_on_reply(struct connection *connection, const struct packet *reply,
   if (reply->probe.path >= connection->path_count || counter >= connection->next_counter) return;
   struct path *path = &connection->paths[reply->probe.path];
   if (counter == path->probe_counter && reply->timed == (uint16_t)counter)
-    flights_take_timing(path, reply, path->probe_ns, arrival_ns);
+    flights_take_timing(path, reply, path->probe_ns, 0, arrival_ns);
   bool was_live = path->live;
   path_on_reply(path, counter, reply->probe.datagram_bytes, now_ns);
   if (!was_live) choose_preference(connection);

@@ -1,6 +1,13 @@
 /* Choosing what to send and where, and sealing it into a port's buffer. */
 #include "transport/reliable/connection_parts.h"
 
+/* As much as an Ethernet frame holds. */
+enum { SMALL_BYTES = 1500 };
+
+static bool has_sent(enum transmit_result result) {
+  return result == TRANSMIT_SENT || result == TRANSMIT_SENT_BULK;
+}
+
 /* Fills in what every packet says about the other direction, and takes the peer to know it. */
 static void piggyback(struct connection *connection, struct route route, struct packet *packet,
                       uint64_t now_ns) {
@@ -32,16 +39,17 @@ static void piggyback(struct connection *connection, struct route route, struct 
   }
 }
 
-static uint64_t oldest_awaited(const struct connection *connection) {
-  if (!connection->flight_count) return connection->next_counter;
+/* From the oldest packet in flight on. */
+static uint64_t counters_awaited(const struct connection *connection) {
+  if (!connection->flight_count) return 0;
   const struct flight *oldest = &connection->flights[0];
-  return oldest->first_counter + __builtin_ctzll(oldest->outstanding);
+  return connection->next_counter - oldest->first_counter - __builtin_ctzll(oldest->outstanding);
 }
 
 /* The only place where a counter is taken, so none is used twice. */
 static bool seal(struct connection *connection, struct packet *packet, uint8_t *datagram,
                  const void *plain, size_t size) {
-  uint64_t awaited = connection->next_counter - oldest_awaited(connection);
+  uint64_t awaited = counters_awaited(connection);
   uint64_t counter = connection->next_counter++;
   packet->counter = counter;
   packet->horizon = least((awaited + 63) / 64, UINT8_MAX);
@@ -80,14 +88,17 @@ bool transmit_control(struct connection *connection, struct route route, struct 
   return true;
 }
 
-/* In packets: how many more a limit lets through, and how many are worth waiting for. */
-struct headroom {
-  uint64_t free, batch;
+/* A bound on what is in flight, in a unit of its own. */
+struct limit {
+  uint64_t bound, used;
+  uint64_t batch; /* the most to send at once, and so the most to wait for */
+  uint32_t each;  /* of a packet */
 };
 
-static struct headroom headroom(uint64_t limit, uint64_t used, uint64_t batch, uint32_t each) {
-  /* One packet may always go, or a limit below one packet would stop everything. */
-  return (struct headroom){most(excess(limit, used) / each, used == 0), most(batch / each, 1)};
+/* How many of `count` packets may go. One always may if none is in flight, whatever the bound. */
+static uint64_t apply_limit(struct limit limit, uint64_t count) {
+  if (count * limit.each > limit.batch) count = most(limit.batch / limit.each, least(count, 1));
+  return limit.used == 0 || limit.used + count * limit.each <= limit.bound ? count : 0;
 }
 
 /* How many of `wanted` packets of `datagram_bytes` to send on the path now; 0 to wait. */
@@ -97,33 +108,30 @@ static unsigned admit(struct connection *connection, const struct path *path, ui
   const struct allowance *allowance = path_allowance(connection, path);
   uint32_t credits = allowance_limit(allowance, now_ns);
   uint32_t counters = connection->endpoint->limits.window_packets;
-  const struct headroom limits[] = {
-      headroom(congestion->window_bytes, congestion->in_flight_bytes,
-               congestion_batch_bytes(congestion), datagram_bytes),
-      headroom(credits, allowance->in_flight, credits / 2,
-               port_charge(route_port(connection, path->route)->kind, datagram_bytes)),
-      headroom(counters, connection->next_counter - oldest_awaited(connection), counters / 2, 1),
-  };
-  uint64_t count = least(wanted, PORT_MAX_BATCH), room = count;
-  for (size_t i = 0; i < sizeof limits / sizeof *limits; i++) {
-    count = least(count, limits[i].batch);
-    room = least(room, limits[i].free);
-  }
-  if (room < count) return 0;
+  uint32_t charge = port_charge(route_port(connection, path->route)->kind, datagram_bytes);
+  uint64_t count = least(wanted, PORT_MAX_BATCH);
+  count = apply_limit((struct limit){credits, allowance->in_flight, credits / 2, charge}, count);
+  count =
+      apply_limit((struct limit){counters, counters_awaited(connection), counters / 2, 1}, count);
+  count = apply_limit((struct limit){congestion->window_bytes, congestion->in_flight_bytes,
+                                     congestion_batch_bytes(congestion), datagram_bytes},
+                      count);
+  if (!count) return 0;
   if (now_ns >= congestion->release_ns) return count;
   connection->paced_until_ns = least(connection->paced_until_ns, congestion->release_ns);
   return 0;
 }
 
 /* Asks for an acknowledgement at half of any limit, and otherwise leaves it to ride on data. */
-static bool decide_ack_now(struct connection *connection, struct path *path, uint64_t now_ns) {
+static bool decide_ack_now(struct connection *connection, const struct flight *flight) {
+  struct path *path = &connection->paths[flight->path];
   struct allowance *allowance = path_allowance(connection, path);
   const struct congestion *congestion = &path->congestion;
-  uint64_t awaited = connection->next_counter - oldest_awaited(connection);
-  if (2 * path->unasked_bytes < congestion->window_bytes &&
-      congestion->in_flight_bytes + congestion_batch_bytes(congestion) <=
-          congestion->window_bytes &&
-      2 * allowance->unasked < allowance_limit(allowance, now_ns) &&
+  uint64_t awaited = counters_awaited(connection);
+  bool next_fits =
+      congestion->in_flight_bytes + flight->piece.span.bytes <= congestion->window_bytes;
+  if (next_fits && 2 * path->unasked_bytes < congestion->window_bytes &&
+      2 * allowance->unasked < allowance_limit(allowance, flight->sent_ns) &&
       2 * awaited < connection->endpoint->limits.window_packets &&
       2 * connection->flight_count < MAX_FLIGHTS)
     return false;
@@ -155,7 +163,7 @@ static void launch(struct connection *connection, const struct flight *flight,
   for (unsigned i = 0; i < flight->packets; i++, part.span.offset += flight->fragment_bytes) {
     part.span.bytes = least(flight->fragment_bytes, end - part.span.offset);
     packet.data.unit = part.span.offset / PACKET_UNIT_BYTES;
-    packet.ack_now = i + 1 == flight->packets && decide_ack_now(connection, path, flight->sent_ns);
+    packet.ack_now = i + 1 == flight->packets && decide_ack_now(connection, flight);
     sealed &= seal(connection, &packet, room->bytes + i * room->stride, outbox_read(outbox, part),
                    part.span.bytes);
   }
@@ -191,7 +199,7 @@ static enum transmit_result offer_to_path(struct connection *connection, unsigne
                           .path = index};
   launch(connection, &flight, &room);
   connection->current_path = index;
-  return TRANSMIT_SENT;
+  return piece.span.bytes > SMALL_BYTES ? TRANSMIT_SENT_BULK : TRANSMIT_SENT;
 }
 
 /* Bulk data takes the paths in turn. Small messages keep to one, and so arrive in order. */
@@ -205,12 +213,12 @@ static enum transmit_result transmit_data(struct connection *connection, uint64_
   connection->spraying |= bulk;
 
   enum transmit_result result = TRANSMIT_IDLE;
-  for (unsigned i = 0; i < connection->path_count && result != TRANSMIT_SENT; i++) {
+  for (unsigned i = 0; i < connection->path_count && !has_sent(result); i++) {
     unsigned index = (connection->current_path + bulk + i) % connection->path_count;
     enum transmit_result answer = offer_to_path(connection, index, channel, piece, now_ns);
     if (answer != TRANSMIT_IDLE) result = answer;
   }
-  if (result == TRANSMIT_SENT) connection->turn = (channel + 1) % CHANNEL_COUNT;
+  if (has_sent(result)) connection->turn = (channel + 1) % CHANNEL_COUNT;
   return result;
 }
 
@@ -226,6 +234,6 @@ enum transmit_result connection_transmit(struct connection *connection, uint64_t
       transmit_ack(connection, now_ns))
     return TRANSMIT_SENT;
   enum transmit_result result = transmit_data(connection, now_ns);
-  if (result == TRANSMIT_SENT || !pressing) return result;
+  if (has_sent(result) || !pressing) return result;
   return transmit_ack(connection, now_ns) ? TRANSMIT_SENT : TRANSMIT_PORT_BUSY;
 }
