@@ -56,6 +56,18 @@ class BenchTest(CommandTest):
             arguments = f"{operation} --ranks 3 -b 1 -e 100k -f 10 -d int8 -m 3 -a 3 -c 2"
             self.assertEqual(self.bench(arguments, env={"MCCL_TRANSPORT": "udp"})["wrong"], 0)
 
+    def test_mx_formats_keep_their_error_bounds(self):
+        for operation, wire in (
+            ("all_reduce", "mx9"),
+            ("all_reduce", "mxfp4"),
+            ("reduce_scatter", "mx6"),
+            ("all_gather", "mxfp8-e4m3"),
+            ("all_to_all", "mxint8"),
+        ):
+            report = self.bench(f"{operation} --wire {wire} --ranks 3 -e 80000 -f 10 -d all -o all")
+            self.assertEqual((report["wire"], report["wrong"]), (wire, 0))
+            self.assertEqual({row["type"] for row in report["results"]}, {"float", "bfloat16"})
+
     def test_a_wrong_element_is_counted_and_fails_the_run(self):
         preload = {
             "LD_PRELOAD": str(BUILD / "lib/libfaulty_all_reduce.so"),
@@ -65,6 +77,7 @@ class BenchTest(CommandTest):
             ("output", ""),
             ("unwritten", ""),
             ("input", ""),
+            ("output", "--wire mx9"),
         ):
             with self.subTest(fault=fault, flags=flags):
                 env = preload | {"FAULT": fault}
@@ -109,6 +122,9 @@ class BenchTest(CommandTest):
             "reduce -g 8": "use --ranks",
             "reduce --ranks 4097": "from 1 to 4096",
             "send --ranks 3": "even number",
+            "reduce --wire mx9": "--wire is for",
+            "all_reduce --wire mx7": "mx9",
+            "all_reduce --wire mx9 -o max": "sum or avg",
         }.items():
             self.assert_refused(f"bench {arguments}", phrase)
 

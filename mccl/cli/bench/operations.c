@@ -97,7 +97,29 @@ const struct operation operations[] = {
 
 /* ---- The same in an MX format ---- */
 
-const struct operation wire_operations[] = {{0}};
+static mcclResult_t wire_all_reduce(const struct call *c) {
+  return mcclMxAllReduce(c->send, c->receive, c->count, c->type, c->op, c->wire, c->comm, NULL);
+}
+
+static mcclResult_t wire_all_gather(const struct call *c) {
+  return mcclMxAllGather(c->send, c->receive, c->count, c->type, c->wire, c->comm, NULL);
+}
+
+static mcclResult_t wire_reduce_scatter(const struct call *c) {
+  return mcclMxReduceScatter(c->send, c->receive, c->count, c->type, c->op, c->wire, c->comm, NULL);
+}
+
+static mcclResult_t wire_all_to_all(const struct call *c) {
+  return mcclMxAlltoAll(c->send, c->receive, c->count, c->type, c->wire, c->comm, NULL);
+}
+
+const struct operation wire_operations[] = {
+    {"all_reduce", NULL, wire_all_reduce, LAYOUT_WHOLE, REDUCES},
+    {"all_gather", NULL, wire_all_gather, LAYOUT_GATHER, 0},
+    {"reduce_scatter", NULL, wire_reduce_scatter, LAYOUT_SCATTER, REDUCES},
+    {"all_to_all", NULL, wire_all_to_all, LAYOUT_EXCHANGE, 0},
+    {0},
+};
 
 /* ---- Figures ---- */
 

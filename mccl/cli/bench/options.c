@@ -28,6 +28,7 @@ const char options_usage[] =
     "                            double, bfloat16, f8e4m3, f8e5m2 or all (float)\n"
     "  -o, --op OPERATOR         sum, prod, max, min, avg, mulsum, and, or, xor or all (sum)\n"
     "  -r, --root RANK           a rank, or all (0)\n"
+    "      --wire FORMAT         send in an MX format, such as mx9, and check its error bound\n"
     "  -n, --iters N             timed iterations (20)\n"
     "  -w, --warmup_iters N      iterations before those (5)\n"
     "  -m, --agg_iters N         calls in each iteration, as one group (1)\n"
@@ -125,6 +126,7 @@ static const struct option flags[] = {
     {"datatype", required_argument, NULL, 'd'},
     {"op", required_argument, NULL, 'o'},
     {"root", required_argument, NULL, 'r'},
+    {"wire", required_argument, NULL, WIRE},
     {"iters", required_argument, NULL, 'n'},
     {"warmup_iters", required_argument, NULL, 'w'},
     {"agg_iters", required_argument, NULL, 'm'},
