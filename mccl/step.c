@@ -22,8 +22,11 @@ static size_t message_bytes(const struct execution *run, enum form form, size_t 
   return wire ? mx_encoded_bytes(wire, count) : count * run->form_bytes[form];
 }
 
+/* A message of another call only shows that ranks disagree somewhere. Two neighbours on the ring
+ * then do, and their error shows the two calls that should have matched, so wait for that. */
 static bool refuse(struct executor *executor, int peer, const union signature *mine,
                    const union signature *theirs) {
+  if (mine->sequence != theirs->sequence) return false;
   executor->run.result = signature_raise_mismatch(executor->shape.rank, mine, peer, theirs);
   return false;
 }
