@@ -33,12 +33,17 @@ void semaphore_release(mcclSemaphore_t semaphore) {
   free(semaphore);
 }
 
-void semaphore_signal(mcclSemaphore_t semaphore, uint64_t count) {
+mcclResult_t semaphore_signal(mcclSemaphore_t semaphore, uint64_t count) {
   pthread_mutex_lock(&semaphore->lock);
-  if (__builtin_add_overflow(semaphore->value, count, &semaphore->value))
-    semaphore->value = UINT64_MAX;
+  uint64_t before = semaphore->value;
+  bool fits = count <= UINT64_MAX - before;
+  if (fits) semaphore->value += count;
   pthread_cond_broadcast(&semaphore->changed);
   pthread_mutex_unlock(&semaphore->lock);
+  if (fits) return mcclSuccess;
+  return error_raise(mcclInvalidArgument,
+                     "a signal of %" PRIu64 " would overflow a semaphore that stands at %" PRIu64,
+                     count, before);
 }
 
 void semaphore_fail(mcclSemaphore_t semaphore, const struct error *cause) {
@@ -100,7 +105,7 @@ mcclResult_t mcclSemaphoreQuery(mcclSemaphore_t semaphore, uint64_t *value) {
 
 mcclResult_t mcclSemaphoreSignal(mcclSemaphore_t semaphore, uint64_t count) {
   mcclResult_t result = semaphore_check(semaphore);
-  if (result == mcclSuccess) semaphore_signal(semaphore, count);
+  if (result == mcclSuccess) result = semaphore_signal(semaphore, count);
   return error_in(__func__, result);
 }
 

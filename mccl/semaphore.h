@@ -12,8 +12,8 @@ mcclResult_t semaphore_check(mcclSemaphore_t semaphore);
 mcclSemaphore_t semaphore_hold(mcclSemaphore_t semaphore);
 void semaphore_release(mcclSemaphore_t semaphore);
 
-/* The value stops at its maximum. */
-void semaphore_signal(mcclSemaphore_t semaphore, uint64_t count);
+/* Raises an error, and adds nothing, if the value would overflow. */
+mcclResult_t semaphore_signal(mcclSemaphore_t semaphore, uint64_t count);
 
 /* For a signal that will never come: from now on, a wait that would block gets this error. */
 void semaphore_fail(mcclSemaphore_t semaphore, const struct error *cause);

@@ -62,7 +62,9 @@ struct counting {
 
 static mcclResult_t run_wait(void *state) {
   const struct counting *wait = state;
-  return semaphore_wait(wait->semaphore, wait->count, wait->timeout_ns);
+  mcclResult_t result = semaphore_wait(wait->semaphore, wait->count, wait->timeout_ns);
+  if (result != mcclTimeout) return result;
+  return error_raise(result, "a queued wait failed (MCCL_TIMEOUT limits it): %s", error_text());
 }
 
 static void end_wait(void *state, const struct error *failure) {
@@ -72,8 +74,7 @@ static void end_wait(void *state, const struct error *failure) {
 
 static mcclResult_t run_signal(void *state) {
   const struct counting *signal = state;
-  semaphore_signal(signal->semaphore, signal->count);
-  return mcclSuccess;
+  return semaphore_signal(signal->semaphore, signal->count);
 }
 
 static void end_signal(void *state, const struct error *failure) {
