@@ -104,7 +104,10 @@ static mcclResult_t read_master(struct launch *launch) {
 static mcclResult_t read_launcher(const struct launcher *launcher, struct launch *launch) {
   mcclResult_t result = read_number(first_set(launcher->ranks), 1, MCCL_MAX_RANKS, &launch->ranks);
   if (result == mcclSuccess)
-    result = read_number(launcher->rank, 0, launch->ranks - 1, &launch->rank);
+    result = read_number(launcher->rank, 0, MCCL_MAX_RANKS - 1, &launch->rank);
+  if (result == mcclSuccess && launch->rank >= launch->ranks)
+    result = error_raise(mcclInvalidArgument, "%s=%d is not below %s=%d: ranks count from 0",
+                         launcher->rank, launch->rank, first_set(launcher->ranks), launch->ranks);
   if (result == mcclSuccess) result = read_placement(launcher, launch);
   if (result == mcclSuccess) result = read_master(launch);
   read_job(launcher, launch);

@@ -122,8 +122,7 @@ static void bad_variables_are_named(void **state) {
   (void)state;
   assert_refused(find("", false), "mccl run");
   assert_refused(find("RANK=1", false), "RANK is set but WORLD_SIZE is not");
-  assert_refused(find("RANK=4 WORLD_SIZE=4", false),
-                 "RANK=\"4\" is not a whole number from 0 to 3");
+  assert_refused(find("RANK=4 WORLD_SIZE=4", false), "RANK=4 is not below WORLD_SIZE=4");
   assert_refused(find("RANK=0 WORLD_SIZE=4097", false), "from 1 to 4096");
   assert_refused(find(TORCHRUN "MASTER_PORT=http", false), "MASTER_PORT=\"http\"");
 }
