@@ -18,3 +18,6 @@ foreach(source ${sources})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES LABELS "${labels}" TIMEOUT 600 SKIP_RETURN_CODE 77)
 endforeach()
+
+add_executable(overhead_bench overhead_bench.c)
+target_link_libraries(overhead_bench PRIVATE test_support mccl)

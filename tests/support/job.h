@@ -31,7 +31,7 @@
 
 enum { JOB_MAX_RANKS = 64, JOB_SHARED_BYTES = 1 << 16 };
 
-enum fabric {
+enum job_fabric {
   FABRIC_SHM,
   FABRIC_UDP,
   FABRIC_MIXED /* shared memory within each host, UDP between hosts */
@@ -42,7 +42,7 @@ struct rank;
 struct job {
   void (*body)(struct rank *self);
   int ranks;
-  enum fabric fabric;
+  enum job_fabric fabric;
   /* Each rank's host on a mixed fabric, as in "0101". The default is pairs: "001122...". */
   const char *hosts;
   /* Puts each host in a namespace of its own, with MCCL_SOCKET_IFNAME unset. Without the right to

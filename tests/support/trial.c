@@ -10,18 +10,18 @@
 enum { GUARD_BYTES = 64, UNTOUCHED = 0xa5, EVERY_RANK = -1, GAP_ELEMENTS = 3 };
 
 /* A buffer of blocks, in elements. */
-struct layout {
+struct blocks {
   size_t counts[JOB_MAX_RANKS], starts[JOB_MAX_RANKS];
   size_t total;
 };
 
 struct trial {
   const struct rank *self;
-  struct call call;
+  struct test_call call;
   const struct element_type *type;
   bool any_order; /* a forced ring promises no order, so inputs must not round */
   uint64_t scalars[JOB_MAX_RANKS];
-  struct layout send, receive;
+  struct blocks send, receive;
   /* Both buffers lie in `memory`, between guards. */
   char *memory, *expected;
   size_t bytes, send_at, receive_at;
@@ -29,27 +29,27 @@ struct trial {
 
 /* ---- Shapes ---- */
 
-static bool reduces(const struct call *call) { return call->collective <= REDUCE_SCATTER; }
+static bool reduces(const struct test_call *call) { return call->collective <= REDUCE_SCATTER; }
 
-static bool sends_blocks(const struct call *call) {
+static bool sends_blocks(const struct test_call *call) {
   return call->collective == REDUCE_SCATTER || call->collective == SCATTER ||
          call->collective == ALL_TO_ALL;
 }
 
-static bool receives_blocks(const struct call *call) {
+static bool receives_blocks(const struct test_call *call) {
   return call->collective == ALL_GATHER || call->collective == GATHER ||
          call->collective == ALL_TO_ALL;
 }
 
-static bool sends(const struct call *call, int rank) {
+static bool sends(const struct test_call *call, int rank) {
   return rank == call->root || (call->collective != BROADCAST && call->collective != SCATTER);
 }
 
-static bool receives(const struct call *call, int rank) {
+static bool receives(const struct test_call *call, int rank) {
   return rank == call->root || (call->collective != REDUCE && call->collective != GATHER);
 }
 
-static size_t pair_count(const struct call *call, int from, int to) {
+static size_t pair_count(const struct test_call *call, int from, int to) {
   if (!call->uneven || !(sends_blocks(call) || receives_blocks(call))) return call->count;
   int a = receives_blocks(call) ? from : 0;
   int b = sends_blocks(call) ? to : 0;
@@ -58,13 +58,13 @@ static size_t pair_count(const struct call *call, int from, int to) {
   return bits % 4 ? (bits >> 2) % (call->count + 1) : 0;
 }
 
-static bool is_displaced(const struct call *call) {
+static bool is_displaced(const struct test_call *call) {
   return call->uneven && call->displaced && !reduces(call);
 }
 
-static void lay_out(struct layout *layout, const struct trial *trial, int rank, bool sending) {
-  const struct call *call = &trial->call;
-  *layout = (struct layout){0};
+static void lay_out(struct blocks *layout, const struct trial *trial, int rank, bool sending) {
+  const struct test_call *call = &trial->call;
+  *layout = (struct blocks){0};
   if (!(sending ? sends(call, rank) : receives(call, rank))) return;
   bool has_blocks = sending ? sends_blocks(call) : receives_blocks(call);
   bool displaced = has_blocks && is_displaced(call);
@@ -78,7 +78,7 @@ static void lay_out(struct layout *layout, const struct trial *trial, int rank, 
 }
 
 static void place_buffers(struct trial *trial) {
-  const struct call *call = &trial->call;
+  const struct test_call *call = &trial->call;
   size_t width = (size_t)trial->type->bytes;
   size_t start = GUARD_BYTES + (size_t)call->offset * width;
   size_t send_bytes = trial->send.total * width;
@@ -111,7 +111,7 @@ static uint64_t input_of(const struct trial *trial, int rank, size_t index) {
 
 static void expect_block(struct trial *trial, size_t start, size_t count, int from) {
   const struct rank *self = trial->self;
-  struct layout source;
+  struct blocks source;
   lay_out(&source, trial, from == EVERY_RANK ? self->index : from, true);
   size_t source_start = sends_blocks(&trial->call) ? source.starts[self->index] : 0;
   struct reduction reduction = {trial->type, trial->call.op, self->ranks, self->hosts,
@@ -127,7 +127,7 @@ static void expect_block(struct trial *trial, size_t start, size_t count, int fr
 }
 
 static void fill_buffers(struct trial *trial) {
-  const struct call *call = &trial->call;
+  const struct test_call *call = &trial->call;
   memset(trial->memory, UNTOUCHED, trial->bytes);
   for (size_t i = 0; i < trial->send.total; i++)
     element_store(trial->type, trial->memory + trial->send_at, i,
@@ -141,7 +141,7 @@ static void fill_buffers(struct trial *trial) {
     expect_block(trial, trial->receive.starts[from], trial->receive.counts[from], from);
 }
 
-struct trial *trial_create(const struct rank *self, const struct call *call) {
+struct trial *trial_create(const struct rank *self, const struct test_call *call) {
   const char *algorithm = getenv("MCCL_ALGO");
   struct trial *trial = allocate(1, sizeof *trial);
   trial->self = self;
@@ -169,8 +169,8 @@ void trial_destroy(struct trial *trial) {
 /* ---- The call ---- */
 
 static mcclResult_t issue_with(struct trial *trial, mcclRedOp_t op, mcclStream_t stream) {
-  const struct call *call = &trial->call;
-  const struct layout *send = &trial->send, *receive = &trial->receive;
+  const struct test_call *call = &trial->call;
+  const struct blocks *send = &trial->send, *receive = &trial->receive;
   const void *in = send->total ? trial->memory + trial->send_at : NULL;
   void *out = receive->total ? trial->memory + trial->receive_at : NULL;
   const size_t *in_starts = is_displaced(call) ? send->starts : NULL;
@@ -217,7 +217,7 @@ static const char *describe(char text[TEXT_BYTES], const struct trial *trial) {
   static const char *const names[COLLECTIVES] = {"all_reduce", "reduce",     "reduce_scatter",
                                                  "broadcast",  "all_gather", "gather",
                                                  "scatter",    "all_to_all"};
-  const struct call *call = &trial->call;
+  const struct test_call *call = &trial->call;
   return check_format(text, "%s of %zu %s on %d ranks, operator %d, root %d, offset %d%s%s%s%s",
                       names[call->collective], call->count, trial->type->name, trial->self->ranks,
                       call->op, call->root, call->offset, call->uneven ? ", uneven" : "",
@@ -239,7 +239,7 @@ void trial_check(const struct trial *trial) {
        expected);
 }
 
-void trial_run(const struct rank *self, const struct call *call) {
+void trial_run(const struct rank *self, const struct test_call *call) {
   struct trial *trial = trial_create(self, call);
   char text[TEXT_BYTES];
   mcclResult_t result = trial_issue(trial, NULL);
@@ -248,9 +248,9 @@ void trial_run(const struct rank *self, const struct call *call) {
   trial_destroy(trial);
 }
 
-struct call call_draw(uint64_t *state, int ranks, int count_bits) {
+struct test_call test_call_draw(uint64_t *state, int ranks, int count_bits) {
   const struct element_type *type = &element_types[draw_below(state, ELEMENT_TYPES)];
-  struct call call = {.type = type->id};
+  struct test_call call = {.type = type->id};
   call.collective = draw_below(state, 4) ? draw_below(state, COLLECTIVES) : ALL_REDUCE;
   call.op = operators[draw_below(state, type->exponent_bits ? ARITHMETIC_OPERATORS : OPERATORS)];
   call.count = draw_size(state, count_bits);

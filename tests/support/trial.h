@@ -7,7 +7,7 @@
 #include "tests/support/job.h"
 #include "tests/support/reference.h"
 
-enum collective {
+enum test_collective {
   ALL_REDUCE,
   REDUCE,
   REDUCE_SCATTER,
@@ -20,8 +20,8 @@ enum collective {
 };
 
 /* The same on all ranks. Fields that a collective has no use for are ignored. */
-struct call {
-  enum collective collective;
+struct test_call {
+  enum test_collective collective;
   mcclDataType_t type;
   mcclRedOp_t op;
   size_t count; /* of one block; in an uneven form, the most that one can have */
@@ -35,18 +35,18 @@ struct call {
 };
 
 /* Any call, with a count below 2^count_bits. Ranks with the same state draw the same. */
-struct call call_draw(uint64_t *state, int ranks, int count_bits);
+struct test_call test_call_draw(uint64_t *state, int ranks, int count_bits);
 
 struct trial;
 
 /* `self` gives the communicator, rank and hosts, and must outlast the trial. */
-struct trial *trial_create(const struct rank *self, const struct call *call);
+struct trial *trial_create(const struct rank *self, const struct test_call *call);
 mcclResult_t trial_issue(struct trial *trial, mcclStream_t stream);
 /* Once the call has finished. */
 void trial_check(const struct trial *trial);
 void trial_destroy(struct trial *trial);
 
 /* All four, blocking. The call must succeed. */
-void trial_run(const struct rank *self, const struct call *call);
+void trial_run(const struct rank *self, const struct test_call *call);
 
 #endif

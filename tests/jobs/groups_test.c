@@ -1,0 +1,162 @@
+/* mcclGroupStart and mcclGroupEnd.
+ * Labels: threads
+ */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "tests/support/bulk.h"
+#include "tests/support/job.h"
+
+static void only_the_outermost_end_runs_the_calls(struct rank *self) {
+  int one = 1, sum = 0;
+  OK(mcclGroupStart());
+  OK(mcclGroupStart());
+  OK(mcclAllReduce(&one, &sum, 1, mcclInt, mcclSum, self->comm, NULL));
+  OK(mcclGroupEnd());
+  rank_meet(self);
+  CHECK_EQUAL(sum, 0);
+  OK(mcclGroupEnd());
+  CHECK_EQUAL(sum, self->ranks);
+
+  OK(mcclGroupStart());
+  OK(mcclGroupEnd());
+  FAILS(mcclGroupEnd(), mcclInvalidUsage, "mcclGroupStart");
+}
+
+/* Odd and even ranks record the calls in opposite orders, which outside a group would deadlock. */
+static void a_group_mixes_communicators_sends_and_collectives(struct rank *self) {
+  const size_t count = 300 * KI;
+  int next = (self->index + 1) % self->ranks;
+  int previous = (self->index + self->ranks - 1) % self->ranks;
+  mcclComm_t comms[2] = {self->comm};
+  mcclStream_t stream = NULL;
+  OK(rank_join(self, &comms[1], NULL));
+  if (self->job->variant) OK(mcclStreamCreate(&stream));
+  uint32_t *mine = pattern_create(count, (uint32_t)self->index);
+  uint32_t *results = allocate(3 * count, sizeof *results);
+
+  OK(mcclGroupStart());
+  OK(mcclRecv(results + 2 * count, count, mcclUint32, previous, comms[0], stream));
+  for (int i = 0; i < 2; i++) {
+    int c = (i + self->index) % 2;
+    OK(mcclAllReduce(mine, results + (size_t)c * count, count, mcclUint32, mcclSum, comms[c],
+                     stream));
+  }
+  OK(mcclSend(mine, count, mcclUint32, next, comms[0], stream));
+  OK(mcclGroupEnd());
+
+  if (stream) OK(mcclStreamDestroy(stream));
+  pattern_check_sum(results, count, 0, self->ranks);
+  pattern_check_sum(results + count, count, 0, self->ranks);
+  pattern_check(results + 2 * count, count, (uint32_t)previous);
+  OK(mcclCommDestroy(comms[1]));
+  free(mine);
+  free(results);
+}
+
+static void arrays_of_counts_may_be_reused_before_the_group_ends(struct rank *self) {
+  size_t counts[2] = {1, 2}, starts[2] = {2, 0};
+  int mine[2] = {self->index + 1, self->index + 1}, all[3] = {0};
+  OK(mcclGroupStart());
+  OK(mcclAllGatherv(mine, counts[self->index], all, counts, starts, mcclInt, self->comm, NULL));
+  counts[0] = counts[1] = starts[0] = starts[1] = SIZE_MAX;
+  OK(mcclGroupEnd());
+  CHECK(all[0] == 2 && all[1] == 2 && all[2] == 1);
+}
+
+static void a_refused_call_cancels_its_group(struct rank *self) {
+  int one = 1, sum = 0;
+  if (self->index == 0) {
+    OK(mcclGroupStart());
+    OK(mcclAllReduce(&one, &sum, 1, mcclInt, mcclSum, self->comm, NULL));
+    FAILS(mcclBcast(&one, 1, mcclInt, 77, self->comm, NULL), mcclInvalidArgument, "77");
+    FAILS(mcclGroupEnd(), mcclInvalidArgument, "77");
+    CHECK_EQUAL(sum, 0);
+  }
+  OK(checked_all_reduce(self->comm, 10, 0));
+}
+
+static void a_group_holds_its_stated_number_of_calls_and_no_more(struct rank *self) {
+  uint32_t *values = pattern_create(MCCL_MAX_GROUP_CALLS, (uint32_t)self->index);
+  for (int excess = 1; excess >= 0; excess--) {
+    OK(mcclGroupStart());
+    for (int i = 0; i < MCCL_MAX_GROUP_CALLS; i++)
+      OK(mcclAllReduce(values + i, values + i, 1, mcclUint32, mcclSum, self->comm, NULL));
+    if (excess) {
+      FAILS(mcclBarrier(self->comm, NULL), mcclInvalidUsage, "16384|16,384");
+      FAILS(mcclGroupEnd(), mcclInvalidUsage, "16384|16,384");
+    } else {
+      OK(mcclGroupEnd());
+    }
+  }
+  pattern_check_sum(values, MCCL_MAX_GROUP_CALLS, 0, self->ranks);
+  free(values);
+}
+
+static void thousands_of_sends_in_one_group_match_in_order(struct rank *self) {
+  enum { MESSAGES = 4000 };
+  uint32_t *out = pattern_create(MESSAGES, (uint32_t)self->index),
+           *in = allocate(MESSAGES, sizeof *in);
+  int peer = 1 - self->index;
+  OK(mcclGroupStart());
+  for (int i = 0; i < MESSAGES; i++) OK(mcclSend(out + i, 1, mcclUint32, peer, self->comm, NULL));
+  for (int i = 0; i < MESSAGES; i++) OK(mcclRecv(in + i, 1, mcclUint32, peer, self->comm, NULL));
+  OK(mcclGroupEnd());
+  pattern_check(in, MESSAGES, (uint32_t)peer);
+  free(out);
+  free(in);
+}
+
+static void waiting_inside_an_open_group_is_refused(struct rank *self) {
+  mcclStream_t stream;
+  OK(mcclStreamCreate(&stream));
+  OK(mcclGroupStart());
+  OK(mcclBarrier(self->comm, stream));
+  FAILS(mcclStreamSynchronize(stream), mcclInvalidUsage, "mcclGroupEnd");
+  FAILS(mcclStreamDestroy(stream), mcclInvalidUsage, "mcclGroupEnd");
+  FAILS(mcclCommDestroy(self->comm), mcclInvalidUsage, "mcclGroupEnd");
+  OK(mcclGroupEnd());
+  OK(mcclStreamDestroy(stream));
+}
+
+static void a_group_left_open_is_named_by_those_who_wait_for_it(struct rank *self) {
+  if (self->index == 1) {
+    OK(mcclGroupStart());
+    OK(mcclBarrier(self->comm, NULL));
+    rank_meet(self);
+    mcclGroupEnd(); /* may still pass: the other rank did come to the barrier */
+    return;
+  }
+  OK(mcclCommSetTimeout(self->comm, 0.3));
+  FAILS(mcclBarrier(self->comm, NULL), mcclTimeout, "barrier", "rank 1");
+  rank_meet(self);
+}
+
+static void *reduce_in_thread(void *comm) {
+  OK(checked_all_reduce(comm, 100, 0));
+  return NULL;
+}
+
+static void a_group_belongs_to_the_thread_that_opened_it(struct rank *self) {
+  pthread_t thread;
+  OK(mcclGroupStart());
+  CHECK(pthread_create(&thread, NULL, reduce_in_thread, self->comm) == 0);
+  pthread_join(thread, NULL);
+  OK(mcclGroupEnd());
+}
+
+int main(int argc, char **argv) {
+  const struct CMUnitTest tests[] = {
+      ON_SHM(only_the_outermost_end_runs_the_calls, .ranks = 2),
+      ON_EVERY_FABRIC(a_group_mixes_communicators_sends_and_collectives, .ranks = 3),
+      ON_EVERY_FABRIC(a_group_mixes_communicators_sends_and_collectives, .ranks = 3, .variant = 1),
+      ON_SHM(arrays_of_counts_may_be_reused_before_the_group_ends, .ranks = 2),
+      ON_SHM(a_refused_call_cancels_its_group, .ranks = 2),
+      ON_SHM(a_group_holds_its_stated_number_of_calls_and_no_more, .ranks = 2),
+      ON_SHM_AND_UDP(thousands_of_sends_in_one_group_match_in_order, .ranks = 2),
+      ON_SHM(waiting_inside_an_open_group_is_refused, .ranks = 2),
+      ON_SHM(a_group_left_open_is_named_by_those_who_wait_for_it, .ranks = 2),
+      ON_SHM(a_group_belongs_to_the_thread_that_opened_it, .ranks = 2),
+  };
+  return RUN_TESTS(tests, argc, argv);
+}

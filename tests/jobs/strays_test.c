@@ -1,0 +1,74 @@
+/* Connections and datagrams that do not belong to the job. They go to the ports of host 0, in a
+ * test network where nothing else listens. */
+#include <arpa/inet.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/support/bulk.h"
+#include "tests/support/draw.h"
+#include "tests/support/job.h"
+
+enum { FIRST_PORT = 47000, PORTS = 10, SILENT_CONNECTIONS = 200, JUNK_WORDS = 175 };
+#define PORT_RANGE "MCCL_PORT_RANGE=47000-47009"
+
+/* -1 if nothing listens there. */
+static int connect_to_host_0(int type, int port) {
+  struct sockaddr_in to = {AF_INET, htons((uint16_t)port), {inet_addr("10.77.0.1")}, {0}};
+  int stray = socket(AF_INET, type | SOCK_CLOEXEC, 0);
+  CHECK(stray >= 0);
+  if (connect(stray, (struct sockaddr *)&to, sizeof to) == 0) return stray;
+  close(stray);
+  return -1;
+}
+
+static void send_junk(int type, int port, uint64_t *state) {
+  int stray = connect_to_host_0(type, port);
+  if (stray < 0) return;
+  uint64_t junk[JUNK_WORDS];
+  for (size_t i = 0; i < LENGTH(junk); i++) junk[i] = draw(state);
+  send(stray, junk, draw_size(state, 11) % sizeof junk, MSG_NOSIGNAL);
+  close(stray);
+}
+
+/* The silent connections stay open until the rank exits. Returns how many there are. */
+static int disturb(int port) {
+  uint64_t state = (uint64_t)port;
+  for (int i = 0; i < 30; i++) {
+    send_junk(SOCK_STREAM, port, &state);
+    send_junk(SOCK_DGRAM, port, &state);
+  }
+  int silent = 0;
+  while (silent < SILENT_CONNECTIONS && connect_to_host_0(SOCK_STREAM, port) >= 0) silent++;
+  return silent;
+}
+
+static void strays_do_not_delay_start_up(struct rank *self) {
+  if (self->index == 1)
+    while (disturb(FIRST_PORT) == 0) sleep_seconds(0.01);
+  double start = seconds_now();
+  OK(mcclCommInitFromEnv(&self->comm, NULL));
+  OK(checked_all_reduce(self->comm, 100 * KI, 0));
+  if (self->index == 1) CHECK_BELOW(seconds_now() - start, 2);
+}
+
+static void strays_do_not_disturb_a_running_job(struct rank *self) {
+  OK(checked_all_reduce(self->comm, 100 * KI, 0));
+  if (self->index == 1) {
+    int silent = 0;
+    for (int port = FIRST_PORT; port < FIRST_PORT + PORTS; port++) silent += disturb(port);
+    CHECK(silent > 0);
+  }
+  double start = seconds_now();
+  OK(checked_all_reduce(self->comm, 100 * KI, 1));
+  if (self->index == 1) CHECK_BELOW(seconds_now() - start, 2);
+}
+
+int main(int argc, char **argv) {
+  const struct CMUnitTest tests[] = {
+      ON_UDP(strays_do_not_delay_start_up, .ranks = 2, .network.rails = 1, .settings = PORT_RANGE,
+             FROM_VARIABLES),
+      ON_UDP(strays_do_not_disturb_a_running_job, .ranks = 2, .network.rails = 1,
+             .settings = PORT_RANGE),
+  };
+  return RUN_TESTS(tests, argc, argv);
+}
