@@ -10,9 +10,9 @@
 
 enum {
   HOP_LIMIT = 64,
-  /* A failed look-up stalls the rank's other traffic, so look-ups get at most this share of time.
-   */
-  PAUSE_PER_LOOKUP_TIME = 30,
+  /* Waiting for a neighbour that never answers stalls all of the rank's traffic. The more time a
+   * port has lost that way, the later it tries again. */
+  PAUSE_PER_STALLED_TIME = 30,
   SHORTEST_PAUSE_NS = 100 * 1000 * 1000,
 };
 
@@ -59,7 +59,8 @@ static bool make_room(struct verbs_routes *routes, uint32_t id) {
   struct verbs_route *grown = realloc(routes->by_id, count * sizeof *grown);
   if (!grown) return false;
   memset(grown + routes->count, 0, (count - routes->count) * sizeof *grown);
-  *routes = (struct verbs_routes){grown, count};
+  routes->by_id = grown;
+  routes->count = count;
   return true;
 }
 
@@ -72,12 +73,18 @@ struct ibv_ah *verbs_routes_find(struct verbs_routes *routes, const struct verbs
   uint64_t start_ns = clock_now_ns();
   if (start_ns >= route->retry_ns) {
     route->handle = create_handle(queues, to);
-    route->error = errno == ETIMEDOUT ? EHOSTUNREACH : errno;
+    if (route->handle) return route->handle;
+    route->error = errno;
     uint64_t end_ns = clock_now_ns();
-    route->retry_ns = end_ns + SHORTEST_PAUSE_NS + PAUSE_PER_LOOKUP_TIME * (end_ns - start_ns);
+    route->retry_ns = end_ns + SHORTEST_PAUSE_NS;
+    if (route->error == ETIMEDOUT) {
+      route->error = EHOSTUNREACH;
+      routes->stalled_ns += end_ns - start_ns;
+      route->retry_ns += PAUSE_PER_STALLED_TIME * routes->stalled_ns;
+    }
   }
   errno = route->error;
-  return route->handle;
+  return NULL;
 }
 
 void verbs_routes_clear(struct verbs_routes *routes) {

@@ -10,6 +10,7 @@ struct verbs_route;
 struct verbs_routes {
   struct verbs_route *by_id;
   size_t count;
+  uint64_t stalled_ns; /* in look-ups that timed out */
 };
 
 /* NULL, with errno set, if there is no way to `to`. The first call for an id waits for the kernel
