@@ -56,6 +56,10 @@ class BenchTest(CommandTest):
             arguments = f"{operation} --ranks 3 -b 1 -e 100k -f 10 -d int8 -m 3 -a 3 -c 2"
             self.assertEqual(self.bench(arguments, env={"MCCL_TRANSPORT": "udp"})["wrong"], 0)
 
+    def test_buffers_can_come_from_the_library(self):
+        report = self.bench("all_reduce --ranks 3 -b 0 -e 2M -i 1M -R 1")
+        self.assertEqual((report["buffers"], report["wrong"]), ("mcclMemAlloc", 0))
+
     def test_mx_formats_keep_their_error_bounds(self):
         for operation, wire in (
             ("all_reduce", "mx9"),

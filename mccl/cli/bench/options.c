@@ -29,6 +29,7 @@ const char options_usage[] =
     "  -o, --op OPERATOR         sum, prod, max, min, avg, mulsum, and, or, xor or all (sum)\n"
     "  -r, --root RANK           a rank, or all (0)\n"
     "      --wire FORMAT         send in an MX format, such as mx9, and check its error bound\n"
+    "  -R, --local_register 0|1  take the buffers from the heap, or from mcclMemAlloc (0)\n"
     "  -n, --iters N             timed iterations (20)\n"
     "  -w, --warmup_iters N      iterations before those (5)\n"
     "  -m, --agg_iters N         calls in each iteration, as one group (1)\n"
@@ -127,6 +128,7 @@ static const struct option flags[] = {
     {"op", required_argument, NULL, 'o'},
     {"root", required_argument, NULL, 'r'},
     {"wire", required_argument, NULL, WIRE},
+    {"local_register", required_argument, NULL, 'R'},
     {"iters", required_argument, NULL, 'n'},
     {"warmup_iters", required_argument, NULL, 'w'},
     {"agg_iters", required_argument, NULL, 'm'},
@@ -152,6 +154,7 @@ static bool read_flag(struct options *options, int flag, const char *text) {
   case 'o': return read_reduction(text, &options->reduction);
   case 'r': return read_root(text, &options->root);
   case WIRE: return read_wire(text, options);
+  case 'R': return command_read_number("-R", text, 0, 1, &options->library_memory);
   case 'n': return command_read_number("-n", text, 1, INT_MAX, &options->iterations);
   case 'w': return command_read_number("-w", text, 0, INT_MAX, &options->warmups);
   case 'm':

@@ -17,6 +17,7 @@ struct options {
   int step_factor;
   int iterations, warmups, calls_per_group, checks;
   int average;
+  int library_memory;                /* 1: buffers come from mcclMemAlloc */
   const struct element_type *type;   /* NULL: all */
   const struct reduction *reduction; /* NULL: all */
   int root;

@@ -29,6 +29,7 @@ static void print_heading(const struct report *report) {
          options->step_bytes ? options->step_bytes : (size_t)options->step_factor,
          options->step_bytes ? "bytes" : "factor", options->warmups, options->iterations,
          options->calls_per_group, options->checks);
+  if (options->library_memory) puts("# buffers: mcclMemAlloc");
   if (options->wire) printf("# wire: %s\n", options->wire_info.name);
   printf("#\n#%74s%31s\n", "out-of-place", "in-place");
   printf("#%11s %12s %9s %7s %5s", "size", "count", "type", "redop", "root");
@@ -62,10 +63,11 @@ static void write_heading(const struct report *report) {
   fprintf(report->json,
           "{\"format\": %d, \"mccl\": \"%d.%d.%d\", \"operation\": \"%s\", \"ranks\": %d, "
           "\"iterations\": %d, \"warmups\": %d, \"calls_per_group\": %d, \"checks\": %d, "
-          "\"average\": \"%s\", \"wire\": \"%s\", \"results\": [",
+          "\"average\": \"%s\", \"wire\": \"%s\", \"buffers\": \"%s\", \"results\": [",
           JSON_FORMAT, MCCL_MAJOR, MCCL_MINOR, MCCL_PATCH, options->operation->name, report->ranks,
           options->iterations, options->warmups, options->calls_per_group, options->checks,
-          averages[options->average], options->wire ? options->wire_info.name : "none");
+          averages[options->average], options->wire ? options->wire_info.name : "none",
+          options->library_memory ? "mcclMemAlloc" : "heap");
 }
 
 static void write_figures(const struct report *report, const char *name, struct figures figures) {

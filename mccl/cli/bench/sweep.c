@@ -14,7 +14,7 @@ struct sweep {
   const struct options *options;
   struct call call;
   struct pattern pattern;
-  char *input, *output;
+  void *input, *output;
   struct report report; /* on rank 0 */
   uint64_t wrong;
 };
@@ -112,18 +112,28 @@ static bool join(struct sweep *sweep) {
 }
 
 /* The pages are touched now, so that no timed call pays for them. */
-static bool allocate(size_t bytes, char **buffer) {
-  *buffer = aligned_alloc(PAGE_BYTES, roundup(bytes + 1, PAGE_BYTES));
+static bool allocate(const struct sweep *sweep, void **buffer) {
+  size_t bytes = roundup(sweep->options->max_bytes + 1, PAGE_BYTES);
+  if (!sweep->options->library_memory)
+    *buffer = aligned_alloc(PAGE_BYTES, bytes);
+  else if (!succeeded(sweep, mcclMemAlloc(buffer, bytes)))
+    return false;
   if (!*buffer) return command_complain("cannot allocate %zu bytes: lower -e", bytes);
   memset(*buffer, 1, bytes);
   return true;
 }
 
+static void release(const struct sweep *sweep, void *buffer) {
+  if (buffer && sweep->options->library_memory)
+    mcclMemFree(buffer);
+  else
+    free(buffer);
+}
+
 /* A rank that is not ready has said why, and the others leave without a word. */
 static bool prepare(struct sweep *sweep) {
   const struct call *call = &sweep->call;
-  int ready = allocate(sweep->options->max_bytes, &sweep->input) &&
-              allocate(sweep->options->max_bytes, &sweep->output) &&
+  int ready = allocate(sweep, &sweep->input) && allocate(sweep, &sweep->output) &&
               (call->rank != 0 || report_open(&sweep->report, sweep->options, call->ranks));
   return succeeded(sweep, mcclAllReduce(&ready, &ready, 1, mcclInt, mcclMin, call->comm, NULL)) &&
          ready;
@@ -144,7 +154,7 @@ int sweep(const struct options *options) {
   bool passed = join(&sweep) && prepare(&sweep) && sweep_types(&sweep) && finish(&sweep);
   if (sweep.call.comm) mcclCommDestroy(sweep.call.comm);
   report_close(&sweep.report);
-  free(sweep.input);
-  free(sweep.output);
+  release(&sweep, sweep.input);
+  release(&sweep, sweep.output);
   return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }
