@@ -27,10 +27,12 @@ struct bootstrap {
   struct hello hello;
   uint64_t join_deadline_ns, next_hook_ns;
   bool interrupted;
+  bool opened_meeting, said_hello;
 
   struct loop *loop;
   struct dial *dial;
   struct channel *channel;
+  union address own_address;
   struct error failure; /* the first */
   bool answered;        /* what is being waited for has come */
   bool come_back;
@@ -122,6 +124,8 @@ static void on_dialled(void *context, struct channel *channel, struct dial_failu
     return;
   }
   channel_hand_over(channel, &handlers, bootstrap);
+  bootstrap->said_hello = true;
+  bootstrap->own_address = *channel_own_address(channel);
   uint64_t deadline_ns = bootstrap->join_deadline_ns;
   bootstrap->hello.patience_ns = deadline_ns - earlier(deadline_ns, clock_now_ns());
   channel_send(channel, &(struct message){.type = MESSAGE_HELLO, .hello = bootstrap->hello});
@@ -172,6 +176,7 @@ static mcclResult_t open_meeting(struct bootstrap *bootstrap) {
     bool taken;
     mcclResult_t result =
         meeting_host_start(&bootstrap->venue, bootstrap->options.timeout_ns, &taken);
+    bootstrap->opened_meeting = result == mcclSuccess;
     if (!taken) return result;
     if (clock_now_ns() >= deadline_ns)
       return error_raise(mcclInvalidUsage,
@@ -229,7 +234,7 @@ static mcclResult_t join(struct bootstrap *bootstrap, struct membership *members
   const struct bootstrap_options *options = &bootstrap->options;
   bootstrap->hello = (struct hello){.version = MCCL_VERSION_CODE,
                                     .rank = options->rank,
-                                    .identity = roll_own_identity(),
+                                    .process = roll_own_process(),
                                     .ranks = options->ranks,
                                     .transport = (int)options->settings->transport,
                                     .algorithm = (int)options->settings->algorithm,
@@ -246,8 +251,7 @@ static mcclResult_t join(struct bootstrap *bootstrap, struct membership *members
                                     .secret = bootstrap->welcome.secret,
                                     .route = bootstrap->welcome.route,
                                     .one_machine = bootstrap->welcome.one_machine};
-  if (!bootstrap->channel) return result_so_far(bootstrap);
-  const union address *own = channel_own_address(bootstrap->channel);
+  const union address *own = &bootstrap->own_address;
   if (own->any.sa_family != AF_UNSPEC && !address_is_loopback(own)) membership->route = *own;
   return mcclSuccess;
 }
@@ -303,7 +307,7 @@ void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome) {
   if (!bootstrap) return;
   struct message last_word = {.type = outcome == mcclSuccess ? MESSAGE_GOODBYE : MESSAGE_FAILURE,
                               .failure = error_capture(outcome)};
-  bool arrived = bootstrap->channel || bootstrap->joined || bootstrap->failure.code != mcclSuccess;
+
   guard_hold();
   if (bootstrap->channel) channel_send(bootstrap->channel, &last_word);
   channel_close(bootstrap->channel);
@@ -314,7 +318,11 @@ void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome) {
   uint64_t limit_ns = outcome == mcclSuccess   ? bootstrap->options.timeout_ns
                       : bootstrap->interrupted ? hurried_limit_ns
                                                : linger_limit_ns;
-  if (arrived) meeting_host_await(&bootstrap->venue.endpoint, deadline_after(limit_ns));
+  /* A meeting that never heard of rank 0 would be in the way of its next one. */
+  if (bootstrap->opened_meeting && !bootstrap->said_hello)
+    meeting_host_cancel(&bootstrap->venue.endpoint);
+  else if (bootstrap->said_hello || bootstrap->failure.code != mcclSuccess)
+    meeting_host_await(&bootstrap->venue.endpoint, deadline_after(limit_ns));
   keys_wipe(bootstrap, sizeof *bootstrap);
   free(bootstrap);
 }

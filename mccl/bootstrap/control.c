@@ -116,7 +116,7 @@ static void announce_death(struct control *control, int rank) {
   struct card card = peers_card(control->peers, rank);
   struct error error = error_capture(error_raise(
       mcclRemoteError, "%s died: its connection closed without a goodbye; see its output for why",
-      roll_name(rank, &card.identity).text));
+      roll_name(rank, &card.process).text));
   control->hooks.on_failure(control->hooks.context, &error);
 }
 
@@ -225,7 +225,7 @@ static mcclResult_t cannot_reach_next(const struct control *control, struct dial
   struct card card = peers_card(control->peers, next);
   return error_raise(failure.outcome == DIAL_NO_RESOURCES ? mcclSystemError : mcclRemoteError,
                      "rank %d cannot reach %s at %s: %s", control->rank,
-                     roll_name(next, &card.identity).text, endpoint_format(&card.endpoint).text,
+                     roll_name(next, &card.process).text, endpoint_format(&card.endpoint).text,
                      dial_explain(failure).text);
 }
 

@@ -14,6 +14,10 @@
 
 enum { MAX_INTERFACES = 64, MAX_SOURCE_PORT_TRIES = 64 };
 
+/* Control connections are idle for days, and firewalls forget those. Judging silence is left to the
+ * timeout: this is the most probes that Linux allows, about two hours of them. */
+enum { KEEPALIVE_SECONDS = 60, KEEPALIVE_PROBES = 127 };
+
 void endpoint_code(struct codec *codec, struct endpoint *endpoint) {
   codec_u16(codec, &endpoint->port);
   codec_bytes(codec, &endpoint->count, sizeof endpoint->count);
@@ -85,9 +89,13 @@ static void set_option(int socket, int level, int option, int value) {
 static int open_socket(int family) {
   int made = guard_own(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (made < 0 || family == AF_UNIX) return made;
-  /* Accepted sockets inherit both. */
+  /* Accepted sockets inherit these. */
   set_option(made, SOL_SOCKET, SO_REUSEADDR, 1);
   set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(made, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(made, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+  set_option(made, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
+  set_option(made, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
   return made;
 }
 

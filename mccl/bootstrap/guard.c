@@ -6,24 +6,32 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
+
+enum { MAX_WAIT_SECONDS = 5 };
 
 static pthread_once_t handlers_once = PTHREAD_ONCE_INIT;
 static pthread_rwlock_t holds = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static _Thread_local int hold_depth;
+static _Thread_local bool excludes_holders;
 static atomic_bool exiting;
 
 static pthread_mutex_t owned_mutex = PTHREAD_MUTEX_INITIALIZER; /* taken only during a hold */
 static bool *owned;                                             /* by descriptor */
 static size_t owned_capacity;
 
-/* A signal handler can fork or exit on a thread that is a holder itself. */
+/* A signal handler can fork or exit on a thread that is a holder itself. And before glibc 2.36, a
+ * holder that registers a fork handler waits for the fork, so the fork must not wait for ever. */
 static void await_holders(void) {
-  if (hold_depth == 0) pthread_rwlock_wrlock(&holds);
+  struct timespec deadline;
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_sec += MAX_WAIT_SECONDS;
+  excludes_holders = hold_depth == 0 && pthread_rwlock_timedwrlock(&holds, &deadline) == 0;
 }
 
 static void admit_holders(void) {
-  if (hold_depth == 0) pthread_rwlock_unlock(&holds);
+  if (excludes_holders) pthread_rwlock_unlock(&holds);
 }
 
 static void enter_child(void) {

@@ -52,7 +52,7 @@ struct meeting {
 };
 
 static struct roll_text name_of(const struct meeting *meeting, int rank) {
-  return roll_name(rank, &meeting->seats[rank].hello.identity);
+  return roll_name(rank, &meeting->seats[rank].hello.process);
 }
 
 static void set_deadline(struct meeting *meeting, uint64_t deadline_ns) {
@@ -108,7 +108,7 @@ static mcclResult_t too_few_descriptors(int ranks, unsigned long long needed) {
       mcclSystemError,
       "a job of size %d meets in one process on %s, whose `ulimit -n` is %llu: raise it to at "
       "least %llu",
-      ranks, roll_own_identity().host, descriptor_limit(), needed + SAFE_OTHER_DESCRIPTORS);
+      ranks, roll_own_process().host, descriptor_limit(), needed + SAFE_OTHER_DESCRIPTORS);
 }
 
 static void on_no_descriptors(void *context) {
@@ -133,12 +133,11 @@ static mcclResult_t check_hello(struct meeting *meeting, const struct hello *hel
   if (result != mcclSuccess) return result;
   if (!meeting->seats) return lay_seats(meeting, hello->ranks);
   if (!meeting->seats[hello->rank].taken) return mcclSuccess;
-  const struct identity *other = &meeting->seats[hello->rank].hello.identity;
+  const struct process_name *other = &meeting->seats[hello->rank].hello.process;
   return error_raise(mcclInvalidUsage,
                      "two processes claim rank %d: pid %d on %s, and pid %d on %s; give each its "
                      "own rank, and each job its own MASTER_PORT or unique id",
-                     hello->rank, other->pid, other->host, hello->identity.pid,
-                     hello->identity.host);
+                     hello->rank, other->pid, other->host, hello->process.pid, hello->process.host);
 }
 
 static void note_arrival(struct meeting *meeting, const struct guest *guest,
@@ -153,8 +152,8 @@ static void note_arrival(struct meeting *meeting, const struct guest *guest,
     meeting->welcome.one_machine = false;
     if (!address_is_loopback(reached_at)) meeting->welcome.route = *reached_at;
   } else {
-    struct identity own = roll_own_identity();
-    if (roll_same_process(&hello->identity, &own)) meeting->welcome.host_rank = hello->rank;
+    struct process_name own = roll_own_process();
+    if (roll_same_process(&hello->process, &own)) meeting->welcome.host_rank = hello->rank;
   }
 }
 
@@ -173,7 +172,7 @@ static void welcome_all(struct meeting *meeting) {
 static bool is_early_for_next(const struct meeting *meeting, const struct hello *hello) {
   if (!meeting->recurring || meeting->phase != CLOSING || hello->rank >= meeting->ranks)
     return false;
-  return roll_same_process(&meeting->seats[hello->rank].hello.identity, &hello->identity);
+  return roll_same_process(&meeting->seats[hello->rank].hello.process, &hello->process);
 }
 
 static void on_hello(struct meeting *meeting, struct guest *guest, const struct hello *hello) {
@@ -309,7 +308,7 @@ static mcclResult_t name_the_missing(const struct meeting *meeting) {
   return error_raise(mcclTimeout,
                      "start-up timed out after %.1f s: %s did not join; see that all %d ranks "
                      "start and can reach %s, or raise MCCL_TIMEOUT",
-                     waited_s, list.text, meeting->ranks, roll_own_identity().host);
+                     waited_s, list.text, meeting->ranks, roll_own_process().host);
 }
 
 static void dismiss_all(struct meeting *meeting) {

@@ -6,9 +6,9 @@ static void code_rank(struct codec *codec, int *rank) {
   codec_int(codec, rank, 0, MCCL_MAX_RANKS - 1);
 }
 
-static void code_identity(struct codec *codec, struct identity *identity) {
-  codec_text(codec, identity->host, sizeof identity->host);
-  codec_int(codec, &identity->pid, 0, INT_MAX);
+static void code_process(struct codec *codec, struct process_name *process) {
+  codec_text(codec, process->host, sizeof process->host);
+  codec_int(codec, &process->pid, 0, INT_MAX);
 }
 
 static void code_failure(struct codec *codec, struct error *failure) {
@@ -22,7 +22,7 @@ static void code_failure(struct codec *codec, struct error *failure) {
 static void code_hello(struct codec *codec, struct hello *hello) {
   codec_int(codec, &hello->version, 0, INT_MAX);
   code_rank(codec, &hello->rank);
-  code_identity(codec, &hello->identity);
+  code_process(codec, &hello->process);
   if (hello->version != MCCL_VERSION_CODE) {
     if (codec->input) codec->used = codec->size;
     return;
@@ -125,7 +125,7 @@ bool message_parse(struct message *message, const void *bytes, size_t size) {
 }
 
 static bool code_card(struct codec codec, struct card *card) {
-  code_identity(&codec, &card->identity);
+  code_process(&codec, &card->process);
   endpoint_code(&codec, &card->endpoint);
   return !codec.failed;
 }

@@ -17,7 +17,7 @@ enum {
 };
 
 /* The first byte. So that versions can name each other, a failure keeps its number and layout for
- * ever, and so does a hello up to the end of its identity. */
+ * ever, and so does a hello up to the end of its process name. */
 enum message_type {
   MESSAGE_FAILURE = 1,
   /* With the meeting point. */
@@ -37,14 +37,14 @@ enum message_type {
 };
 
 /* A process, as a user would look for it. */
-struct identity {
+struct process_name {
   char host[HOST_NAME_BYTES];
   int pid;
 };
 
 struct hello {
   int version, rank;
-  struct identity identity;
+  struct process_name process;
   /* The rest is read only if the version is ours. */
   int ranks, transport, algorithm;
   uint64_t tile_bytes;
@@ -84,7 +84,7 @@ bool message_parse(struct message *message, const void *bytes, size_t size);
 
 /* What each rank tells all others when the control plane starts. */
 struct card {
-  struct identity identity;
+  struct process_name process;
   struct endpoint endpoint;
 };
 

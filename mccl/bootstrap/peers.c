@@ -168,7 +168,7 @@ mcclResult_t peers_open(struct loop *loop, const struct membership *membership,
                          .ranks = membership->ranks,
                          .secret = membership->secret,
                          .ports = settings->ports};
-  struct card own = {.identity = roll_own_identity()};
+  struct card own = {.process = roll_own_process()};
   mcclResult_t result = start_listening(made, membership, settings, &own.endpoint);
   if (result != mcclSuccess) {
     peers_close(made);

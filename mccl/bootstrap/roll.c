@@ -9,19 +9,19 @@
 
 enum { MAX_LISTED_RANKS = 8 };
 
-struct identity roll_own_identity(void) {
-  struct identity identity = {.pid = getpid()};
-  gethostname(identity.host, sizeof identity.host - 1);
-  return identity;
+struct process_name roll_own_process(void) {
+  struct process_name process = {.pid = getpid()};
+  gethostname(process.host, sizeof process.host - 1);
+  return process;
 }
 
-bool roll_same_process(const struct identity *a, const struct identity *b) {
+bool roll_same_process(const struct process_name *a, const struct process_name *b) {
   return a->pid == b->pid && strcmp(a->host, b->host) == 0;
 }
 
-struct roll_text roll_name(int rank, const struct identity *identity) {
+struct roll_text roll_name(int rank, const struct process_name *process) {
   struct roll_text out;
-  snprintf(out.text, sizeof out.text, "rank %d (%s, pid %d)", rank, identity->host, identity->pid);
+  snprintf(out.text, sizeof out.text, "rank %d (%s, pid %d)", rank, process->host, process->pid);
   return out;
 }
 
@@ -58,16 +58,16 @@ static struct roll_text difference(const struct hello *hello, const struct hello
 
 mcclResult_t roll_check(const struct hello *newcomer, const struct hello *earlier) {
   int version = newcomer->version;
-  struct roll_text name = roll_name(newcomer->rank, &newcomer->identity);
+  struct roll_text name = roll_name(newcomer->rank, &newcomer->process);
   if (version != MCCL_VERSION_CODE)
     return error_raise(
         mcclInvalidUsage, "%s runs MCCL version %d.%d.%d, and %s %d.%d.%d: give all ranks the same",
         name.text, version / 10000, version / 100 % 100, version % 100,
-        earlier ? roll_name(earlier->rank, &earlier->identity).text : "the meeting point",
+        earlier ? roll_name(earlier->rank, &earlier->process).text : "the meeting point",
         MCCL_MAJOR, MCCL_MINOR, MCCL_PATCH);
   if (!earlier || !difference(newcomer, earlier).text[0]) return mcclSuccess;
   return error_raise(mcclInvalidUsage, "%s has %s, and %s has %s: give all ranks the same",
                      name.text, difference(newcomer, earlier).text,
-                     roll_name(earlier->rank, &earlier->identity).text,
+                     roll_name(earlier->rank, &earlier->process).text,
                      difference(earlier, newcomer).text);
 }

@@ -9,11 +9,11 @@ struct roll_text {
   char text[128];
 };
 
-struct identity roll_own_identity(void);
-bool roll_same_process(const struct identity *a, const struct identity *b);
+struct process_name roll_own_process(void);
+bool roll_same_process(const struct process_name *a, const struct process_name *b);
 
 /* "rank 2 (node7, pid 311)". */
-struct roll_text roll_name(int rank, const struct identity *identity);
+struct roll_text roll_name(int rank, const struct process_name *process);
 /* "rank 2", "ranks 2, 5", "ranks 2, 5, ... and 40 more". */
 struct roll_text roll_list(const struct rank_set *set);
 

@@ -50,8 +50,8 @@ static void what_other_versions_must_read_is_pinned(void **state) {
   assert_true(message_parse(&parsed, future_hello, sizeof future_hello));
   assert_int_equal(parsed.hello.version, 65536);
   assert_int_equal(parsed.hello.rank, 3);
-  assert_string_equal(parsed.hello.identity.host, "h");
-  assert_int_equal(parsed.hello.identity.pid, 256);
+  assert_string_equal(parsed.hello.process.host, "h");
+  assert_int_equal(parsed.hello.process.pid, 256);
 }
 
 static void fields_out_of_range_are_refused(void **state) {
@@ -74,12 +74,12 @@ static struct endpoint fullest_endpoint(void) {
 
 static void the_fullest_card_and_id_fit(void **state) {
   (void)state;
-  struct card card = {.identity.pid = 1, .endpoint = fullest_endpoint()}, parsed_card;
-  memset(card.identity.host, 'h', HOST_NAME_BYTES - 1);
+  struct card card = {.process.pid = 1, .endpoint = fullest_endpoint()}, parsed_card;
+  memset(card.process.host, 'h', HOST_NAME_BYTES - 1);
   uint8_t bytes[CARD_BYTES];
   control_card_encode(&card, bytes);
   assert_true(card_parse(&parsed_card, bytes));
-  assert_string_equal(parsed_card.identity.host, card.identity.host);
+  assert_string_equal(parsed_card.process.host, card.process.host);
 
   struct unique_id id = {{{1, 2, 3}}, parsed_card.endpoint}, parsed_id;
   mcclUniqueId encoded;
