@@ -19,6 +19,12 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND CMAKE_SIZEOF_VOID
     PROPERTIES COMPILE_OPTIONS "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mf16c")
 endif()
 
-# The templates are already unrolled, so a higher level would only slow the build.
+# The templates are already unrolled, so a higher level would only slow the build. So would the
+# sanitizers' checks of each inlined variable and pointer; their checks of each access remain.
+set(template_options -O2)
+if(MCCL_SANITIZE)
+  set(template_options -O1 -g1 -fno-sanitize-address-use-after-scope
+    -fno-sanitize=null,alignment,pointer-overflow,object-size,nonnull-attribute,bool)
+endif()
 set_property(SOURCE fold_portable.c fold_avx2.c fold_avx512.c mx_portable.c mx_avx2.c
-  TARGET_DIRECTORY mccl_objects APPEND PROPERTY COMPILE_OPTIONS -O2)
+  TARGET_DIRECTORY mccl_objects APPEND PROPERTY COMPILE_OPTIONS ${template_options})
