@@ -2,3 +2,6 @@
 add_executable(kernels_bench kernels_bench.c)
 target_include_directories(kernels_bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kernels_bench PRIVATE mccl m)
+
+add_executable(recovery_bench recovery_bench.c)
+target_link_libraries(recovery_bench PRIVATE test_support mccl)
