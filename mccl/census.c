@@ -1,5 +1,6 @@
 #include "mccl/census.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -68,22 +69,38 @@ static int list_members(struct census *census, const struct card *cards, int ran
   return first;
 }
 
+/* Ranks that cannot share memory use the network instead. A lack of descriptors is no such case: it
+ * has a mend, and the network would need more of them. */
+static mcclResult_t tolerate_failure_to(const char *action) {
+  return errno == EMFILE ? error_from_errno(action) : mcclSuccess;
+}
+
+static mcclResult_t offer_segment(struct census *census, const struct secret *token) {
+  struct reason reason;
+  census->segment = shm_make_segment(&reason);
+  if (census->segment < 0) {
+    mcclResult_t result = tolerate_failure_to("make shared memory");
+    log_line(LOG_LEVEL_WARN, "%s", reason.text);
+    return result;
+  }
+  mcclResult_t result = mcclSuccess;
+  for (int member = 1; member < census->shm.members && result == mcclSuccess; member++)
+    if (!doorbell_pass(&census->shm.doorbells[member], census->segment, token))
+      result = tolerate_failure_to("pass on shared memory");
+  return result;
+}
+
 static mcclResult_t share_segment(struct census *census, struct bootstrap *bootstrap,
                                   const struct membership *membership) {
   struct secret token;
   if (!keys_expand(&token, sizeof token, &membership->secret, "mccl shared memory", NULL, 0))
     return error_raise(mcclSystemError, "OpenSSL cannot derive a key");
-  if (census->shm.member == 0 && census->shm.members > 1) {
-    struct reason reason;
-    census->segment = shm_make_segment(&reason);
-    if (census->segment < 0) log_line(LOG_LEVEL_WARN, "%s", reason.text);
-    for (int member = 1; member < census->shm.members && census->segment >= 0; member++)
-      doorbell_pass(&census->shm.doorbells[member], census->segment, &token);
-  }
-  mcclResult_t result = bootstrap_all_gather(bootstrap, NULL, NULL, 0);
-  if (result == mcclSuccess && census->shm.member > 0)
-    census->segment = doorbell_take(census->doorbell, &token);
-  return result;
+  mcclResult_t result = mcclSuccess;
+  if (census->shm.member == 0 && census->shm.members > 1) result = offer_segment(census, &token);
+  if (result == mcclSuccess) result = bootstrap_all_gather(bootstrap, NULL, NULL, 0);
+  if (result != mcclSuccess || census->shm.member == 0) return result;
+  census->segment = doorbell_take(census->doorbell, &token);
+  return census->segment < 0 ? tolerate_failure_to("receive shared memory") : mcclSuccess;
 }
 
 static mcclResult_t compare_outcomes(struct census *census, struct bootstrap *bootstrap, int ranks,

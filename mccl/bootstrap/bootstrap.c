@@ -7,6 +7,7 @@
 
 #include "mccl/bootstrap/dial.h"
 #include "mccl/bootstrap/guard.h"
+#include "mccl/bootstrap/listener.h"
 #include "mccl/bootstrap/meeting_host.h"
 #include "mccl/bootstrap/roll.h"
 #include "transport/clock.h"
@@ -195,7 +196,7 @@ static mcclResult_t take_seat(struct bootstrap *bootstrap) {
                               .patient = bootstrap->venue.recurring,
                               .context = bootstrap,
                               .on_done = on_dialled};
-  mcclResult_t result = mcclSuccess;
+  mcclResult_t result = listener_check_room("connect to the meeting point");
   while (result == mcclSuccess && !bootstrap->joined) {
     bootstrap->come_back = false;
     bootstrap->dial = dial_start(bootstrap->loop, &dial);

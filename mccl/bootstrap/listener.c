@@ -1,9 +1,11 @@
 #include "mccl/bootstrap/listener.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
 #include "mccl/bootstrap/guard.h"
 #include "mccl/log.h"
@@ -238,4 +240,12 @@ void listener_expect(struct listener *listener, int peers) { listener->expected 
 
 struct listener_counters listener_counters(const struct listener *listener) {
   return listener->counters;
+}
+
+mcclResult_t listener_check_room(const char *action) {
+  int spare[2];
+  if (pipe2(spare, O_CLOEXEC) != 0) return error_from_errno(action);
+  close(spare[0]);
+  close(spare[1]);
+  return mcclSuccess;
 }

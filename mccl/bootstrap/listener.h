@@ -35,4 +35,8 @@ void listener_close(struct listener *listener);
 void listener_expect(struct listener *listener, int peers);
 struct listener_counters listener_counters(const struct listener *listener);
 
+/* Raises "cannot ACTION: ..." unless the process can make one connection and accept another. A
+ * listener without that room admits nobody, so nobody would learn why start-up stalls. */
+mcclResult_t listener_check_room(const char *action);
+
 #endif

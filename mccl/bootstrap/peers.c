@@ -170,6 +170,7 @@ mcclResult_t peers_open(struct loop *loop, const struct membership *membership,
                          .ports = settings->ports};
   struct card own = {.process = roll_own_process()};
   mcclResult_t result = start_listening(made, membership, settings, &own.endpoint);
+  if (result == mcclSuccess) result = listener_check_room("connect to the neighbouring ranks");
   if (result != mcclSuccess) {
     peers_close(made);
     return result;

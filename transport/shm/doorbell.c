@@ -1,5 +1,6 @@
 #include "transport/shm/doorbell.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -89,11 +90,16 @@ int doorbell_take(int own, const struct secret *token) {
                              .msg_controllen = CMSG_LEN(sizeof(int))};
     ssize_t size = recvmsg(own, &message, MSG_CMSG_CLOEXEC);
     if (size < 0) break;
+    bool genuine = size == sizeof shown && keys_equal(&shown, token, sizeof shown);
+    if (genuine && message.msg_flags & MSG_CTRUNC) {
+      errno = EMFILE;
+      break;
+    }
     if (message.msg_controllen < CMSG_LEN(sizeof(int)) || room.header.cmsg_type != SCM_RIGHTS)
       continue;
     int descriptor;
     memcpy(&descriptor, CMSG_DATA(&room.header), sizeof descriptor);
-    if (size == sizeof shown && keys_equal(&shown, token, sizeof shown)) return descriptor;
+    if (genuine) return descriptor;
     close(descriptor);
   }
   return -1;

@@ -18,7 +18,8 @@ int doorbell_open(struct doorbell_name *name, struct reason *reason);
 void doorbell_ring(int own, const struct doorbell_name *name);
 void doorbell_drain(int own);
 
-/* Anyone can send to a doorbell, so a descriptor counts only if it comes with the job's token. */
+/* Anyone can send to a doorbell, so a descriptor counts only if it comes with the job's token. When
+ * these two fail for lack of descriptors, errno is EMFILE. */
 bool doorbell_pass(const struct doorbell_name *name, int descriptor, const struct secret *token);
 /* The descriptor that has been passed, or -1. */
 int doorbell_take(int own, const struct secret *token);
