@@ -37,6 +37,7 @@ target_sources(mccl_objects PRIVATE
   step.c
   stream.c
   tasks.c
+  text.c
   thread.c
   tile.c
   tile_commands.c
@@ -51,3 +52,4 @@ target_sources(mccl_objects PRIVATE
 add_subdirectory(algorithms)
 add_subdirectory(bootstrap)
 add_subdirectory(kernels)
+add_subdirectory(observe)

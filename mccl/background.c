@@ -95,6 +95,7 @@ static void serve(struct shift *shift) {
     if (comm->fabric.shm && progress_has_work(comm)) listen_to_host(shift, now_ns);
     if (comm->fabric.network) listen_to_network(shift, now_ns);
   }
+  recorder_refresh(comm);
 }
 
 static void sleep_until_needed(struct shift *shift) {

@@ -43,6 +43,7 @@ struct call {
   const struct fold_kernel *kernel; /* NULL unless it reduces */
   struct multiplier multiplier;
   struct span *uneven_blocks; /* owned: the memory behind the layouts' `blocks` */
+  size_t uneven_bytes;        /* in the blocks of the larger buffer */
   const void *(*view)(const struct view_tile *tile); /* from view.h; NULL for plain bytes */
   struct box_gather *boxes;                          /* owned; may be NULL */
   mcclSemaphore_t landed; /* held: signalled after each round of a signalling all-gather */

@@ -62,6 +62,7 @@ void comm_unlock_and_release(struct mcclComm *comm) {
   executor_free(&comm->executor);
   matcher_free(&comm->matcher);
   operators_free(&comm->operators);
+  recorder_free(&comm->recorder);
   watchdog_free(&comm->watchdog);
   background_free(&comm->background);
   pthread_mutex_destroy(&comm->lock);
@@ -110,6 +111,7 @@ void comm_close(struct mcclComm *comm, uint64_t linger_until_ns) {
   progress_pass(comm);
   if (was_healthy) fabric_linger(&comm->fabric, linger_until_ns);
   fabric_close(&comm->fabric);
+  recorder_close(&comm->recorder);
   comm_unlock(comm);
 
   pthread_mutex_lock(&comm->failure_lock);

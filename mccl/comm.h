@@ -13,6 +13,7 @@
 #include "mccl/executor.h"
 #include "mccl/fabric.h"
 #include "mccl/matcher.h"
+#include "mccl/observe/recorder.h"
 #include "mccl/operation.h"
 #include "mccl/operators.h"
 #include "mccl/watchdog.h"
@@ -45,6 +46,7 @@ struct mcclComm {
   struct matcher matcher;
   struct fabric fabric;
   struct operators operators;
+  struct recorder recorder;
 
   atomic_int drivers;       /* callers that are driving it now */
   _Atomic uint32_t visits;  /* by callers, so far */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "mccl/text.h"
 #include "transport/reason.h"
 
 static _Thread_local char latest[ERROR_TEXT_BYTES];
@@ -15,8 +16,7 @@ mcclResult_t error_raise(mcclResult_t code, const char *format, ...) {
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   /* Names and settings are quoted in sentences, and must not steer the user's terminal. */
-  for (char *c = text; *c; c++)
-    if ((unsigned char)*c < ' ' || *c == '\x7f') *c = '?';
+  text_make_printable(text);
   memcpy(latest, text, sizeof latest);
   return code;
 }

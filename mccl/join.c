@@ -97,6 +97,7 @@ static mcclResult_t set_up(struct joining *joining, struct bootstrap *bootstrap,
   if (result == mcclSuccess)
     result = matcher_init(&comm->matcher, comm->rank, comm->ranks,
                           fabric->tuning.capacity[CHANNEL_POINT_TO_POINT].message_bytes, source);
+  if (result == mcclSuccess) result = recorder_open(comm, membership);
   if (result == mcclSuccess) result = start_control(comm, bootstrap, membership);
   if (result == mcclSuccess) result = background_start(comm);
   if (result == mcclSuccess && fabric->network) result = check_network(joining);
@@ -137,6 +138,9 @@ mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
   }
   log_line(LOG_LEVEL_INFO, "rank %d of %d has joined; hosts: %d", comm->rank, comm->ranks,
            comm->fabric.shape.hosts);
+  comm_lock(comm);
+  recorder_count_peers(comm);
+  comm_unlock(comm);
   lifetime_add(comm);
   *out = comm;
   return mcclSuccess;

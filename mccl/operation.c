@@ -8,15 +8,8 @@
 #include "mccl/semaphore.h"
 
 struct signature_text operation_format(const struct operation *operation) {
-  if (!operation->is_transfer) return signature_format(&operation->call.signature);
-  const struct transfer *transfer = &operation->transfer;
-  struct signature_text out;
-  if (transfer->peer == MCCL_ANY_SOURCE)
-    snprintf(out.text, sizeof out.text, "recv from any rank (tag %d)", transfer->tag);
-  else
-    snprintf(out.text, sizeof out.text, "%s rank %d (tag %d)",
-             transfer->sends ? "send to" : "recv from", transfer->peer, transfer->tag);
-  return out;
+  struct call_record record = operation_record(operation);
+  return call_record_format(&record);
 }
 
 mcclResult_t operation_raise(const struct operation *operation) {

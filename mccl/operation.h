@@ -6,6 +6,7 @@
 
 #include "mccl/call.h"
 #include "mccl/error.h"
+#include "mccl/observe/page.h"
 #include "mccl/transfer.h"
 
 /* How long something has stood still; the watchdog's own. */
@@ -28,6 +29,7 @@ struct operation {
   struct operation *next_in_batch;
   TAILQ_ENTRY(operation) queue; /* in the communicator's */
   struct stall stall;
+  uint64_t record_number, started_ns; /* the recorder's own */
   union {
     struct call call;
     struct transfer transfer;
@@ -36,7 +38,15 @@ struct operation {
 
 TAILQ_HEAD(operation_queue, operation);
 
-/* As in "all_reduce #41 (count 8, float32, sum)" or "recv from rank 2 (tag 0)". */
+static inline struct call_record operation_record(const struct operation *operation) {
+  if (!operation->is_transfer)
+    return (struct call_record){.kind = CALL_COLLECTIVE, .signature = operation->call.signature};
+  const struct transfer *transfer = &operation->transfer;
+  return (struct call_record){.kind = transfer->sends ? CALL_SEND : CALL_RECEIVE,
+                              .peer = transfer->peer,
+                              .tag = transfer->tag};
+}
+
 struct signature_text operation_format(const struct operation *operation);
 
 /* Raises the communicator's failure, or why else it takes no calls, as this operation's error. */

@@ -7,6 +7,7 @@
 #include "mccl/comm.h"
 #include "mccl/cpus.h"
 #include "mccl/kernels/types.h"
+#include "mccl/observe/trace.h"
 #include "mccl/semaphore.h"
 #include "transport/clock.h"
 
@@ -39,6 +40,7 @@ static void finish(struct mcclComm *comm, struct operation *operation, mcclResul
   if (!operation->started) return; /* its stream learns of the failure when it gets there */
   comm->unfinished--;
   operation->result = result;
+  recorder_note_finish(&comm->recorder, operation);
   if (operation->on_finish) {
     TAILQ_INSERT_TAIL(&comm->finished, operation, queue);
     return;
@@ -68,6 +70,7 @@ static bool advance_collective(struct mcclComm *comm) {
   bool moved = !comm->running;
   if (!comm->running) {
     comm->running = true;
+    recorder_note_start(&comm->recorder, operation);
     watchdog_note_call(&comm->watchdog, &operation->call.signature);
     result = executor_begin(executor, &operation->call);
   }
@@ -112,6 +115,7 @@ static bool end_everything(struct mcclComm *comm) {
   struct operation *operation;
   while ((operation = TAILQ_FIRST(&comm->collectives))) finish(comm, operation, comm->failure.code);
   while ((operation = TAILQ_FIRST(&comm->transfers))) finish(comm, operation, comm->failure.code);
+  if (any) recorder_refresh(comm);
   wake_sleepers(comm);
   return announce_finished(comm) || any;
 }
@@ -222,7 +226,10 @@ static void doze(struct mcclComm *comm, struct wait *wait) {
 static void await(struct mcclComm *comm, struct wait *wait) {
   drive(comm, wait);
   background_take_over(comm);
+  if (is_over(wait)) return;
+  uint64_t span = trace_begin_span();
   while (!is_over(wait)) doze(comm, wait);
+  trace_end_span(span, "wait", "wait for peers");
 }
 
 static bool issue(struct mcclComm *comm, struct operation *operation) {
@@ -239,6 +246,7 @@ static void start(struct mcclComm *comm, struct operation *operation) {
   operation->started = true;
   if (!operation->is_transfer) return;
   TAILQ_INSERT_TAIL(&comm->transfers, operation, queue);
+  recorder_note_start(&comm->recorder, operation);
   mcclResult_t result = matcher_post(&comm->matcher, &operation->transfer);
   if (result != mcclSuccess) comm_fail(comm, result);
 }

@@ -6,6 +6,7 @@
 
 #include "mccl/arguments.h"
 #include "mccl/lifetime.h"
+#include "mccl/observe/trace.h"
 #include "mccl/thread.h"
 
 struct mcclSemaphore {
@@ -55,6 +56,7 @@ void semaphore_fail(mcclSemaphore_t semaphore, const struct error *cause) {
 
 mcclResult_t semaphore_wait(mcclSemaphore_t semaphore, uint64_t count, uint64_t timeout_ns) {
   uint64_t deadline_ns = clock_now_ns() + timeout_ns;
+  uint64_t span = trace_begin_span();
   mcclResult_t result = mcclSuccess;
   pthread_mutex_lock(&semaphore->lock);
   for (bool in_time = timeout_ns > 0;
@@ -71,6 +73,7 @@ mcclResult_t semaphore_wait(mcclSemaphore_t semaphore, uint64_t count, uint64_t 
                          "; it stands at %" PRIu64 ": check that something signals it",
                          (double)timeout_ns / (double)NS_PER_S, count, semaphore->value);
   pthread_mutex_unlock(&semaphore->lock);
+  trace_end_span(span, "wait", "wait for semaphore");
   return result;
 }
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "mccl/arguments.h"
+#include "mccl/observe/trace.h"
 #include "mccl/semaphore.h"
 #include "mccl/settings.h"
 #include "mccl/stream.h"
@@ -13,7 +14,9 @@ struct function {
 
 static mcclResult_t run_function(void *state) {
   const struct function *function = state;
+  uint64_t span = trace_begin_span();
   function->fn(function->data);
+  trace_end_span(span, "function", "function");
   return mcclSuccess;
 }
 
@@ -32,7 +35,9 @@ struct copy {
 
 static mcclResult_t run_copy(void *state) {
   const struct copy *copy = state;
+  uint64_t span = trace_begin_span();
   if (copy->bytes > 0) memcpy(copy->destination, copy->source, copy->bytes);
+  trace_end_span(span, "copy", "copy");
   return mcclSuccess;
 }
 

@@ -21,10 +21,13 @@ static struct side divided(const void *buffer, const size_t *counts, const size_
   return (struct side){buffer, true, counts, displacements, 0};
 }
 
-static mcclResult_t lay_out(const struct operation *operation, const struct side *side,
+static mcclResult_t lay_out(struct operation *operation, const struct side *side,
                             struct span *blocks, struct layout *layout) {
   size_t element_bytes = operation->call.element_bytes;
   *layout = (struct layout){.base = (char *)side->buffer, .total = side->count};
+  size_t *most_bytes = &operation->call.uneven_bytes;
+  size_t bytes = side->count * element_bytes;
+  if (bytes > *most_bytes) *most_bytes = bytes;
   if (!side->divided) return check_count(side->count, element_bytes, 1);
   if (!side->counts) return refuse_null("the array of counts");
   layout->blocks = blocks;
@@ -39,7 +42,9 @@ static mcclResult_t lay_out(const struct operation *operation, const struct side
                          rank, offset);
     blocks[rank] = (struct span){count > 0 ? offset : 0, count};
     if (count > 0 && offset + count > layout->total) layout->total = offset + count;
+    bytes += count * element_bytes;
   }
+  if (bytes > *most_bytes) *most_bytes = bytes;
   return mcclSuccess;
 }
 

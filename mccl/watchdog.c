@@ -80,8 +80,7 @@ static void ask(struct mcclComm *comm, int rank, uint64_t now_ns) {
   control_ask(comm->control, rank);
 }
 
-/* -1 if it is no one other rank. */
-static int awaited_by(struct mcclComm *comm, const struct operation *operation) {
+int watchdog_awaited(struct mcclComm *comm, const struct operation *operation) {
   if (!operation->is_transfer) return comm->running ? executor_awaited(&comm->executor) : -1;
   return operation->transfer.peer == comm->rank ? -1 : operation->transfer.peer;
 }
@@ -189,7 +188,7 @@ static bool watch(struct mcclComm *comm, struct operation *operation, uint64_t a
   uint64_t stalled_ns = stalled_for(&operation->stall, activity, elapsed_ns);
   bool timed_out = stalled_ns >= comm->timeout_ns;
   if (!timed_out && stalled_ns < ASK_AFTER_NS) return false;
-  int awaited = awaited_by(comm, operation);
+  int awaited = watchdog_awaited(comm, operation);
   if (timed_out)
     investigate(comm, operation, awaited, now_ns);
   else if (awaited >= 0)

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 #include "mccl/bootstrap/control.h"
-#include "mccl/signature.h"
+#include "mccl/operation.h"
 #include "transport/clock.h"
 
 #define WATCHDOG_INTERVAL_NS (50 * NS_PER_MS)
@@ -40,6 +40,9 @@ static inline void watchdog_note_return(struct watchdog *watchdog) {
 
 /* The control plane's hooks for this communicator. */
 struct control_hooks watchdog_hooks(struct mcclComm *comm);
+
+/* The one other rank for which a started operation waits, or -1. Needs the communicator's lock. */
+int watchdog_awaited(struct mcclComm *comm, const struct operation *operation);
 
 /* Call it with the communicator's lock, about once an interval while operations are unfinished. */
 void watchdog_check(struct mcclComm *comm, uint64_t now_ns);

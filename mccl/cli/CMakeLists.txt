@@ -14,7 +14,10 @@ add_executable(mccl_cli
   main.c
   orphans.c
   run.c
+  smi.c
+  smi_report.c
   supervisor.c
+  ../text.c
 )
 set_target_properties(mccl_cli PROPERTIES OUTPUT_NAME mccl)
 target_include_directories(mccl_cli PRIVATE ${PROJECT_SOURCE_DIR})

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "mccl/text.h"
+
 static const char *command_name;
 
 void command_set_name(const char *name) { command_name = name; }
@@ -15,8 +17,7 @@ bool command_complain(const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  for (char *c = text; *c; c++)
-    if ((unsigned char)*c < ' ' || *c == '\x7f') *c = '?';
+  text_make_printable(text);
   if (command_name)
     fprintf(stderr, "mccl %s: %s\n", command_name, text);
   else

@@ -13,6 +13,7 @@ int bench_main(int argc, char **argv);
 int info_main(int argc, char **argv);
 int keygen_main(int argc, char **argv);
 int run_main(int argc, char **argv);
+int smi_main(int argc, char **argv);
 
 /* The subcommand that messages name. */
 void command_set_name(const char *name);

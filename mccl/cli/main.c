@@ -15,6 +15,7 @@ static const struct command {
     {"bench", bench_main, "time an operation and check its results"},
     {"keygen", keygen_main, "make the key file for a job across hosts"},
     {"info", info_main, "show what the library finds on this host"},
+    {"smi", smi_main, "show what the running ranks on this host are doing"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 

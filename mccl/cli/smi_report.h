@@ -1,0 +1,16 @@
+/* What `mccl smi` prints. Rows come sorted by communicator, and printing spoils their texts. */
+#ifndef MCCL_CLI_SMI_REPORT_H
+#define MCCL_CLI_SMI_REPORT_H
+
+#include <mccl_status.h>
+#include <stdbool.h>
+
+struct smi_row {
+  mcclStatus_t status;
+  double calls_per_s, payload_per_s, sent_per_s, received_per_s;
+};
+
+void smi_print_table(struct smi_row *rows, size_t count, bool with_calls);
+void smi_print_json(struct smi_row *rows, size_t count);
+
+#endif

@@ -1,0 +1,78 @@
+/* Finds the status pages of this user's processes. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "mccl/arguments.h"
+#include "mccl/observe/page.h"
+
+struct visitor {
+  void (*visit)(const mcclStatus_t *status, void *context);
+  void *context;
+};
+
+static ssize_t read_file(int directory, const char *name, void *bytes, size_t size) {
+  int file = openat(directory, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return -1;
+  ssize_t length = pread(file, bytes, size, 0);
+  close(file);
+  return length;
+}
+
+/* The state follows the command's name, which may hold anything. */
+static bool is_stopped(int process) {
+  char line[128] = "";
+  read_file(process, "stat", line, sizeof line - 1);
+  const char *end = strrchr(line, ')');
+  return end && end[1] && (end[2] == 'T' || end[2] == 't');
+}
+
+static bool read_page(int descriptors, const char *name, struct page *page) {
+  static const char wanted[] = "/memfd:" PAGE_NAME " (deleted)";
+  char target[sizeof wanted];
+  return readlinkat(descriptors, name, target, sizeof target) == sizeof wanted - 1 &&
+         memcmp(target, wanted, sizeof wanted - 1) == 0 &&
+         read_file(descriptors, name, page, sizeof *page) == sizeof *page && page->ranks > 0;
+}
+
+static void visit_process(int process, int pid, const struct visitor *visitor) {
+  struct stat owner;
+  if (fstat(process, &owner) != 0 || owner.st_uid != geteuid()) return;
+  int descriptors = openat(process, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptors < 0) return;
+  DIR *listing = fdopendir(descriptors);
+  if (!listing) {
+    close(descriptors);
+    return;
+  }
+  for (struct dirent *entry; (entry = readdir(listing));) {
+    struct page page;
+    if (!read_page(descriptors, entry->d_name, &page)) continue;
+    mcclStatus_t status;
+    page_describe(&page, &status);
+    status.pid = pid;
+    status.stopped = is_stopped(process);
+    visitor->visit(&status, visitor->context);
+  }
+  closedir(listing);
+}
+
+mcclResult_t mcclVisitRanks(void (*visit)(const mcclStatus_t *status, void *context),
+                            void *context) {
+  if (!visit) return error_in(__func__, refuse_null("visit"));
+  DIR *processes = opendir("/proc");
+  if (!processes) return error_in(__func__, error_from_errno("list /proc"));
+  for (struct dirent *entry; (entry = readdir(processes));) {
+    int pid = (int)strtol(entry->d_name, NULL, 10);
+    int process = pid > 0 ? openat(dirfd(processes), entry->d_name, O_PATH | O_CLOEXEC) : -1;
+    if (process < 0) continue;
+    visit_process(process, pid, &(struct visitor){visit, context});
+    close(process);
+  }
+  closedir(processes);
+  return mcclSuccess;
+}

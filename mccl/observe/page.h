@@ -1,0 +1,53 @@
+/* A rank's status page: a memfd that it writes with plain stores, and that `mccl smi` reads through
+ * /proc. It is all the record that is kept, and it goes when the process does.
+ *
+ * A reader takes no lock, so a figure may be a moment out of step with another. */
+#ifndef MCCL_OBSERVE_PAGE_H
+#define MCCL_OBSERVE_PAGE_H
+
+#include <mccl_status.h>
+
+#include "mccl/error.h"
+#include "mccl/signature.h"
+#include "transport/network.h"
+
+/* The name changes with the layout, so that versions pass over each other's pages. */
+#define PAGE_NAME "mccl-status-1"
+
+enum { RECORDED_CALLS = 16 };
+
+enum call_kind { CALL_COLLECTIVE, CALL_SEND, CALL_RECEIVE };
+enum call_state { CALL_RUNNING, CALL_FINISHED, CALL_FAILED };
+
+struct call_record {
+  uint32_t kind, state;
+  union {
+    union signature signature;
+    struct {
+      int32_t peer, tag;
+    };
+  };
+};
+
+struct page {
+  uint64_t id;
+  int32_t rank, ranks; /* `ranks` is 0 until the rest is filled in */
+  char name[64];
+  int32_t shm_peers, udp_peers, verbs_peers;
+  int32_t waits_for;
+  uint64_t waiting_since_ns; /* 0 unless `stalled` stands still */
+  struct call_record stalled;
+  struct network_counters network;
+  char failure[ERROR_TEXT_BYTES];
+
+  uint64_t calls, payload_bytes;
+  struct call_record recent[RECORDED_CALLS]; /* call n is at n % RECORDED_CALLS */
+};
+
+/* As in "all_reduce #41 (count 8, float32, sum)" or "recv from rank 2 (tag 0)". */
+struct signature_text call_record_format(const struct call_record *record);
+
+/* Fills in all but the process's part. It trusts nothing in the page. */
+void page_describe(const struct page *page, mcclStatus_t *status);
+
+#endif

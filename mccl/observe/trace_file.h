@@ -1,0 +1,21 @@
+/* A trace in the JSON Trace Event Format, to which many processes add. After each addition it is a
+ * whole JSON document, so that a job that is killed leaves one that opens. */
+#ifndef MCCL_OBSERVE_TRACE_FILE_H
+#define MCCL_OBSERVE_TRACE_FILE_H
+
+#include <mccl.h>
+#include <stdbool.h>
+
+struct trace_file {
+  int descriptor;
+  int64_t shift_ns; /* from the monotonic clock to the trace's time */
+};
+
+/* Joins the trace that other processes have open at `path`, or else starts it anew. A file that is
+ * not a trace is refused, and left as it is. */
+mcclResult_t trace_file_open(struct trace_file *file, const char *path);
+
+/* Each event in `events` starts with a comma. If the disk is full, the file stays as it was. */
+bool trace_file_add(struct trace_file *file, const char *events, size_t bytes);
+
+#endif
