@@ -62,8 +62,9 @@ static void pass_around_the_ring(struct rank *self) {
 }
 
 static void every_collective(struct rank *self) {
-  for (enum collective collective = 0; collective < COLLECTIVES; collective++) {
-    struct call call = {.collective = collective, .type = mcclFloat32, .op = mcclSum, .root = 1};
+  for (enum test_collective collective = 0; collective < COLLECTIVES; collective++) {
+    struct test_call call = {
+        .collective = collective, .type = mcclFloat32, .op = mcclSum, .root = 1};
     for (int form = 0; form < 3; form++) {
       call.count = form == 0 ? 3 : 3001;
       call.uneven = form == 2;
