@@ -8,6 +8,10 @@
 /* At 5% loss each way, five strikes in a row befall one good size in 100,000. */
 enum { STRIKES = 5, SUSPICIOUS_BATCHES = 4 };
 
+/* After so many, data does not wait for the verdict. Sent again and again at a size that fails, it
+ * could keep a port too busy for the probes that would give one. */
+enum { HOPELESS_BATCHES = 32 };
+
 #define RETRY_NS (10 * NS_PER_S)
 
 /* The largest datagram within `bytes` that data would fill. */
@@ -56,6 +60,10 @@ void sizing_on_strike(struct sizing *sizing, uint64_t now_ns) {
 void sizing_on_data(struct sizing *sizing, uint32_t datagram_bytes, bool lost, uint64_t now_ns) {
   if (datagram_bytes > PORT_MIN_DATAGRAM_BYTES && datagram_bytes <= sizing->datagram_bytes)
     sizing->lost_batches = lost ? sizing->lost_batches + 1 : 0;
+  if (sizing->trial_bytes && sizing->lost_batches >= HOPELESS_BATCHES) {
+    sizing->datagram_bytes = useful(PORT_MIN_DATAGRAM_BYTES);
+    sizing->lost_batches = 0;
+  }
   if (sizing->trial_bytes) return;
   if (sizing->lost_batches >= SUSPICIOUS_BATCHES)
     start_trial(sizing, sizing->datagram_bytes);
