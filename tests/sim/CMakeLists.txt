@@ -1,0 +1,17 @@
+add_executable(simulator
+  chatter.c cipher_watch.c cluster.c events.c executor_seed.c fault_seed.c faults.c fingerprints.c
+  main.c monitor.c port.c rates.c wire.c worker.c)
+target_link_libraries(simulator PRIVATE mccl_internal)
+# cipher_watch.c stands between the protocol and the real cipher.
+target_link_options(simulator PRIVATE
+  LINKER:--wrap=aead_create,--wrap=aead_destroy,--wrap=aead_seal,--wrap=aead_open)
+
+function(add_simulation name labels)
+  add_test(NAME sim_${name} COMMAND simulator ${ARGN})
+  set_tests_properties(sim_${name} PROPERTIES LABELS "${labels}" TIMEOUT 300)
+endfunction()
+
+add_simulation(first_faults "" faults 0 40)
+add_simulation(more_faults slow faults 40 360)
+add_simulation(executor "" executor 0 100)
+add_simulation(more_executor slow executor 100 900)

@@ -1,0 +1,39 @@
+/* A datagram on its way. Whoever holds it frees it. */
+#ifndef TESTS_SIM_DATAGRAM_H
+#define TESTS_SIM_DATAGRAM_H
+
+#include <stdbool.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "tests/sim/require.h"
+
+enum provenance {
+  ORIGINAL,
+  COPY,  /* of an original of this job, for the same port: one of the two may be taken */
+  ALIEN, /* anything else, which must be refused */
+};
+
+struct datagram {
+  STAILQ_ENTRY(datagram) queue;
+  struct sim_port *from, *to;
+  unsigned lane;
+  enum provenance provenance;
+  bool congested;
+  uint32_t credits;  /* that it takes from its sender's allowance; the monitor's */
+  uint64_t late_ns;  /* beyond the rail's latency */
+  uint64_t since_ns; /* in the receiver's buffer */
+  size_t size;
+  uint8_t bytes[];
+};
+
+/* Exactly as large as its bytes, so that a sanitizer sees a read past them. */
+static inline struct datagram *datagram_make(const struct datagram *head, const void *bytes) {
+  struct datagram *datagram = malloc(sizeof *head + head->size);
+  REQUIRE(datagram, "no memory for a datagram");
+  *datagram = *head;
+  memcpy(datagram->bytes, bytes, head->size);
+  return datagram;
+}
+
+#endif

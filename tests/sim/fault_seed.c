@@ -1,0 +1,216 @@
+/* From a seed to a network, a job and its faults. The job runs twice: first undisturbed, as the
+ * earlier job whose packets are replayed and whose duration says when faults can matter. */
+#include "tests/sim/cipher_watch.h"
+#include "tests/sim/cluster.h"
+#include "tests/sim/dice.h"
+#include "tests/sim/simulations.h"
+#include "transport/reliable/bytes.h"
+
+enum {
+  MOST_RANKS = 8,
+  /* How much slower than on a sound network the job may be, once the faults are over. */
+  RECOVERY_FACTOR = 50,
+};
+
+#define LONGEST_FAULT_NS (3 * NS_PER_S)
+/* Covers a probe's longest backoff and a search for the datagram size, several times over. */
+#define RECOVERY_NS (5 * NS_PER_S)
+#define UNDISTURBED_DEADLINE_NS (600 * NS_PER_S)
+
+static struct rail draw_rail(uint64_t *random, enum port_kind kind) {
+  struct rail rail = {.kind = kind, .lanes = 1};
+  rail.mbit = draw_between(random, 100, 100000);
+  rail.latency_ns = draw_between(random, NS_PER_US, one_in(random, 8) ? 20 * NS_PER_MS : NS_PER_MS);
+  rail.lane_skew_ns = draw(random) % rail.latency_ns;
+  rail.queue_bytes = draw_between(random, 16 << 10, 4 << 20);
+  rail.mark_bytes = one_in(random, 3) ? rail.queue_bytes / 4 : 0;
+  rail.send_buffer_bytes = draw_between(random, 1 << 10, 4 << 20);
+  if (kind == PORT_VERBS) {
+    rail.datagram_bytes = DRAW_ONE_OF(random, 1024, 4096);
+    rail.receive_credits = draw_between(random, 16, 496);
+    return rail;
+  }
+  rail.lanes = DRAW_ONE_OF(random, 1, 1, 2, 4);
+  rail.datagram_bytes = DRAW_ONE_OF(random, 1024, 1232, 1472, 1472, 8972, 65508);
+  rail.receive_credits = draw_between(random, 64, 8192);
+  return rail;
+}
+
+static struct topology draw_topology(uint64_t *random, int ranks) {
+  struct topology topology = {.hosts = ranks, .rail_count = DRAW_ONE_OF(random, 1, 1, 2, 2, 3)};
+  topology.routed = one_in(random, 3);
+  for (unsigned i = 0; i < topology.rail_count; i++)
+    topology.rails[i] = draw_rail(random, one_in(random, 5) ? PORT_VERBS : PORT_UDP);
+  return topology;
+}
+
+/* Just below the point where a field of that many bits wraps. */
+static uint64_t near_wrap(uint64_t *random, uint64_t bits, uint64_t most_distance) {
+  return (UINT64_C(1) << bits) - draw_between(random, 1, most_distance);
+}
+
+static struct protocol_limits draw_limits(uint64_t *random) {
+  struct protocol_limits limits = PROTOCOL_DEFAULTS;
+  if (!one_in(random, 4)) limits.epoch_bits = 2 + draw_below(random, 9);
+  if (one_in(random, 2)) limits.window_packets = draw_between(random, 1, RECEIPT_WINDOW);
+  if (!one_in(random, 8))
+    limits.first_counter = near_wrap(random, DRAW_ONE_OF(random, 16, 24, 31, 32, 32, 48), 2000);
+  if (!one_in(random, 8))
+    limits.first_message = near_wrap(random, DRAW_ONE_OF(random, 8, 15, 16, 32), 50);
+  return limits;
+}
+
+static struct job_plan draw_job(uint64_t *random, int ranks) {
+  struct job_plan job = {0};
+  struct link_capacity capacity[CHANNEL_COUNT] = {{0}};
+  size_t most_count = draw_between(random, 1 << 11, 1 << 19) / ranks;
+  if (!one_in(random, 4)) {
+    for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
+      capacity[channel].message_bytes = 64 * draw_between(random, 1, 1024);
+      capacity[channel].messages = draw_between(random, channel ? 1 : 2, PACKET_MAX_MESSAGES);
+    }
+    most_count = least(most_count, 64 * capacity[CHANNEL_COLLECTIVE].message_bytes / ranks);
+  }
+  job.program = program_draw(random, ranks, most_count);
+  memcpy(job.program.capacity, capacity, sizeof capacity);
+  job.messages = one_in(random, 2) ? draw_between(random, 1, 600 / ranks) : 0;
+  job.reads_late = one_in(random, 3);
+  job.secret_seed = draw(random);
+  job.salt_seed = draw(random);
+  return job;
+}
+
+static struct cluster_plan draw_cluster(uint64_t *random) {
+  int ranks = one_in(random, 3) ? 2 : 2 + draw_below(random, MOST_RANKS - 1);
+  struct cluster_plan plan = {.job_count = 1, .deadline_ns = UNDISTURBED_DEADLINE_NS};
+  plan.topology = draw_topology(random, ranks);
+  plan.jobs[0] = draw_job(random, ranks);
+  plan.limits = draw_limits(random);
+  plan.cipher = one_in(random, 4) ? AEAD_OPENSSL : AEAD_FASTEST;
+  plan.reaction_ns = draw_between(random, 500, 200 * NS_PER_US);
+  plan.spin_ns = DRAW_ONE_OF(random, 0, 50 * NS_PER_US, 2 * NS_PER_MS);
+  plan.passes = draw_between(random, 1, 1000);
+  plan.orderly = plan.topology.rail_count == 1 && plan.topology.rails[0].lanes == 1;
+  return plan;
+}
+
+static int any_or_one(uint64_t *random, unsigned count) {
+  return one_in(random, 2) ? ANY : draw_below(random, (int)count);
+}
+
+static void draw_strength(uint64_t *random, struct fault *fault) {
+  fault->permille = (int)draw_between(random, 5, 600);
+  fault->amount = draw_between(random, NS_PER_US, 100 * NS_PER_MS);
+  switch (fault->kind) {
+  case FAULT_LOSS: fault->amount = draw_between(random, 1, 100); return;
+  case FAULT_NARROWING: fault->amount = draw_between(random, PORT_MIN_DATAGRAM_BYTES, 9000); break;
+  case FAULT_DELAY:
+  case FAULT_CUT:
+  case FAULT_DEAD_PATH: break;
+  default: return;
+  }
+  fault->permille = 1000;
+}
+
+/* Whether every pair is left a way both ways, so that the fault need never end. */
+static bool is_survivable(const struct fault *fault) {
+  if (fault->kind == FAULT_NARROWING) return true;
+  return (fault->kind == FAULT_DEAD_PATH || fault->kind == FAULT_CUT) && fault->rail > 0;
+}
+
+static struct fault draw_fault(uint64_t *random, const struct topology *topology,
+                               uint64_t duration_ns) {
+  struct fault fault = {.kind = draw_below(random, FAULT_KINDS)};
+  fault.start_ns = one_in(random, 4) ? 0 : draw(random) % duration_ns;
+  uint64_t longest_ns = one_in(random, 3) ? LONGEST_FAULT_NS : 4 * duration_ns;
+  fault.end_ns = fault.start_ns + draw_between(random, longest_ns / 64 + 1, longest_ns + 1);
+  fault.from = any_or_one(random, topology->hosts);
+  fault.to = any_or_one(random, topology->hosts);
+  if (fault.to == fault.from) fault.to = ANY;
+  if (fault.from == ANY && (fault.kind == FAULT_CUT || fault.kind == FAULT_PAUSE))
+    fault.from = (fault.to + 1) % topology->hosts;
+  fault.rail = any_or_one(random, topology->rail_count);
+  fault.lane = one_in(random, 6) ? draw_below(random, 2) : ANY;
+  draw_strength(random, &fault);
+  if (is_survivable(&fault) && one_in(random, 3)) fault.end_ns = NEVER_NS;
+  return fault;
+}
+
+static bool can_overtake(const struct faults *faults) {
+  for (int i = 0; i < faults->count; i++) {
+    enum fault_kind kind = faults->list[i].kind;
+    if (kind == FAULT_REORDERING || kind == FAULT_DELAY || kind == FAULT_DUPLICATION ||
+        kind == FAULT_REPLAY)
+      return true;
+  }
+  return false;
+}
+
+static void print_plan(const struct cluster_plan *plan) {
+  const struct job_plan *job = &plan->jobs[0];
+  printf("%" PRIu64 " messages%s; reaction %" PRIu64 " ns, spin %" PRIu64 " ns, %u passes\n",
+         job->messages, job->reads_late ? " read late" : "", plan->reaction_ns, plan->spin_ns,
+         plan->passes);
+  printf("epochs of 2^%u, window %u, first counter %#" PRIx64 ", first message %#" PRIx64 "\n",
+         plan->limits.epoch_bits, plan->limits.window_packets, plan->limits.first_counter,
+         plan->limits.first_message);
+  for (unsigned i = 0; i < plan->topology.rail_count; i++) {
+    const struct rail *rail = &plan->topology.rails[i];
+    printf("rail %u: %s%s, %" PRIu64 " Mb/s, %" PRIu64 " ns, %u lanes, datagrams %u, queue %" PRIu64
+           ", send buffer %" PRIu64 ", credits %u\n",
+           i, port_kind_name(rail->kind), plan->topology.routed ? ", routed" : "", rail->mbit,
+           rail->latency_ns, rail->lanes, rail->datagram_bytes, rail->queue_bytes,
+           rail->send_buffer_bytes, rail->receive_credits);
+  }
+  program_print(&job->program);
+}
+
+static void print_faults(const struct faults *faults) {
+  for (int i = 0; i < faults->count; i++) {
+    const struct fault *fault = &faults->list[i];
+    printf("fault: %s from %" PRIu64 " us to %" PRIu64
+           " us, %d > %d, rail %d, lane %d, %d in 1000, "
+           "amount %" PRIu64 "\n",
+           fault_name(fault->kind), fault->start_ns / NS_PER_US, fault->end_ns / NS_PER_US,
+           fault->from, fault->to, fault->rail, fault->lane, fault->permille, fault->amount);
+  }
+}
+
+static void add_up(struct tally *tally, const struct outcome *outcome,
+                   const struct faults *faults) {
+  tally->datagrams += outcome->wire.datagrams;
+  tally->queue_drops += outcome->wire.queue_drops;
+  tally->buffer_drops += outcome->wire.buffer_drops;
+  tally->retransmissions += outcome->retransmissions;
+  tally->rejected += outcome->rejected;
+  tally->history += outcome->wire.history;
+  for (int kind = 0; kind < FAULT_KINDS; kind++)
+    tally->seeds_struck[kind] += faults->strikes[kind] > 0;
+}
+
+void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
+  uint64_t random = seed;
+  struct cluster_plan plan = draw_cluster(&random);
+  plan.traced = traced;
+  if (traced) print_plan(&plan);
+  cipher_watch_start(plan.limits.epoch_bits);
+  struct tape earlier = {0}, tape = {0};
+  struct outcome undisturbed = cluster_run(&plan, &(struct faults){.tape = &earlier});
+
+  /* Either of the two alone must keep the jobs apart. */
+  struct job_plan *job = &plan.jobs[0];
+  *(one_in(&random, 2) ? &job->secret_seed : &job->salt_seed) += 1;
+  struct faults faults = {.random = draw(&random), .tape = &tape, .earlier = &earlier};
+  faults.count = 1 + draw_below(&random, MOST_FAULTS);
+  for (int i = 0; i < faults.count; i++)
+    faults.list[i] = draw_fault(&random, &plan.topology, undisturbed.end_ns);
+  plan.orderly &= !can_overtake(&faults);
+  plan.deadline_ns = faults_healed_ns(&faults) + RECOVERY_NS + RECOVERY_FACTOR * undisturbed.end_ns;
+  if (traced) print_faults(&faults);
+  struct outcome outcome = cluster_run(&plan, &faults);
+
+  tally->calls += job->program.call_count;
+  add_up(tally, &outcome, &faults);
+  tape_free(&earlier);
+  tape_free(&tape);
+}

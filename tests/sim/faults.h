@@ -1,0 +1,65 @@
+/* What goes wrong on the wire, and when. */
+#ifndef TESTS_SIM_FAULTS_H
+#define TESTS_SIM_FAULTS_H
+
+#include "tests/sim/wire.h"
+
+/* The meaning of `amount` stands beside each. */
+enum fault_kind {
+  FAULT_LOSS,        /* the longest burst, in datagrams */
+  FAULT_DUPLICATION, /* the most nanoseconds by which the copy is late */
+  FAULT_REORDERING,  /* the most nanoseconds by which a datagram is late */
+  FAULT_CORRUPTION,  /* none: a bit flips, or the end is cut off */
+  FAULT_DELAY,       /* nanoseconds */
+  FAULT_CUT,         /* none: one way only */
+  FAULT_DEAD_PATH,   /* none: both ways */
+  FAULT_NARROWING,   /* the largest datagram that passes */
+  FAULT_MARKING,     /* none: ECN without a queue */
+  FAULT_REPLAY,      /* none: an old datagram, of this job or the earlier one, comes again */
+  FAULT_STRAYING,    /* none: a copy goes to some other rank, its sender included */
+  FAULT_PAUSE,       /* none: the host `from` does not run */
+  FAULT_KINDS
+};
+
+enum { ANY = -1, MOST_FAULTS = 16, TAPE_DATAGRAMS = 512 };
+
+struct fault {
+  enum fault_kind kind;
+  uint64_t start_ns, end_ns;
+  int from, to, rail, lane; /* hosts, and so on; each may be ANY */
+  int permille;             /* of the datagrams that it meets */
+  uint64_t amount;
+};
+
+/* A sample of the datagrams of a job. */
+struct tape {
+  struct datagram *datagrams[TAPE_DATAGRAMS];
+  unsigned ports[TAPE_DATAGRAMS]; /* that they went to, by number, which outlives the job */
+  uint64_t seen;
+};
+
+/* Zeroed, it is a network without faults. */
+struct faults {
+  uint64_t random;
+  int count;
+  struct fault list[MOST_FAULTS];
+  uint64_t burst_left[MOST_FAULTS];
+  struct tape *tape;          /* where to record this job; needed for FAULT_REPLAY */
+  const struct tape *earlier; /* of a job that had the same ports; likewise */
+  uint64_t strikes[FAULT_KINDS];
+};
+
+const char *fault_name(enum fault_kind kind);
+
+/* Takes the datagram over, and injects into the wire what becomes of it. */
+void faults_forward(struct faults *faults, struct wire *wire, struct datagram *datagram);
+
+/* When the host may run: `now_ns`, unless it is paused. */
+uint64_t faults_resume_ns(struct faults *faults, int host, uint64_t now_ns);
+
+/* When the last fault ends, of those that ever do. */
+uint64_t faults_healed_ns(const struct faults *faults);
+
+void tape_free(struct tape *tape);
+
+#endif

@@ -1,0 +1,121 @@
+/* The simulator's command line; docs/simulator.md describes it. */
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "crypto/aead.h"
+#include "crypto/keys.h"
+#include "tests/sim/simulations.h"
+
+enum {
+  /* Processor time, so that it holds on a loaded machine. Only an endless loop comes near it. */
+  SEED_SECONDS = 60,
+  /* Each seed that this divides is run again, and must do exactly the same. */
+  REPEATED_SEEDS = 16,
+  /* A run of this many seeds must have met every kind of fault. */
+  COVERING_SEEDS = 100,
+  MOST_FAILURES = 10,
+  EXIT_USAGE = 2,
+};
+
+typedef void (*seed_fn)(uint64_t seed, bool traced, struct tally *tally);
+
+static void run_here(seed_fn run, uint64_t seed, bool traced, struct tally *tally) {
+  setrlimit(RLIMIT_CPU, &(struct rlimit){SEED_SECONDS, SEED_SECONDS + 1});
+  struct tally again = *tally;
+  run(seed, traced, tally);
+  if (traced || seed % REPEATED_SEEDS) return;
+  run(seed, false, &again);
+  REQUIRE(again.history == tally->history, "the same seed takes another course");
+}
+
+/* In a process of its own, so that a crash has a seed too. */
+static bool passes(seed_fn run, uint64_t seed, bool traced, struct tally *tally) {
+  fflush(stdout);
+  pid_t child = fork();
+  REQUIRE(child >= 0, "cannot fork: %s", strerror(errno));
+  if (child == 0) {
+    run_here(run, seed, traced, tally);
+    exit(EXIT_SUCCESS);
+  }
+  int status;
+  REQUIRE(waitpid(child, &status, 0) == child, "cannot wait: %s", strerror(errno));
+  if (WIFSIGNALED(status)) printf("broken: %s\n", strsignal(WTERMSIG(status)));
+  return status == 0;
+}
+
+static void print_network_tally(const struct tally *tally) {
+  printf("%" PRIu64 " datagrams; %" PRIu64 " sent again, %" PRIu64 " rejected, %" PRIu64
+         " lost to full queues and %" PRIu64 " to full buffers\nseeds struck by",
+         tally->datagrams, tally->retransmissions, tally->rejected, tally->queue_drops,
+         tally->buffer_drops);
+  for (int kind = 0; kind < FAULT_KINDS; kind++)
+    printf("%s %s %" PRIu64, kind ? "," : "", fault_name(kind), tally->seeds_struck[kind]);
+  printf("\n");
+}
+
+static int run_seeds(char **argv, uint64_t first, uint64_t count, bool traced) {
+  seed_fn run = strcmp(argv[1], "faults") == 0 ? fault_seed_run : executor_seed_run;
+  struct tally *tally =
+      mmap(NULL, sizeof *tally, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  REQUIRE(tally != MAP_FAILED, "no memory for the tally");
+  /* OpenSSL takes longer to start than most seeds do to run, so it starts once, here. */
+  REQUIRE(keys_extract(&(struct secret){{0}}, NULL, "", 1) && aead_available(AEAD_FASTEST) &&
+              aead_available(AEAD_OPENSSL),
+          "OpenSSL fails");
+  uint64_t done = 0, failures = 0;
+  for (; done < count && failures < MOST_FAILURES; done++) {
+    if (passes(run, first + done, traced, tally)) continue;
+    failures++;
+    printf("seed %" PRIu64 " fails. Replay it: %s %s %" PRIu64 " --trace\n", first + done, argv[0],
+           argv[1], first + done);
+  }
+  printf("%" PRIu64 " of %" PRIu64 " seeds pass; %" PRIu64 " calls, history %016" PRIx64 "\n",
+         done - failures, done, tally->calls, tally->history);
+  if (failures) return EXIT_FAILURE;
+  if (run != fault_seed_run) return EXIT_SUCCESS;
+  print_network_tally(tally);
+  for (int kind = 0; kind < FAULT_KINDS && count >= COVERING_SEEDS; kind++)
+    REQUIRE(tally->seeds_struck[kind], "no seed has met %s", fault_name(kind));
+  return EXIT_SUCCESS;
+}
+
+/* `name` may be NULL, for all. Returns whether there was one. */
+static bool run_rates(const char *name, bool traced) {
+  bool found = false;
+  for (size_t i = 0; rates_name(i); i++) {
+    if (name && strcmp(name, rates_name(i)) != 0) continue;
+    rates_run(i, traced);
+    found = true;
+  }
+  return found;
+}
+
+static bool parse_number(const char *text, uint64_t *number) {
+  char *end;
+  errno = 0;
+  *number = strtoull(text, &end, 10);
+  return *text >= '0' && *text <= '9' && !*end && !errno;
+}
+
+int main(int argc, char **argv) {
+  setvbuf(stdout, NULL, _IOLBF, 0); /* a crash must not take the end of a trace with it */
+  bool traced = strcmp(argv[argc - 1], "--trace") == 0;
+  argc -= traced;
+  const char *mode = argc > 1 ? argv[1] : "";
+  bool seeded = strcmp(mode, "faults") == 0 || strcmp(mode, "executor") == 0;
+  uint64_t first, count = 1;
+  if (seeded && (argc == 3 || argc == 4) && parse_number(argv[2], &first) &&
+      (argc == 3 || parse_number(argv[3], &count)) && count > 0)
+    return run_seeds(argv, first, count, traced);
+  if (strcmp(mode, "rates") == 0 && argc <= 3 && run_rates(argc == 3 ? argv[2] : NULL, traced))
+    return EXIT_SUCCESS;
+
+  fprintf(stderr, "usage: simulator faults|executor FIRST_SEED [COUNT] [--trace]\n"
+                  "       simulator rates [SCENARIO] [--trace]\nThe scenarios are:");
+  for (size_t i = 0; rates_name(i); i++) fprintf(stderr, " %s", rates_name(i));
+  fprintf(stderr, "\n");
+  return EXIT_USAGE;
+}

@@ -1,0 +1,104 @@
+#include "tests/sim/monitor.h"
+
+#include "tests/sim/wire.h"
+#include "transport/reliable/bytes.h"
+#include "transport/reliable/grant.h"
+#include "transport/reliable/packet.h"
+
+/* The data from one rank to another, and what its receiver has allowed. */
+struct direction {
+  uint64_t released[CHANNEL_COUNT];
+  uint32_t largest_grant[PORT_KINDS];
+  uint32_t unread_credits[PORT_KINDS]; /* on the wire or in the receiver's buffer */
+};
+
+void monitor_start(struct monitor *monitor) {
+  size_t count = (size_t)monitor->ranks * monitor->ranks;
+  monitor->directions = allocate(count, sizeof *monitor->directions);
+  for (size_t i = 0; i < count; i++)
+    for (int channel = 0; channel < CHANNEL_COUNT; channel++)
+      monitor->directions[i].released[channel] = monitor->first_message;
+}
+
+void monitor_free(struct monitor *monitor) {
+  free(monitor->directions);
+  fingerprints_free(&monitor->taken);
+}
+
+static struct direction *direction(const struct monitor *monitor, const struct sim_port *from,
+                                   const struct sim_port *to) {
+  return &monitor->directions[from->owner.rank * monitor->ranks + to->owner.rank];
+}
+
+static void check_slots(const struct monitor *monitor, const struct datagram *datagram,
+                        const struct packet *packet) {
+  uint64_t released = direction(monitor, datagram->from, datagram->to)->released[packet->channel];
+  int ahead = (int16_t)(packet->data.message - (uint16_t)released);
+  int slots = (int)monitor->capacity[packet->channel].messages;
+  REQUIRE(ahead < slots, "credit is exceeded: rank %d has %d messages out to rank %d, for %d slots",
+          datagram->from->owner.rank, ahead + 1, datagram->to->owner.rank, slots);
+}
+
+static void check_buffer(const struct monitor *monitor, struct datagram *datagram) {
+  const struct port *port = &datagram->to->port;
+  struct direction *forth = direction(monitor, datagram->from, datagram->to);
+  int sender = datagram->from->owner.rank;
+  uint64_t allowed =
+      grant_baseline(port->receive_credits, monitor->ranks) + forth->largest_grant[port->kind];
+  /* A packet that is given up too soon has returned its credit, and is still on its way. */
+  if (!monitor->orderly)
+    allowed += network_read_counters(monitor->networks[sender]).retransmissions *
+               port_charge(port->kind, PACKET_MAX_BYTES);
+  uint32_t *unread = &forth->unread_credits[port->kind];
+  datagram->credits = port_charge(port->kind, datagram->size);
+  *unread += datagram->credits;
+  bool alone = *unread == datagram->credits;
+  REQUIRE(alone || *unread <= allowed,
+          "credit is exceeded: rank %d takes %u of rank %d's buffer, and may take %" PRIu64, sender,
+          *unread, datagram->to->owner.rank, allowed);
+}
+
+void monitor_on_sent(struct monitor *monitor, struct datagram *datagram) {
+  struct packet packet;
+  REQUIRE(packet_decode(&packet, datagram->bytes, datagram->size), "rank %d sends no packet",
+          datagram->from->owner.rank);
+  struct direction *back = direction(monitor, datagram->to, datagram->from);
+  for (int channel = 0; channel < CHANNEL_COUNT; channel++)
+    back->released[channel] += (uint8_t)(packet.released[channel] - back->released[channel]);
+  uint32_t *grant = &back->largest_grant[datagram->from->port.kind];
+  *grant = most(*grant, packet.grant);
+  if (packet.kind != PACKET_DATA) return;
+  check_slots(monitor, datagram, &packet);
+  check_buffer(monitor, datagram);
+}
+
+void monitor_on_gone(struct monitor *monitor, const struct datagram *datagram) {
+  direction(monitor, datagram->from, datagram->to)->unread_credits[datagram->to->port.kind] -=
+      datagram->credits;
+}
+
+void monitor_on_polled(struct monitor *monitor) {
+  struct reading *reading = &monitor->reading;
+  if (!reading->reader) return;
+  struct network_counters after = network_read_counters(reading->reader);
+  uint64_t taken = after.packets_received - reading->before.packets_received;
+  uint64_t rejected = after.rejected - reading->before.rejected;
+  REQUIRE(taken + rejected == 1, "rank %d does not count a datagram once", reading->rank);
+  REQUIRE(!taken || !reading->alien, "rank %d takes an alien datagram", reading->rank);
+  REQUIRE(!taken || fingerprints_add(&monitor->taken, reading->print),
+          "rank %d takes a datagram twice", reading->rank);
+  reading->reader = NULL;
+}
+
+void monitor_on_read(struct monitor *monitor, const struct datagram *datagram) {
+  monitor_on_polled(monitor);
+  monitor_on_gone(monitor, datagram);
+  int rank = datagram->to->owner.rank;
+  size_t tag_bytes = least(datagram->size, AEAD_TAG_BYTES);
+  monitor->reading = (struct reading){
+      .reader = monitor->networks[rank],
+      .before = network_read_counters(monitor->networks[rank]),
+      .rank = rank,
+      .alien = datagram->provenance == ALIEN,
+      .print = fingerprint(0, datagram->bytes + datagram->size - tag_bytes, tag_bytes)};
+}

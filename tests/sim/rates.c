@@ -1,0 +1,225 @@
+/* Scenarios that must reach a share of the rate, with the library's own tuning and limits. The time
+ * is virtual, so the figures are the same on every machine. A rate counts the caller's bytes only:
+ * headers, framing and acknowledgements all count against it. */
+#include "tests/sim/cipher_watch.h"
+#include "tests/sim/cluster.h"
+#include "tests/sim/simulations.h"
+#include "transport/reliable/bytes.h"
+
+enum { KIB = 1 << 10, MIB = 1 << 20, ETHERNET = 1500 - 28, JUMBO = 9000 - 28 };
+
+struct scenario {
+  const char *name;
+  struct cluster_plan plan;
+  struct faults faults;
+};
+
+/* UDP with the socket buffers that the library asks for, which the kernel doubles. */
+static struct rail *add_rail(struct scenario *scenario, uint64_t mbit, uint64_t latency_ns,
+                             uint32_t datagram_bytes, uint64_t queue_bytes) {
+  struct topology *topology = &scenario->plan.topology;
+  struct rail *rail = &topology->rails[topology->rail_count++];
+  *rail = (struct rail){.mbit = mbit,
+                        .latency_ns = latency_ns,
+                        .lanes = 4,
+                        .datagram_bytes = datagram_bytes,
+                        .queue_bytes = queue_bytes,
+                        .send_buffer_bytes = 8 * MIB,
+                        .receive_credits = 8 * KIB};
+  return rail;
+}
+
+static struct job_plan *add_job(struct scenario *scenario, int ranks) {
+  struct cluster_plan *plan = &scenario->plan;
+  struct job_plan *job = &plan->jobs[plan->job_count++];
+  *job = (struct job_plan){.program.ranks = ranks, .secret_seed = plan->job_count};
+  plan->topology.hosts += ranks;
+  return job;
+}
+
+/* `bytes` stands for the public call's count. */
+static void add_calls(struct job_plan *job, int calls, enum collective collective, size_t bytes) {
+  struct program *program = &job->program;
+  for (; calls > 0; calls--, program->call_count++)
+    program->calls[program->call_count] = (struct planned_call){
+        .collective = collective, .count = bytes / 4, .in_place = true, .seed = calls};
+}
+
+static void add_fault(struct scenario *scenario, struct fault fault) {
+  fault.from = fault.kind == FAULT_PAUSE ? fault.from : ANY;
+  fault.to = fault.lane = ANY;
+  scenario->faults.list[scenario->faults.count++] = fault;
+}
+
+static struct outcome run(struct scenario *scenario) {
+  cipher_watch_start(scenario->plan.limits.epoch_bits);
+  return cluster_run(&scenario->plan, &scenario->faults);
+}
+
+static double percent_of_rate(double bytes, struct period period, uint64_t mbit) {
+  return 100 * bytes * 8000 / (double)(period.end_ns - period.start_ns) / (double)mbit;
+}
+
+static void expect(const struct scenario *scenario, const char *what, double percent, double low,
+                   double high) {
+  printf("%-13s %6.2f%%  %s\n", scenario->name, percent, what);
+  REQUIRE(percent >= low && percent <= high, "that is not from %g%% to %g%%", low, high);
+}
+
+static void expect_rate(const struct scenario *scenario, double bytes, struct period period,
+                        double low) {
+  expect(scenario, "of the rate",
+         percent_of_rate(bytes, period, scenario->plan.topology.rails[0].mbit), low, 100);
+}
+
+static void expect_resent(const struct scenario *scenario, const struct outcome *outcome,
+                          double high) {
+  expect(scenario, "of the datagrams were sent again",
+         100.0 * (double)outcome->retransmissions / (double)outcome->wire.datagrams, 0, high);
+}
+
+/* The first call makes the connections, and the second is timed. */
+static void all_reduce_at_100_gbit(struct scenario *scenario, int ranks, size_t bytes) {
+  add_rail(scenario, 100000, 10 * NS_PER_US, JUMBO, 2 * MIB);
+  struct job_plan *job = add_job(scenario, ranks);
+  add_calls(job, 1, COLLECTIVE_ALL_REDUCE, MIB);
+  add_calls(job, 1, COLLECTIVE_ALL_REDUCE, bytes);
+  struct outcome outcome = run(scenario);
+  expect_rate(scenario, 2.0 * (double)bytes * (ranks - 1) / ranks, outcome.calls[0][1], 85);
+  expect_resent(scenario, &outcome, 1);
+}
+
+static void ranks_8(struct scenario *scenario) { all_reduce_at_100_gbit(scenario, 8, 32 * MIB); }
+static void ranks_128(struct scenario *scenario) {
+  all_reduce_at_100_gbit(scenario, 128, 16 * MIB);
+}
+
+/* The switch's queue is a tenth of what the link holds. */
+static void long_link(struct scenario *scenario) {
+  add_rail(scenario, 1000, 10 * NS_PER_MS, ETHERNET, 256 * KIB);
+  struct job_plan *job = add_job(scenario, 2);
+  add_calls(job, 1, COLLECTIVE_BROADCAST, 128 * MIB);
+  add_calls(job, 1, COLLECTIVE_ALL_REDUCE, 128 * MIB);
+  struct outcome outcome = run(scenario);
+  expect(scenario, "of the rate one way, from a cold start",
+         percent_of_rate(128.0 * MIB, outcome.calls[0][0], 1000), 0, 100);
+  expect_rate(scenario, 128.0 * MIB, outcome.calls[0][1], 80);
+}
+
+/* Ranks that send to rank 0 together, from a cold start. */
+static struct outcome gather(struct scenario *scenario, int senders, size_t bytes, double low) {
+  add_calls(add_job(scenario, senders + 1), 1, COLLECTIVE_GATHER, bytes);
+  struct outcome outcome = run(scenario);
+  expect_rate(scenario, (double)bytes * senders, outcome.calls[0][0], low);
+  return outcome;
+}
+
+static void incast(struct scenario *scenario) {
+  add_rail(scenario, 10000, 20 * NS_PER_US, ETHERNET, 256 * KIB);
+  struct outcome outcome = gather(scenario, 31, 4 * MIB, 0);
+  expect_resent(scenario, &outcome, 100);
+}
+
+static void ecn(struct scenario *scenario) {
+  add_rail(scenario, 10000, 20 * NS_PER_US, ETHERNET, 512 * KIB)->mark_bytes = 64 * KIB;
+  struct outcome outcome = gather(scenario, 7, 16 * MIB, 0);
+  expect_resent(scenario, &outcome, 100);
+}
+
+/* The socket buffer that most systems allow, and a receiver that stops for a while. */
+static void small_buffer(struct scenario *scenario) {
+  add_rail(scenario, 10000, 20 * NS_PER_US, ETHERNET, 2 * MIB)->receive_credits = 416;
+  add_fault(scenario, (struct fault){FAULT_PAUSE, 30 * NS_PER_MS, 33 * NS_PER_MS, .from = 0});
+  struct outcome outcome = gather(scenario, 7, 16 * MIB, 0);
+  expect_resent(scenario, &outcome, 100);
+}
+
+/* Bytes of the job's calls that fall within the period, taking each call as even in its pace. */
+static double bytes_within(const struct period *calls, struct period period, size_t bytes) {
+  double total = 0;
+  for (const struct period *call = calls; call < calls + MOST_CALLS; call++) {
+    uint64_t start_ns = call == calls ? call->start_ns : call[-1].end_ns;
+    uint64_t overlap_ns =
+        excess(least(call->end_ns, period.end_ns), most(start_ns, period.start_ns));
+    total += (double)bytes * (double)overlap_ns / (double)(call->end_ns - start_ns);
+  }
+  return total;
+}
+
+/* The second job starts when the first has long had the link to itself. */
+static void share_a_link(struct scenario *scenario, const int *second_hosts, uint64_t queue_bytes) {
+  add_rail(scenario, 1000, 50 * NS_PER_US, ETHERNET, queue_bytes);
+  add_calls(add_job(scenario, 2), MOST_CALLS, COLLECTIVE_GATHER, 8 * MIB);
+  struct job_plan *second = add_job(scenario, 2);
+  add_calls(second, MOST_CALLS, COLLECTIVE_GATHER, 8 * MIB);
+  second->hosts = second_hosts;
+  second->start_ns = 200 * NS_PER_MS;
+  struct outcome outcome = run(scenario);
+  struct period both = {second->start_ns, least(outcome.calls[0][MOST_CALLS - 1].end_ns,
+                                                outcome.calls[1][MOST_CALLS - 1].end_ns)};
+  for (int job = 0; job < 2; job++)
+    expect(scenario, job ? "of the rate for the second job" : "of the rate for the first job",
+           percent_of_rate(bytes_within(outcome.calls[job], both, 8 * MIB), both, 1000), 0, 100);
+}
+
+static void shared_host(struct scenario *scenario) {
+  share_a_link(scenario, (const int[]){0, 1}, MIB);
+}
+
+static void shared_switch(struct scenario *scenario) {
+  share_a_link(scenario, (const int[]){0, 2}, 128 * KIB);
+}
+
+static void random_loss(struct scenario *scenario) {
+  add_rail(scenario, 1000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
+  add_fault(scenario,
+            (struct fault){FAULT_LOSS, 0, NEVER_NS, .rail = ANY, .permille = 50, .amount = 1});
+  gather(scenario, 1, 32 * MIB, 0);
+}
+
+/* Rails of 1 and 3 Gb/s. The faster dies during the second call, and is back before the fourth. */
+static void rails(struct scenario *scenario) {
+  add_rail(scenario, 1000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
+  add_rail(scenario, 3000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
+  add_calls(add_job(scenario, 2), MOST_CALLS, COLLECTIVE_ALL_REDUCE, 16 * MIB);
+  struct period dead = {100 * NS_PER_MS, 400 * NS_PER_MS};
+  add_fault(scenario, (struct fault){FAULT_DEAD_PATH, dead.start_ns, dead.end_ns, .rail = 1,
+                                     .permille = 1000});
+  struct outcome outcome = run(scenario);
+  const struct period *calls = outcome.calls[0];
+  expect(scenario, "of both rails", percent_of_rate(16.0 * MIB, calls[1], 4000), 0, 100);
+  expect(scenario, "of the one that survives", percent_of_rate(16.0 * MIB, calls[3], 1000), 0, 100);
+  expect(scenario, "of both again", percent_of_rate(16.0 * MIB, calls[MOST_CALLS - 1], 4000), 0,
+         100);
+}
+
+static const struct {
+  const char *name;
+  void (*run)(struct scenario *scenario);
+} SCENARIOS[] = {
+    {"8-ranks", ranks_8},
+    {"long-link", long_link},
+    {"incast", incast},
+    {"ecn", ecn},
+    {"small-buffer", small_buffer},
+    {"shared-host", shared_host},
+    {"shared-switch", shared_switch},
+    {"random-loss", random_loss},
+    {"rails", rails},
+    {"128-ranks", ranks_128},
+};
+
+const char *rates_name(size_t index) {
+  return index < sizeof SCENARIOS / sizeof *SCENARIOS ? SCENARIOS[index].name : NULL;
+}
+
+void rates_run(size_t index, bool traced) {
+  struct scenario scenario = {.name = SCENARIOS[index].name,
+                              .plan = {.limits = PROTOCOL_DEFAULTS,
+                                       .reaction_ns = 5 * NS_PER_US,
+                                       .spin_ns = 2 * NS_PER_MS,
+                                       .passes = 1000,
+                                       .deadline_ns = 60 * NS_PER_S,
+                                       .traced = traced}};
+  SCENARIOS[index].run(&scenario);
+}
