@@ -42,6 +42,12 @@ use_unpacked_packages() {
   export LIBRARY_PATH=$libraries${LIBRARY_PATH:+:$LIBRARY_PATH}
   export LDFLAGS="-Wl,-rpath,$libraries${LDFLAGS:+ $LDFLAGS}"
   export C_INCLUDE_PATH=$usr/include:$usr/include/$triplet${C_INCLUDE_PATH:+:$C_INCLUDE_PATH}
+  if [[ -e $usr/include/stdlib.h ]]; then
+    # Clang looks here for the start-up objects. C++'s headers must come before the C library's.
+    export COMPILER_PATH=$usr/lib/$triplet
+    CPLUS_INCLUDE_PATH=$(printf %s: "$usr"/include/c++/*)$C_INCLUDE_PATH
+    export CPLUS_INCLUDE_PATH
+  fi
   export PKG_CONFIG_PATH=$usr/lib/$triplet/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
   export CMAKE_PREFIX_PATH=$usr${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 }
@@ -88,22 +94,30 @@ unpack_packages() {
   use_unpacked_packages
 }
 
+can_sudo() {
+  command -v sudo >/dev/null && { sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }; }
+}
+
+# can_install GROUP...: for programs that do not work when they are merely unpacked.
+can_install() { [[ -z $(missing_packages "$@") ]] || ((EUID == 0)) || can_sudo; }
+
 need() {
   local missing
   use_unpacked_packages
   mapfile -t missing < <(missing_packages "$@")
   ((${#missing[@]})) || return 0
 
+  echo "Debian packages that are needed and missing: ${missing[*]}"
   if ! command -v apt-get >/dev/null; then
-    echo "This system has no apt. If the next step fails, install what it calls: ${missing[*]}"
+    echo "This system has no apt-get. If the next step fails, install its own versions of them."
   elif ((EUID == 0)); then
-    echo "Installing with apt-get: ${missing[*]}"
+    echo "Installing them with apt-get"
     install_packages "" "${missing[@]}"
-  elif command -v sudo >/dev/null && echo "Installing with sudo apt-get: ${missing[*]}" &&
-    { sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }; }; then
+  elif can_sudo; then
+    echo "Installing them with sudo apt-get"
     install_packages sudo "${missing[@]}"
   else
-    echo "Without root, unpacking into $unpacked: ${missing[*]}"
+    echo "Unpacking them into $unpacked, which needs no privilege"
     unpack_packages "${missing[@]}"
   fi || {
     echo "Could not get the packages. As root, run: apt-get install ${missing[*]}" >&2

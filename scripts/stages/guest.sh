@@ -5,6 +5,10 @@ if ! can_boot; then
   record skipped "the guest is made from Debian 12's packages for x86-64"
   return
 fi
+if ! can_install guest; then
+  record skipped "installing QEMU needs root"
+  return
+fi
 need build optional test guest
 configure release
 quietly cmake --build "$work/release" --parallel "$cores" --target guest_tests mccl_cli
