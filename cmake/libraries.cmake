@@ -20,6 +20,9 @@ set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 # nodelete: the library's threads and exit handler outlive a dlclose.
 target_link_options(mccl PRIVATE
   LINKER:--version-script=${exports} LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+if(NOT MCCL_SANITIZE) # whose run-time functions clang leaves to the program
+  target_link_options(mccl PRIVATE LINKER:--no-undefined)
+endif()
 set_target_properties(mccl PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
