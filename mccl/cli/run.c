@@ -1,6 +1,7 @@
 #include <mccl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "mccl/cli/command.h"
 #include "mccl/cli/launch.h"
@@ -23,7 +24,10 @@ int run_main(int argc, char **argv) {
   for (int option; (option = command_next_option(argc, argv, options, false)) != -1;) {
     bool valid = true;
     switch (option) {
-    case 'n': valid = command_read_number("-n", optarg, 1, MCCL_MAX_RANKS, &job.ranks); break;
+    case 'n':
+      if (strcmp(optarg, "p") == 0 && optind < argc) optarg = argv[optind++]; /* mpirun's -np */
+      valid = command_read_number("-n", optarg, 1, MCCL_MAX_RANKS, &job.ranks);
+      break;
     case 'k': job.keep_going = true; break;
     case 'b': job.bind = true; break;
     case GRACE:

@@ -55,7 +55,7 @@ class RunTest(CommandTest):
         self.assertEqual(done.stdout, "".join(f"[{argument}]" for argument in arguments))
 
     def test_only_rank_0_reads_the_input(self):
-        done = self.mccl("run", "-n", 2, "sh", "-c", 'echo "$RANK:$(cat)"', input="text")
+        done = self.mccl("run", "-np", 2, "sh", "-c", 'echo "$RANK:$(cat)"', input="text")
         self.assertEqual(sorted(done.stdout.split()), ["0:text", "1:"])
 
     def test_bind_shares_out_the_cores_if_there_are_enough(self):
