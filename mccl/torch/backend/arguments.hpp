@@ -1,0 +1,42 @@
+// Checks that the operations share. Each throws ValueError, and names the operation.
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <vector>
+
+namespace mccl_torch {
+
+// Torch wraps each tensor, and each list of them, in a list from its days of multi-GPU ranks.
+template <class T> const T &only(const char *operation, const std::vector<T> &list) {
+  TORCH_CHECK_VALUE(list.size() == 1, "mccl: ", operation, " takes one entry in its list, not ",
+                    list.size());
+  return list.front();
+}
+
+inline int checked_rank(const char *operation, const char *role, int64_t rank, int size) {
+  TORCH_CHECK_VALUE(rank >= 0 && rank < size, "mccl: ", operation, ": ", role, " ", rank,
+                    " is not in this group, whose ranks are 0 to ", size - 1);
+  return static_cast<int>(rank);
+}
+
+inline void check_one_for_each_rank(const char *operation, const char *list, size_t entries,
+                                    int size) {
+  TORCH_CHECK_VALUE(entries == static_cast<size_t>(size), "mccl: ", operation, ": the ", list,
+                    " needs an entry for each of the ", size, " ranks, but has ", entries);
+}
+
+inline void check_paired(const char *operation, size_t outputs, size_t inputs) {
+  TORCH_CHECK_VALUE(outputs == inputs, "mccl: ", operation, " got ", outputs, " outputs for ",
+                    inputs, " inputs");
+}
+
+// `whole` has to hold `times` tensors like `part`.
+inline void check_fits(const char *operation, const at::Tensor &whole, const at::Tensor &part,
+                       int times = 1) {
+  TORCH_CHECK_VALUE(whole.numel() == part.numel() * times, "mccl: ", operation, ": shape ",
+                    whole.sizes(), " has ", whole.numel(), " elements, but ", times, " x shape ",
+                    part.sizes(), " has ", part.numel() * times);
+}
+
+} // namespace mccl_torch

@@ -1,0 +1,107 @@
+#include "backend.hpp"
+
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+
+#include <algorithm>
+
+#include "arguments.hpp"
+#include "errors.hpp"
+
+namespace mccl_torch {
+namespace {
+
+std::string arrivals_key(int rank) { return c10::str("monitored_barriers/", rank); }
+
+} // namespace
+
+Backend::Backend(std::shared_ptr<Communicator> communicator, StorePtr store,
+                 const std::string &name)
+    : c10d::Backend(communicator->rank(), communicator->size()),
+      communicator_(std::move(communicator)), store_(std::move(store)), name_(name) {}
+
+Backend::~Backend() { communicator_->abandon(); }
+
+c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
+  const auto timeout = communicator_->timeout();
+  return c10::make_intrusive<Options>("mccl",
+                                      timeout > kNoTimeout ? timeout : kBackendDefaultTimeout);
+}
+
+c10d::ErrorType Backend::getError() {
+  switch (communicator_->failure()) {
+  case mcclSuccess: return c10d::ErrorType::SUCCESS;
+  case mcclTimeout: return c10d::ErrorType::TIMEOUT;
+  case mcclRemoteError: return c10d::ErrorType::REMOTE_ERROR;
+  default: return c10d::ErrorType::COMM_ERROR;
+  }
+}
+
+std::string Backend::remote_failure() {
+  return communicator_->failure() == mcclRemoteError ? mcclGetLastError(nullptr) : "";
+}
+
+// Through the store rather than mcclCommSplit, because torch lets the other ranks stay away.
+BackendPtr Backend::split(const StorePtr &store, const std::vector<int> &ranks,
+                          const c10::intrusive_ptr<Options> &options) {
+  for (const int rank : ranks) checked_rank("split_group", "member", rank, size_);
+  const auto place = std::ranges::find(ranks, rank_);
+  if (place == ranks.end()) return nullptr;
+  const py::gil_scoped_acquire gil;
+  const auto join = py::module_::import("mccl_torch._group").attr("join");
+  return join(store, place - ranks.begin(), ranks.size(), options->timeout, options->group_name)
+      .cast<BackendPtr>();
+}
+
+BackendPtr Backend::shrink(const std::vector<int64_t> &excluded, int flags,
+                           const c10::intrusive_ptr<Options> &options) {
+  const WithoutGil unlocked;
+  std::vector<int> ranks;
+  for (const int64_t rank : excluded)
+    ranks.push_back(checked_rank("shrink_group", "excluded rank", rank, size_));
+  const Handle parent = communicator_->acquire();
+  const auto timeout = options ? options->timeout : communicator_->timeout();
+  auto shrunk = Communicator::create(name_, timeout, [&](mcclComm_t *comm, mcclConfig_t *config) {
+    return mcclCommShrink(parent.get(), ranks.data(), static_cast<int>(ranks.size()), comm, config,
+                          flags);
+  });
+  auto store = c10::make_intrusive<c10d::PrefixStore>("shrunk", store_);
+  return c10::make_intrusive<Backend>(std::move(shrunk), std::move(store), name_);
+}
+
+WorkPtr Backend::barrier(const c10d::BarrierOptions &options) {
+  Call call("mccl:barrier", c10d::OpType::BARRIER, options);
+  return communicator_->run(
+      call, {}, {}, [](mcclComm_t comm, mcclStream_t stream) { check(mcclBarrier(comm, stream)); });
+}
+
+// "Ranks 1, 3" for those that have been in fewer monitored barriers, or nothing.
+std::string Backend::absent_ranks(int64_t arrivals) try {
+  std::vector<int> absent;
+  for (int rank = 0; rank < size_; rank++)
+    if (store_->add(arrivals_key(rank), 0) < arrivals) absent.push_back(rank);
+  if (absent.empty()) return "";
+  return c10::str(absent.size() > 1 ? "Ranks " : "Rank ", c10::Join(", ", absent));
+} catch (const c10::DistError &) {
+  return ""; // the store died with its rank, which MCCL's own sentence names
+}
+
+// A barrier that fails names one rank. Signing in at the store lets every rank name them all.
+void Backend::monitoredBarrier(const c10d::BarrierOptions &options, bool /*wait_all_ranks*/) {
+  communicator_->check_caller();
+  const WithoutGil unlocked;
+  auto blocking = options;
+  blocking.asyncOp = false;
+  // After a failure the store may be gone, and the barrier has the better sentence.
+  if (communicator_->failure() != mcclSuccess) barrier(blocking);
+  const int64_t arrivals = store_->add(arrivals_key(rank_), 1);
+  try {
+    barrier(blocking);
+  } catch (const c10::DistBackendError &error) {
+    const std::string absent = absent_ranks(arrivals);
+    if (absent.empty()) throw;
+    C10_THROW_ERROR(DistBackendError, c10::str(absent, " failed to pass monitoredBarrier in ",
+                                               options.timeout.count(), " ms: ", error.msg()));
+  }
+}
+
+} // namespace mccl_torch

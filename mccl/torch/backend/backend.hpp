@@ -1,0 +1,109 @@
+// The "mccl" backend of torch.distributed. Each operation checks its arguments, stages its tensors
+// and hands the communicator the MCCL calls to make, so bad input throws before any data moves.
+#pragma once
+
+#include <mccl_mx.h>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "communicator.hpp"
+
+namespace mccl_torch {
+
+using Tensors = std::vector<at::Tensor>;
+using StorePtr = c10::intrusive_ptr<c10d::Store>;
+using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
+
+// Throws ValueError, with the known names, for any other.
+mcclMxFormat_t mx_format(const std::string &name);
+
+class Backend final : public c10d::Backend {
+public:
+  // The keys of `store` belong to this group alone.
+  Backend(std::shared_ptr<Communicator> communicator, StorePtr store, const std::string &name);
+  ~Backend() override;
+
+  // backend.cpp
+  const std::string getBackendName() const override { return "mccl"; }
+  c10::intrusive_ptr<Options> getBackendOptions() override;
+  uint64_t getSequenceNumberForGroup() override { return communicator_->collectives_issued(); }
+  void setTimeout(milliseconds timeout) override { communicator_->set_timeout(timeout); }
+  c10d::ErrorType getError() override;
+  // The sentence for a failure that another rank caused, or nothing.
+  std::string remote_failure();
+  void shutdown() override { communicator_->shutdown(); }
+  void abort() override { communicator_->abort(); }
+  bool supportsSplitting() const override { return true; }
+  BackendPtr split(const StorePtr &store, const std::vector<int> &ranks,
+                   const c10::intrusive_ptr<Options> &options) override;
+  bool supportsShrinking() const override { return true; }
+  BackendPtr shrink(const std::vector<int64_t> &excluded, int flags,
+                    const c10::intrusive_ptr<Options> &options) override;
+  WorkPtr barrier(const c10d::BarrierOptions &options) override;
+  void monitoredBarrier(const c10d::BarrierOptions &options, bool wait_all_ranks) override;
+
+  // reductions.cpp
+  WorkPtr allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) override;
+  WorkPtr allreduce_coalesced(Tensors &tensors,
+                              const c10d::AllreduceCoalescedOptions &options) override;
+  WorkPtr reduce(Tensors &tensors, const c10d::ReduceOptions &options) override;
+  WorkPtr reduce_scatter(Tensors &outputs, std::vector<Tensors> &inputs,
+                         const c10d::ReduceScatterOptions &options) override;
+  WorkPtr reduce_scatter_single(at::Tensor &output, at::Tensor &input,
+                                const c10d::ReduceScatterOptions &options) override;
+  WorkPtr reduce_scatter_single_coalesced(Tensors &outputs, Tensors &inputs,
+                                          const c10d::ReduceScatterOptions &options) override;
+
+  // sparse.cpp
+  WorkPtr allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &options) override;
+
+  // gathers.cpp
+  WorkPtr allgather(std::vector<Tensors> &outputs, Tensors &inputs,
+                    const c10d::AllgatherOptions &options) override;
+  WorkPtr allgather_coalesced(std::vector<Tensors> &outputs, Tensors &inputs,
+                              const c10d::AllgatherOptions &options) override;
+  WorkPtr all_gather_single(at::Tensor &output, at::Tensor &input,
+                            const c10d::AllgatherOptions &options) override;
+  WorkPtr all_gather_single_coalesced(Tensors &outputs, Tensors &inputs,
+                                      const c10d::AllgatherOptions &options) override;
+  WorkPtr gather(std::vector<Tensors> &outputs, Tensors &inputs,
+                 const c10d::GatherOptions &options) override;
+  WorkPtr gather_single(at::Tensor &output, at::Tensor &input,
+                        const c10d::GatherOptions &options) override;
+
+  // scatters.cpp
+  WorkPtr broadcast(Tensors &tensors, const c10d::BroadcastOptions &options) override;
+  WorkPtr scatter(Tensors &outputs, std::vector<Tensors> &inputs,
+                  const c10d::ScatterOptions &options) override;
+  WorkPtr alltoall(Tensors &outputs, Tensors &inputs,
+                   const c10d::AllToAllOptions &options) override;
+  WorkPtr all_to_all_single(at::Tensor &output, at::Tensor &input,
+                            std::vector<int64_t> &output_splits, std::vector<int64_t> &input_splits,
+                            const c10d::AllToAllOptions &options) override;
+
+  // point_to_point.cpp
+  WorkPtr send(Tensors &tensors, int peer, int tag) override;
+  WorkPtr recv(Tensors &tensors, int peer, int tag) override;
+  WorkPtr recvAnysource(Tensors &tensors, int tag) override;
+
+  // mx_average.cpp: replaces float32 `values` with their mean over all ranks. The other tensors
+  // carry what quantizing lost from call to call: of all values, and of this rank's share of the
+  // mean.
+  WorkPtr mx_average(const at::Tensor &values, const at::Tensor &lost_in_sending,
+                     const at::Tensor &lost_in_sharing, const std::string &format_name);
+
+private:
+  WorkPtr all_reduce_each(Call call, at::TensorList tensors, const c10d::ReduceOp &op);
+  WorkPtr reduce_scatter_each(Call call, at::TensorList outputs, at::TensorList inputs,
+                              const c10d::ReduceOp &op);
+  WorkPtr all_gather_each(Call call, at::TensorList outputs, at::TensorList inputs);
+  WorkPtr all_gather_lists(Call call, c10::ArrayRef<Tensors> lists, at::TensorList inputs,
+                           at::TensorList outputs);
+  WorkPtr receive(Call call, Tensors &tensors, int peer, int tag);
+  std::string absent_ranks(int64_t arrivals);
+
+  const std::shared_ptr<Communicator> communicator_;
+  const StorePtr store_;
+  const std::string name_;
+};
+
+} // namespace mccl_torch

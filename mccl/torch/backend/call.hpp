@@ -1,0 +1,37 @@
+// One operation on its way from torch to MCCL.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include <chrono>
+#include <memory>
+
+#include "staging.hpp"
+
+namespace mccl_torch {
+
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+
+struct Call {
+  // For a collective, from any of torch's option structs.
+  template <class Options>
+  Call(const char *title, c10d::OpType type, const Options &options)
+      : title(title), type(type), async(options.asyncOp), timeout(options.timeout) {}
+  // For a call that is always asynchronous, as torch's sends and receives are.
+  Call(const char *title, c10d::OpType type) : title(title), type(type) {}
+
+  const char *title; // of the profiler's event
+  c10d::OpType type;
+  bool async = true;
+  milliseconds timeout = c10d::kUnsetTimeout;
+  Staging staging;
+  std::unique_ptr<mcclRecvStatus_t> status; // of a receive
+};
+
+// Makes the MCCL calls, with check(). The stream is null for a blocking call.
+using Issue = c10::function_ref<void(mcclComm_t, mcclStream_t)>;
+
+} // namespace mccl_torch

@@ -1,0 +1,120 @@
+// All-gather and gather. Lists take MCCL's uneven forms, which reach each tensor where it lies.
+#include "arguments.hpp"
+#include "backend.hpp"
+#include "errors.hpp"
+
+namespace mccl_torch {
+
+WorkPtr Backend::all_gather_lists(Call call, c10::ArrayRef<Tensors> lists, at::TensorList inputs,
+                                  at::TensorList outputs) {
+  struct Part {
+    Elements elements;
+    const void *from;
+    Blocks to;
+  };
+  c10::SmallVector<Part, 1> parts;
+  for (size_t i = 0; i < inputs.size(); i++) {
+    check_one_for_each_rank("all_gather", "output list", lists[i].size(), size_);
+    check_fits("all_gather", lists[i][rank_], inputs[i]);
+    const auto elements = elements_of(inputs[i]);
+    const Blocks to = call.staging.outputs(lists[i], elements, rank_);
+    parts.push_back({elements, call.staging.input(inputs[i], elements, to.own), to});
+  }
+  return communicator_->run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
+    for (const auto &[elements, from, to] : parts)
+      check(mcclAllGatherv(from, to.counts[rank_], to.base, to.counts.data(),
+                           to.displacements.data(), elements.type, comm, stream));
+  });
+}
+
+WorkPtr Backend::allgather(std::vector<Tensors> &outputs, Tensors &inputs,
+                           const c10d::AllgatherOptions &options) {
+  return all_gather_lists({"mccl:all_gather", c10d::OpType::ALLGATHER, options}, outputs,
+                          only("all_gather", inputs), only("all_gather", outputs));
+}
+
+// Here `outputs` has a list for each rank, not for each input.
+WorkPtr Backend::allgather_coalesced(std::vector<Tensors> &outputs, Tensors &inputs,
+                                     const c10d::AllgatherOptions &options) {
+  std::vector<Tensors> lists(inputs.size());
+  Tensors flat;
+  for (const auto &of_rank : outputs) {
+    check_paired("all_gather_coalesced", of_rank.size(), inputs.size());
+    for (size_t i = 0; i < inputs.size(); i++) lists[i].push_back(of_rank[i]);
+    flat.insert(flat.end(), of_rank.begin(), of_rank.end());
+  }
+  return all_gather_lists({"mccl:all_gather", c10d::OpType::ALLGATHER_COALESCED, options}, lists,
+                          inputs, flat);
+}
+
+WorkPtr Backend::all_gather_each(Call call, at::TensorList outputs, at::TensorList inputs) {
+  struct Part {
+    const void *from;
+    void *to;
+    size_t count;
+    mcclDataType_t type;
+  };
+  check_paired("all_gather_single", outputs.size(), inputs.size());
+  c10::SmallVector<Part, 1> parts;
+  for (size_t i = 0; i < inputs.size(); i++) {
+    check_fits("all_gather_single", outputs[i], inputs[i], size_);
+    const auto elements = elements_of(inputs[i]);
+    char *to = call.staging.output(outputs[i], elements);
+    const char *from = call.staging.input(inputs[i], elements, to + rank_ * inputs[i].nbytes());
+    parts.push_back({from, to, elements.count(inputs[i]), elements.type});
+  }
+  return communicator_->run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
+    for (const auto &[from, to, count, type] : parts)
+      check(mcclAllGather(from, to, count, type, comm, stream));
+  });
+}
+
+WorkPtr Backend::all_gather_single(at::Tensor &output, at::Tensor &input,
+                                   const c10d::AllgatherOptions &options) {
+  return all_gather_each({"mccl:all_gather", c10d::OpType::_ALLGATHER_BASE, options}, output,
+                         input);
+}
+
+WorkPtr Backend::all_gather_single_coalesced(Tensors &outputs, Tensors &inputs,
+                                             const c10d::AllgatherOptions &options) {
+  return all_gather_each({"mccl:all_gather", c10d::OpType::COALESCED, options}, outputs, inputs);
+}
+
+WorkPtr Backend::gather(std::vector<Tensors> &outputs, Tensors &inputs,
+                        const c10d::GatherOptions &options) {
+  const auto &input = only("gather", inputs);
+  const int root = checked_rank("gather", "destination", options.rootRank, size_);
+  const auto elements = elements_of(input);
+  Call call("mccl:gather", c10d::OpType::GATHER, options);
+  at::TensorList list;
+  Blocks to;
+  if (rank_ == root) {
+    list = only("gather", outputs);
+    check_one_for_each_rank("gather", "output list", list.size(), size_);
+    check_fits("gather", list[rank_], input);
+    to = call.staging.outputs(list, elements, rank_);
+  }
+  const char *from = call.staging.input(input, elements, to.own);
+  return communicator_->run(call, inputs, list, [&](mcclComm_t comm, mcclStream_t stream) {
+    check(mcclGatherv(from, elements.count(input), to.base, to.counts.data(),
+                      to.displacements.data(), elements.type, root, comm, stream));
+  });
+}
+
+WorkPtr Backend::gather_single(at::Tensor &output, at::Tensor &input,
+                               const c10d::GatherOptions &options) {
+  const int root = checked_rank("gather_single", "destination", options.rootRank, size_);
+  const auto elements = elements_of(input);
+  Call call("mccl:gather", c10d::OpType::GATHER, options);
+  char *to = nullptr;
+  if (rank_ == root) {
+    check_fits("gather_single", output, input, size_);
+    to = call.staging.output(output, elements);
+  }
+  const char *from = call.staging.input(input, elements, to ? to + rank_ * input.nbytes() : to);
+  return communicator_->run(call, input, output, [&](mcclComm_t comm, mcclStream_t stream) {
+    check(mcclGather(from, to, elements.count(input), elements.type, root, comm, stream));
+  });
+}
+
+} // namespace mccl_torch

@@ -1,0 +1,54 @@
+// The extension module, which mccl_torch._extension describes.
+#include <pybind11/chrono.h>
+
+#include <cstring>
+
+#include "backend.hpp"
+#include "errors.hpp"
+
+namespace mccl_torch {
+namespace {
+
+py::bytes make_unique_id() {
+  mcclUniqueId id;
+  check(mcclGetUniqueId(&id));
+  return {id.internal, sizeof id.internal};
+}
+
+c10::intrusive_ptr<Backend> make_backend(const std::string &unique_id, int rank, int size,
+                                         milliseconds timeout, const std::string &name,
+                                         const StorePtr &store) {
+  mcclUniqueId id;
+  TORCH_CHECK_VALUE(unique_id.size() == sizeof id.internal, "mccl: the store held a damaged id");
+  std::memcpy(id.internal, unique_id.data(), sizeof id.internal);
+  auto communicator =
+      Communicator::create(name, timeout, [&](mcclComm_t *comm, mcclConfig_t *config) {
+        return mcclCommInitRankConfig(comm, size, id, rank, config);
+      });
+  return c10::make_intrusive<Backend>(std::move(communicator), store, name);
+}
+
+// On the main thread the signal is still pending, and becomes the exception. On any other, the next
+// translator makes a DistBackendError.
+void translate_interrupted(std::exception_ptr error) {
+  try {
+    std::rethrow_exception(std::move(error));
+  } catch (const Interrupted &) {
+    if (PyErr_CheckSignals() == 0) throw;
+  }
+}
+
+} // namespace
+
+PYBIND11_MODULE(_mccl_backend, module) {
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def("_remote_failure", &Backend::remote_failure)
+      .def("_mx_average", &Backend::mx_average, py::call_guard<WithoutGil>());
+  module.def("check_mx_format", [](const std::string &name) { mx_format(name); });
+  module.def("make_unique_id", make_unique_id);
+  module.def("make_backend", make_backend);
+  py::register_exception_translator(translate_interrupted);
+  py::module_::import("atexit").attr("register")(py::cpp_function(Communicator::quiesce_all));
+}
+
+} // namespace mccl_torch

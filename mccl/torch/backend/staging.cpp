@@ -1,0 +1,156 @@
+#include "staging.hpp"
+
+#include <ATen/MemoryOverlap.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+
+namespace mccl_torch {
+namespace {
+
+// Copies are part of the collective, so like it they bypass autograd and version counters. They
+// may run on a thread that is not in the caller's inference mode.
+struct Untracked {
+  c10::InferenceMode inference;
+  at::AutoDispatchBelowADInplaceOrView below_autograd;
+};
+
+uintptr_t address_of(const void *data) { return reinterpret_cast<uintptr_t>(data); }
+
+char *data_of(const at::Tensor &tensor) {
+  return static_cast<char *>(const_cast<void *>(tensor.const_data_ptr()));
+}
+
+void check_tensor(const at::Tensor &tensor, const Elements &elements) {
+  TORCH_CHECK_VALUE(tensor.is_cpu(), "mccl: works on CPU tensors, but this one is on ",
+                    tensor.device(), ": move it, or use a backend such as \"cpu:mccl,cuda:nccl\"");
+  TORCH_CHECK_TYPE(tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
+                   "mccl: this call takes plain dense tensors, not ", tensor.toString());
+  TORCH_CHECK_TYPE(tensor.scalar_type() == elements.dtype,
+                   "mccl: the tensors of one call must have one dtype, but these are ",
+                   elements.dtype, " and ", tensor.scalar_type());
+  TORCH_CHECK_VALUE(tensor.numel() == 0 || tensor.storage().nbytes() > 0,
+                    "mccl: this tensor's storage has been freed");
+}
+
+bool usable_as_is(const at::Tensor &tensor, const Elements &elements) {
+  return tensor.is_contiguous() && elements.carrier == elements.dtype && !tensor.is_conj() &&
+         !tensor.is_neg() && address_of(data_of(tensor)) % elements.part_bytes() == 0;
+}
+
+Blocks blocks_at(c10::ArrayRef<char *> starts, at::TensorList tensors, const Elements &elements,
+                 int rank) {
+  Blocks blocks;
+  for (size_t i = 0; i < starts.size(); i++) {
+    const bool lowest = !blocks.base || address_of(starts[i]) < address_of(blocks.base);
+    if (tensors[i].numel() > 0 && lowest) blocks.base = starts[i];
+  }
+  for (size_t i = 0; i < starts.size(); i++) {
+    const size_t count = elements.count(tensors[i]);
+    const size_t offset = count > 0 ? address_of(starts[i]) - address_of(blocks.base) : 0;
+    blocks.counts.push_back(count);
+    blocks.displacements.push_back(offset / elements.part_bytes());
+  }
+  blocks.own = starts[rank];
+  return blocks;
+}
+
+} // namespace
+
+char *Staging::stand_in(const at::Tensor &tensor, const Elements &elements, bool filled) {
+  const Untracked untracked;
+  held_.push_back(at::empty(tensor.sizes(), elements.carrier));
+  if (filled) held_.back().copy_(tensor);
+  return data_of(held_.back());
+}
+
+bool Staging::overlaps_output(const void *data, size_t bytes) const {
+  const uintptr_t begin = address_of(data);
+  return std::any_of(written_.begin(), written_.end(), [&](const Range &range) {
+    return std::max(begin, range.begin) < std::min(begin + bytes, range.end);
+  });
+}
+
+char *Staging::writable(const at::Tensor &tensor, const Elements &elements, bool filled) {
+  check_tensor(tensor, elements);
+  if (usable_as_is(tensor, elements)) {
+    auto *data = static_cast<char *>(tensor.mutable_data_ptr());
+    if (!overlaps_output(data, tensor.nbytes())) {
+      held_.push_back(tensor);
+      written_.push_back({address_of(data), address_of(data) + tensor.nbytes()});
+      return data;
+    }
+  }
+  TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
+                    "mccl: cannot write to a tensor whose elements share memory, as after "
+                    "expand(): clone() it first");
+  char *data = stand_in(tensor, elements, filled);
+  copies_.emplace_back(tensor, held_.back());
+  return data;
+}
+
+char *Staging::output(const at::Tensor &tensor, const Elements &elements) {
+  return writable(tensor, elements, false);
+}
+
+char *Staging::in_place(const at::Tensor &tensor, const Elements &elements) {
+  return writable(tensor, elements, true);
+}
+
+char *Staging::input(const at::Tensor &tensor, const Elements &elements, const void *shared,
+                     size_t offset) {
+  check_tensor(tensor, elements);
+  if (!usable_as_is(tensor, elements)) return stand_in(tensor, elements, true);
+  char *data = data_of(tensor);
+  if (address_of(data) + offset != address_of(shared) && overlaps_output(data, tensor.nbytes()))
+    return stand_in(tensor, elements, true);
+  held_.push_back(tensor);
+  return data;
+}
+
+Blocks Staging::outputs(at::TensorList tensors, const Elements &elements, int rank) {
+  c10::SmallVector<char *, 16> starts;
+  for (const auto &tensor : tensors) starts.push_back(output(tensor, elements));
+  return blocks_at(starts, tensors, elements, rank);
+}
+
+Blocks Staging::inputs(at::TensorList tensors, const Elements &elements, int rank,
+                       const void *shared) {
+  c10::SmallVector<char *, 16> starts;
+  for (const auto &tensor : tensors)
+    starts.push_back(input(tensor, elements, std::ssize(starts) == rank ? shared : nullptr));
+  return blocks_at(starts, tensors, elements, rank);
+}
+
+char *Staging::packed_inputs(at::TensorList tensors, const Elements &elements) {
+  bool packed = true;
+  int64_t total = 0;
+  for (const auto &tensor : tensors) {
+    check_tensor(tensor, elements);
+    const uintptr_t expected = address_of(data_of(tensors[0])) + total * tensor.element_size();
+    packed = packed && usable_as_is(tensor, elements) && address_of(data_of(tensor)) == expected &&
+             !overlaps_output(data_of(tensor), tensor.nbytes());
+    total += tensor.numel();
+  }
+  if (packed) {
+    held_.append(tensors.begin(), tensors.end());
+    return data_of(tensors[0]);
+  }
+  const Untracked untracked;
+  held_.push_back(at::empty({total}, elements.carrier));
+  int64_t offset = 0;
+  for (const auto &tensor : tensors) {
+    held_.back().narrow(0, offset, tensor.numel()).view(tensor.sizes()).copy_(tensor);
+    offset += tensor.numel();
+  }
+  return data_of(held_.back());
+}
+
+void Staging::copy_back() const {
+  for (const auto &[to, from] : copies_) {
+    const Untracked untracked;
+    to.copy_(from);
+  }
+}
+
+} // namespace mccl_torch

@@ -1,0 +1,68 @@
+// Tensors as MCCL's buffers. A contiguous tensor is used where it lies; any other, and any that
+// overlaps an output, goes through a copy.
+#pragma once
+
+#include <ATen/ATen.h>
+#include <c10/util/SmallVector.h>
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "elements.hpp"
+
+namespace mccl_torch {
+
+using Sizes = c10::SmallVector<size_t, 16>;
+
+// The arguments of an uneven collective: a block for each rank, anywhere in memory.
+struct Blocks {
+  char *base = nullptr;
+  Sizes counts, displacements;
+  char *own = nullptr; // this rank's block
+};
+
+// Keeps one call's buffers alive. Declare an output before the input that may overlap it. Each
+// method throws if a tensor is not a dense CPU tensor of the elements' dtype.
+class Staging {
+public:
+  char *output(const at::Tensor &tensor, const Elements &elements);
+  // For a tensor that is read and then written.
+  char *in_place(const at::Tensor &tensor, const Elements &elements);
+  // An input may overlap an output only if its byte `offset` is at `shared`, which is how each
+  // collective defines "in place".
+  char *input(const at::Tensor &tensor, const Elements &elements, const void *shared = nullptr,
+              size_t offset = 0);
+
+  Blocks outputs(at::TensorList tensors, const Elements &elements, int rank);
+  Blocks inputs(at::TensorList tensors, const Elements &elements, int rank,
+                const void *shared = nullptr);
+  // The tensors one after another, copied unless they already lie so.
+  char *packed_inputs(at::TensorList tensors, const Elements &elements);
+
+  // Keeps a host function's argument for as long as the buffers.
+  template <class T> T *keep(T value) {
+    kept_.push_back(std::make_shared<T>(std::move(value)));
+    return static_cast<T *>(kept_.back().get());
+  }
+
+  // Once the call has succeeded, on any thread: fills the outputs that went through a copy.
+  void copy_back() const;
+
+private:
+  struct Range {
+    uintptr_t begin, end;
+  };
+
+  char *stand_in(const at::Tensor &tensor, const Elements &elements, bool filled);
+  char *writable(const at::Tensor &tensor, const Elements &elements, bool filled);
+  bool overlaps_output(const void *data, size_t bytes) const;
+
+  c10::SmallVector<at::Tensor, 2> held_;
+  c10::SmallVector<Range, 2> written_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> copies_; // to, from
+  std::vector<std::shared_ptr<void>> kept_;
+};
+
+} // namespace mccl_torch

@@ -1,0 +1,147 @@
+#include "work.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "communicator.hpp"
+#include "errors.hpp"
+#include "interpreter.hpp"
+
+namespace mccl_torch {
+namespace {
+
+// How long a waiting thread goes without looking for signals.
+constexpr double kSliceSeconds = 0.1;
+
+std::shared_ptr<mcclStream> make_stream() {
+  mcclStream_t stream = nullptr;
+  check(mcclStreamCreate(&stream));
+  return {stream, mcclStreamDestroy};
+}
+
+} // namespace
+
+Work::Work(std::shared_ptr<Communicator> communicator, Handle handle, Call &call,
+           at::TensorList inputs, at::TensorList outputs, Issue issue)
+    : c10d::Work(communicator->rank(), call.type, call.title, inputs.vec()),
+      communicator_(std::move(communicator)), number_(communicator_->collectives_issued()),
+      outputs_(outputs.vec()), status_(std::move(call.status)), staging_(std::move(call.staging)),
+      handle_(std::move(handle)), stream_(make_stream()) {
+  issue(handle_.get(), stream_.get());
+}
+
+bool Work::advance(double seconds) {
+  std::unique_lock lock(settling_);
+  const auto stream = stream_;
+  lock.unlock();
+  if (!stream) return true;
+  const mcclResult_t result = mcclStreamWait(stream.get(), seconds);
+  if (result == mcclInProgress) return false;
+  if (result == mcclSuccess)
+    settle(nullptr);
+  else
+    settle(interrupted_ ? std::make_exception_ptr(Interrupted()) : last_error());
+  return true;
+}
+
+void Work::settle(std::exception_ptr error) {
+  const std::lock_guard lock(settling_);
+  if (!stream_) return;
+  try {
+    if (!error) staging_.copy_back();
+  } catch (const std::exception &) {
+    error = std::current_exception();
+  }
+  error_ = std::move(error);
+  stream_ = nullptr;
+  staging_ = {};
+  handle_ = nullptr;
+  if (!future_) finish(error_);
+  communicator_->pending().remove(*this);
+}
+
+bool Work::advance_until(Clock::time_point deadline) {
+  for (auto now = Clock::now();;) {
+    const double left = std::chrono::duration<double>(deadline - now).count();
+    if (advance(std::clamp(left, 0.0, kSliceSeconds))) return true;
+    if (poll_interrupt(nullptr)) {
+      const auto raised = last_error();
+      communicator_->revoke();
+      std::rethrow_exception(raised);
+    }
+    now = Clock::now();
+    if (now >= deadline) return false;
+  }
+}
+
+void Work::watch() {
+  if (advance(kSliceSeconds)) return;
+  const CtrlCWatch ctrl_c;
+  while (!advance(kSliceSeconds))
+    if (ctrl_c.pressed() && !interrupted_.exchange(true)) communicator_->revoke();
+}
+
+void Work::fill(c10::ivalue::Future &future) const {
+  if (error_)
+    future.setError(error_);
+  else
+    future.markCompleted(outputs_);
+}
+
+void Work::complete_future() { fill(*future_); }
+
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
+  communicator_->check_caller();
+  const WithoutGil unlocked;
+  const std::lock_guard lock(settling_);
+  if (future_) return future_;
+  auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+  if (stream_) {
+    // As the first callback, so that the others, and whoever returns from wait(), find both done.
+    future->addCallback([this](c10::ivalue::Future &) { finish(error_); });
+    communicator_->pending().watch(c10::intrusive_ptr<Work>::reclaim_copy(this));
+  } else {
+    fill(*future);
+  }
+  future_ = future;
+  return future;
+}
+
+bool Work::isCompleted() {
+  communicator_->check_caller();
+  const WithoutGil unlocked;
+  return advance(0) && c10d::Work::isCompleted();
+}
+
+bool Work::wait(milliseconds timeout) {
+  communicator_->check_caller();
+  const WithoutGil unlocked;
+  // In milliseconds, because timedelta.max overflows the clock's own unit.
+  constexpr milliseconds kForever = std::chrono::years(100);
+  const bool limited = timeout > kNoTimeout && timeout < kForever;
+  if (!advance_until(Clock::now() + (limited ? timeout : kForever))) {
+    given_up_ = true;
+    std::rethrow_exception(backend_error(c10::str(
+        c10d::opTypeToString(opType_), " did not finish within the ", timeout.count(),
+        " ms given to wait(). It is still pending: wait again, or abort the process group")));
+  }
+  communicator_->pending().collect();
+  return c10d::Work::wait(kNoTimeout);
+}
+
+void Work::abort() { communicator_->abort(); }
+
+int Work::sourceRank() const {
+  TORCH_CHECK(status_, "mccl: only a receive has a source rank");
+  const std::lock_guard lock(mutex_);
+  TORCH_CHECK(completed_ && !exception_, "mccl: wait for the receive before asking for its source");
+  return status_->source;
+}
+
+std::vector<at::Tensor> Work::result() {
+  TORCH_CHECK(isCompleted(), "mccl: wait for the work before asking for its result");
+  if (error_) std::rethrow_exception(error_);
+  return outputs_;
+}
+
+} // namespace mccl_torch

@@ -1,0 +1,142 @@
+"""Compiles the C++ backend for the torch at hand, once, however many ranks ask at the same time."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import torch
+
+from mccl_torch import _cache
+
+PACKAGE = Path(__file__).parent
+LIBRARY = PACKAGE / "lib" / "libmccl.so.0"
+TORCH_LIBRARIES = Path(torch.__file__).parent / "lib"
+OLDEST_TORCH, NEWEST_TORCH = (2, 14), (2, 16)
+COMPILE_SECONDS = 1800
+ERROR_LINES = 30
+FLAGS = ["-std=c++20", "-O2", "-fopenmp-simd", "-fPIC", "-shared", "-fvisibility=hidden", "-s"]
+
+
+class BuildError(RuntimeError):
+    """The backend cannot be compiled or loaded here. The message says what to do."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"mccl: {problem}")
+
+
+def check_torch(version: str) -> None:
+    found = tuple(int(part) for part in re.findall(r"\d+", version)[:2])
+    if not OLDEST_TORCH <= found <= NEWEST_TORCH:
+        oldest, newest = (f"{major}.{minor}" for major, minor in (OLDEST_TORCH, NEWEST_TORCH))
+        raise BuildError(
+            f"this release works with torch {oldest} to {newest}, not {version}: "
+            f"pip install 'torch=={newest}.*'"
+        )
+
+
+def _file_name() -> str:
+    """A name that changes with anything that would change the compiled backend."""
+    digest = hashlib.sha256()
+    for path in sorted([*PACKAGE.glob("backend/*pp"), *PACKAGE.glob("include/*.h")]):
+        digest.update(path.read_bytes())
+    # The size tells apart builds of one version, such as PyPI's and conda-forge's.
+    torch_build = (TORCH_LIBRARIES / "libtorch_python.so").stat().st_size
+    python = (sys.version_info[:3], sysconfig.get_config_var("SOABI"))
+    digest.update(repr((str(torch.__version__), torch_build, python, FLAGS)).encode())
+    return f"backend-{digest.hexdigest()[:24]}.so"
+
+
+def _compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if program := shutil.which(command[0]):
+            return [str(Path(program).absolute()), *command[1:]]
+    missing = f"CXX names {chosen[0]!r}, which was not found" if chosen else "there is none here"
+    raise BuildError(
+        f"the backend needs a C++20 compiler on first use, but {missing}: "
+        "install g++ (apt-get install g++), or set CXX"
+    )
+
+
+def _include_folders() -> list[Path]:
+    python = Path(sysconfig.get_path("include"))
+    if not (python / "Python.h").exists():
+        raise BuildError(
+            f"the backend needs Python's headers on first use, but {python} has no Python.h: "
+            "install them (apt-get install python3-dev)"
+        )
+    # conda-forge keeps torch's headers and libraries in the prefix, and links to the libraries.
+    beside_libraries = (TORCH_LIBRARIES / "libc10.so").resolve().parent.parent / "include"
+    return [python, TORCH_LIBRARIES.parent / "include", beside_libraries]
+
+
+def _command(output: Path) -> list[str]:
+    command = [*_compiler(), *FLAGS, f"-I{PACKAGE / 'include'}", f"-I{PACKAGE / 'backend'}"]
+    for folder in _include_folders():
+        # Naming the compiler's own folder would reorder it, and break #include_next.
+        if folder != Path("/usr/include"):
+            command += ["-isystem", str(folder)]
+    command += ["-x", "c++", "-", "-x", "none", "-o", str(output)]
+    command += [str(LIBRARY), f"-L{TORCH_LIBRARIES}"]
+    return [*command, "-lc10", "-ltorch_cpu", "-ltorch_python"]
+
+
+def _compile(target: Path) -> None:
+    # One unit, because parsing torch's headers is most of the cost.
+    sources = sorted(PACKAGE.glob("backend/*.cpp"))
+    unit = "".join(f'#include "{source.name}"\n' for source in sources)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        output = Path(scratch) / target.name
+        command = _command(output)
+        print(
+            f"mccl: compiling the backend for torch {torch.__version__}, once, in about a minute "
+            "(`python -m mccl_torch build` does this ahead of time)",
+            file=sys.stderr,
+            flush=True,
+        )
+        run = subprocess.run(
+            command,
+            input=unit.encode(),
+            capture_output=True,
+            cwd=scratch,
+            timeout=COMPILE_SECONDS,
+            check=False,
+        )
+        if run.returncode != 0:
+            lines = run.stderr.decode(errors="replace").splitlines()[:ERROR_LINES]
+            problem = f"{command[0]} failed to compile the backend, which needs C++20 (set CXX):"
+            raise BuildError("\n".join([problem, *lines]))
+        sys.stderr.write(run.stderr.decode(errors="replace"))
+        output.chmod(0o700)
+        output.replace(target)
+
+
+def compiled_backend() -> Path:
+    """The path of the extension module, which is compiled now if need be."""
+    check_torch(torch.__version__)
+    if not LIBRARY.exists():
+        raise BuildError(f"{LIBRARY} is missing: install the package with `pip install .`")
+    name = _file_name()
+    try:
+        target = _cache.folder(name) / name
+        if not target.exists():
+            with target.with_suffix(".lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # released even if its holder is killed
+                if not target.exists():
+                    _compile(target)
+        _cache.check_private(target)
+    except OSError as error:
+        raise BuildError(
+            f"cannot keep the compiled backend ({error}): set XDG_CACHE_HOME to a private folder"
+        ) from error
+    except subprocess.TimeoutExpired as error:
+        raise BuildError(f"the compiler did not finish in {COMPILE_SECONDS} s") from error
+    return target

@@ -1,0 +1,45 @@
+"""The folder of compiled backends. What is in it gets run, so only its user may write to it."""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+OTHERS_MAY_WRITE = stat.S_IWGRP | stat.S_IWOTH
+
+
+def _candidates() -> list[Path]:
+    if chosen := os.environ.get("XDG_CACHE_HOME"):
+        return [Path(chosen).absolute() / "mccl"]
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises where there is none)
+    # Containers often run as a user who has no home, or cannot write to it.
+    spare = Path(tempfile.gettempdir()) / f"mccl-cache-{os.geteuid()}"
+    return [home / ".cache" / "mccl", spare] if home.is_absolute() else [spare]
+
+
+def check_private(path: Path) -> None:
+    """Raise PermissionError if anyone else could have written `path`, or could redirect it."""
+    target = path.stat()
+    if not {target.st_uid, path.lstat().st_uid} <= {os.geteuid(), 0}:
+        raise PermissionError(f"{path} belongs to another user")
+    if target.st_mode & OTHERS_MAY_WRITE:
+        raise PermissionError(f"other users can write to {path}: remove it")
+
+
+def folder(name: str) -> Path:
+    """The first private folder that holds `name` or can take it; else the last one's OSError."""
+    *preferred, last = _candidates()
+    for path in preferred:
+        try:
+            _prepare(path)
+        except OSError:
+            continue
+        if (path / name).exists() or os.access(path, os.W_OK):
+            return path
+    _prepare(last)
+    return last
+
+
+def _prepare(path: Path) -> None:
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    check_private(path)

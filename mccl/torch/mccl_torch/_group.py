@@ -1,0 +1,77 @@
+"""Makes one rank's backend for a new process group."""
+
+import os
+import re
+import threading
+import warnings
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.constants import default_pg_timeout
+
+from mccl_torch._extension import load
+from mccl_torch._rendezvous import Rendezvous
+
+NO_KEY_WARNING = (
+    "mccl: this job spans hosts and MCCL_KEY_FILE is not set, so its keys are only as private as "
+    "torch's store, which is not encrypted. Make a key with `mccl keygen FILE`, copy it to every "
+    "host, and set MCCL_KEY_FILE=FILE"
+)
+
+# Every member of a group sets it, so that subgroups with other first ranks don't warn again.
+_warned = threading.Event()
+
+
+def _is_set(setting: str) -> bool:
+    return bool(os.environ.get(setting, "").strip())
+
+
+def backend_of(group: dist.ProcessGroup | None) -> Any:
+    """The "mccl" backend of `group` or else of the default group, or None if it has another."""
+    group = group or dist.group.WORLD
+    if group is None or torch.device("cpu") not in group._device_types:
+        return None
+    backend = group._get_backend(torch.device("cpu"))
+    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
+    return backend if isinstance(backend, load().Backend) else None
+
+
+def _check_alive(members: Sequence[int]) -> None:
+    """The store cannot tell a dead rank from a late one, but the default group can."""
+    world = backend_of(None) if members else None
+    failure = world._remote_failure() if world else ""
+    if (death := re.search(r"rank (\d+)[^:]* died", failure)) and int(death[1]) in members:
+        raise dist.DistBackendError(f"mccl: cannot make a group with a dead rank: {failure}")
+
+
+def join(
+    store: dist.Store,
+    rank: int,
+    size: int,
+    timeout: timedelta,
+    name: str,
+    members: Sequence[int] = (),
+) -> Any:
+    """Return once all `size` ranks have called this with stores that have one prefix.
+
+    `members` are their ranks in the default group, if that is known.
+    """
+    if timeout < timedelta(milliseconds=1):
+        raise ValueError(f"mccl: a timeout must be at least a millisecond, not {timeout}")
+    extension = load()
+    store = dist.PrefixStore("mccl", store)
+    rendezvous = Rendezvous(store, rank, size, timeout, lambda: _check_alive(members))
+    meeting = rendezvous.meet(extension.make_unique_id)
+    if meeting.spans_hosts and not _is_set("MCCL_KEY_FILE") and not _warned.is_set():
+        _warned.set()
+        if rank == 0:
+            warnings.warn(NO_KEY_WARNING, stacklevel=1)
+    if timeout == default_pg_timeout and _is_set("MCCL_TIMEOUT"):
+        timeout = timedelta(0)  # which leaves it to the library
+    private_store = dist.PrefixStore(meeting.name, store)
+    return extension.make_backend(
+        bytes.fromhex(meeting.unique_id), rank, size, timeout, name, private_store
+    )
