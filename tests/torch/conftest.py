@@ -1,0 +1,34 @@
+"""These tests run against the installed package: see `scripts/test torch`."""
+
+import os
+
+os.environ.update(OMP_NUM_THREADS="1", MCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
+
+import pytest
+
+pytest.register_assert_rewrite("ranks")
+
+from mccl_torch._extension import load  # noqa: E402
+from ranks import Launcher  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_backend():
+    """Compiles before any test's clock runs."""
+    return load().__file__
+
+
+@pytest.fixture(params=["shm", "udp"])
+def transport(request, monkeypatch):
+    monkeypatch.setenv("MCCL_TRANSPORT", request.param)
+
+
+@pytest.fixture
+def launch(transport, tmp_path):
+    return Launcher(tmp_path)
+
+
+@pytest.fixture
+def launch_once(tmp_path):
+    """For behaviour in which the transport has no part."""
+    return Launcher(tmp_path)

@@ -1,0 +1,63 @@
+"""The examples, under torchrun, against one process."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ranks import JOB_SECONDS
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# The model is made here, so that the test needs no download. Like the example's default, it has
+# nine heads in three groups, which two ranks share unevenly and four must break up.
+TINY_LLAMA = """
+import sys, torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+words = Tokenizer(models.WordLevel({f"w{i}": i for i in range(61)}, "w0"))
+words.pre_tokenizer = pre_tokenizers.Whitespace()
+tokenizer = PreTrainedTokenizerFast(tokenizer_object=words)
+torch.manual_seed(0)
+model = LlamaForCausalLM(LlamaConfig(
+    vocab_size=61, hidden_size=72, intermediate_size=50, num_hidden_layers=2, eos_token_id=None,
+    num_attention_heads=9, num_key_value_heads=3, initializer_range=0.3))
+for part in (tokenizer, model):
+    part.save_pretrained(sys.argv[1])
+tokens = model.generate(torch.tensor([[3, 4, 5]]), max_new_tokens=12, do_sample=False)
+print(tokenizer.decode(tokens[0, 3:]))
+"""
+
+
+def python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.check_output(command, text=True, timeout=2 * JOB_SECONDS)
+
+
+def torchrun(ranks, example, *arguments):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    return python(*launcher, f"--nproc-per-node={ranks}", EXAMPLES / example, *arguments)
+
+
+def test_ddp_gives_the_losses_of_one_process():
+    def losses(ranks, *arguments):
+        output = torchrun(ranks, "torch_ddp.py", "--steps=80", "--width=64", *arguments)
+        assert re.search(rf"mccl on {ranks} ranks: [\d.]+ steps/s", output)
+        return [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
+
+    alone = losses(1)
+    assert alone[-1] < alone[0] - 0.2
+    assert losses(3) == pytest.approx(alone, abs=2e-4)
+    assert losses(2, "--mx=mx9") == pytest.approx(alone, abs=5e-3)
+
+
+def test_generation_gives_the_tokens_of_one_process(tmp_path):
+    expected = python("-c", TINY_LLAMA, tmp_path).strip()
+    assert len(set(expected.split())) > 3
+    for ranks in (2, 4):
+        arguments = [f"--model={tmp_path}", "--prompt=w3 w4 w5 ", "--tokens=12"]
+        text, speed = torchrun(ranks, "torch_generate.py", *arguments).splitlines()
+        assert text == f"w3 w4 w5 {expected}"
+        assert re.fullmatch(rf"mccl on {ranks} ranks: [\d.]+ tokens/s", speed)

@@ -1,0 +1,155 @@
+"""Making and ending process groups."""
+
+import time
+import warnings
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from mccl_torch import _rendezvous
+from ranks import eventually, raises_promptly, seconds
+
+
+def test_subgroups_and_splits(launch):
+    def body(job):
+        group = dist.new_group([1, 3])
+        if job.rank in (1, 3):
+            job.check_group_works(group)
+        members = list(job.ranks)[job.rank % 2 :: 2]
+        half = dist.group.WORLD.split_group(members, group_name=f"half{members[0]}")
+        tensor = torch.tensor([job.rank])
+        half.allreduce([tensor]).wait()
+        assert tensor == sum(members)
+        half.shutdown()
+
+    launch(body, 4)
+
+
+def test_groups_progress_apart(launch):
+    def body(job):
+        groups, tensors = [dist.new_group(), dist.new_group()], [torch.ones(1), torch.ones(2)]
+        order = (0, 1) if job.rank % 2 else (1, 0)
+        for work in [dist.all_reduce(tensors[i], group=groups[i], async_op=True) for i in order]:
+            work.wait()
+        assert torch.cat(tensors).tolist() == [job.size] * 3
+
+    launch(body)
+
+
+def test_groups_leave_nothing_behind(launch):
+    def resources():
+        return [len(list(Path("/proc/self", kind).iterdir())) for kind in ("fd", "task")]
+
+    def body(job):
+        kept, before = [], resources()
+        for _ in range(20):
+            kept.append(dist.new_group())
+            job.check_group_works(kept[-1])
+            dist.destroy_process_group(kept[-1])
+        eventually(lambda: resources() == before)
+        with pytest.raises(dist.DistBackendError, match="was destroyed"):
+            kept[0].allreduce([torch.ones(1)])
+
+    launch(body)
+
+
+def test_destroy_finishes_queued_collectives(launch):
+    def body(job):
+        tensor = torch.ones(500_000, 2)[:, 0]
+        dist.all_reduce(tensor, async_op=True)
+        dist.destroy_process_group()
+        assert (tensor == job.size).all()
+
+    launch(body)
+
+
+def test_destroy_ends_a_receive_that_nobody_answers(launch):
+    def body(job):
+        future = dist.irecv(torch.ones(1), job.left).get_future()
+        job.meet("posted")
+        with raises_promptly(dist.DistBackendError):
+            dist.destroy_process_group()
+            future.wait()
+
+    launch(body)
+
+
+def test_the_same_store_serves_one_group_after_another(launch_once):
+    def body(job):
+        for late in job.ranks:
+            time.sleep(0.2 if job.rank == late else 0)
+            job.join()
+            job.check_group_works()
+            dist.destroy_process_group()
+
+    launch_once(body, join=False)
+
+
+def test_start_up_ignores_what_a_failed_attempt_left_in_the_store(launch_once):
+    def body(job):
+        if job.rank == 1:
+            with pytest.raises(dist.DistStoreError):
+                job.join(timeout=seconds(0.1))
+            dist.distributed_c10d._world.group_count = 0  # as in a process that was started anew
+        job.meet("failed")
+        time.sleep(0.5 if job.rank == 1 else 0)
+        job.join()
+        job.check_group_works()
+
+    launch_once(body, join=False)
+
+
+@pytest.mark.parametrize("absent", [0, 2])
+def test_start_up_names_the_absent_rank(launch_once, absent):
+    def body(job):
+        job.meet("ready")
+        if job.rank != absent:
+            with raises_promptly(dist.DistStoreError, f"rank {absent} of 3 did not join"):
+                job.join(timeout=seconds(2))
+
+    launch_once(body, join=False)
+
+
+def test_a_bad_setting_on_rank_0_fails_every_rank(launch_once, monkeypatch):
+    def body(job):
+        if job.rank == 0:
+            monkeypatch.setenv("MCCL_TRANSPORT", "upd")
+        with raises_promptly(dist.DistBackendError, "did you mean udp"):
+            job.join()
+
+    launch_once(body, join=False)
+
+
+@pytest.mark.parametrize(("hosts", "key", "warns"), [(1, False, 0), (3, False, 1), (3, True, 0)])
+def test_one_warning_for_hosts_without_a_key(launch_once, monkeypatch, tmp_path, hosts, key, warns):
+    if key:
+        make_key(monkeypatch, tmp_path / "key", "ab")
+
+    def body(job):
+        monkeypatch.setattr(_rendezvous, "_this_host", lambda: f"host {job.rank % hosts}")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            job.join()
+            dist.new_group([1, 2])
+        total = torch.tensor([sum("MCCL_KEY_FILE" in str(found.message) for found in caught)])
+        dist.all_reduce(total)
+        assert total == warns
+
+    launch_once(body, join=False)
+
+
+def test_ranks_with_different_keys_do_not_start(launch_once, monkeypatch, tmp_path):
+    def body(job):
+        make_key(monkeypatch, tmp_path / f"key{job.rank}", f"a{job.rank}")
+        with raises_promptly(dist.DistBackendError, "MCCL_KEY_FILE"):
+            job.join(timeout=seconds(2))
+
+    launch_once(body, 2, join=False)
+
+
+def make_key(monkeypatch, path, byte):
+    path.touch(0o600)
+    path.write_text(byte * 32 + "\n")
+    monkeypatch.setenv("MCCL_KEY_FILE", str(path))
