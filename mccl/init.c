@@ -67,8 +67,8 @@ mcclResult_t mcclCommInitFromEnv(mcclComm_t *comm, mcclConfig_t *config) {
 }
 
 static mcclResult_t enter_all(mcclComm_t *comms, int ranks, const mcclUniqueId *id) {
-  struct entry *entries = calloc((size_t)ranks, sizeof *entries);
-  struct job *jobs = calloc((size_t)ranks, sizeof *jobs);
+  struct entry *entries = calloc((unsigned)ranks, sizeof *entries);
+  struct job *jobs = calloc((unsigned)ranks, sizeof *jobs);
   for (int rank = 0; entries && jobs && rank < ranks; rank++) {
     entries[rank] =
         (struct entry){"mcclCommInitAll", &comms[rank], *id, {.rank = rank, .ranks = ranks}};
