@@ -8,8 +8,9 @@
 
 enum { BUFFER_ALIGNMENT = 64 };
 
-void lender_init(struct lender *lender) {
-  lender->token_address = keys_random(&lender->token, sizeof lender->token) ? &lender->token : NULL;
+void lender_init(struct lender *lender, uint64_t *token) {
+  lender->token_address = keys_random(token, sizeof *token) ? token : NULL;
+  lender->token = *token;
   lender->pid = getpid();
 }
 

@@ -27,8 +27,9 @@ struct borrower {
   void *buffer;
 };
 
-/* Fills in this process's identity, which must stay at this address. */
-void lender_init(struct lender *lender);
+/* Fills in this process's identity. `token` must outlast it, in private memory: a peer that maps
+ * shared memory at the same address would find the token in itself. */
+void lender_init(struct lender *lender, uint64_t *token);
 
 /* Returns the payload: in the lender's arena, else in `destination`, or if that is NULL in a buffer
  * that lasts until the next call. NULL if the system does not allow it. */

@@ -29,6 +29,7 @@ struct shm {
   int segment, doorbell;
   int member, members;
   struct link_capacity capacity[CHANNEL_COUNT];
+  uint64_t token;
   struct mailbox *mailboxes;
   struct doorbell_name *doorbells;
   struct pair *pairs[]; /* by channel, then member */
@@ -106,7 +107,7 @@ struct shm *shm_enter(int segment, int doorbell, const struct shm_options *optio
     shm_leave(shm);
     return NULL;
   }
-  lender_init(&shm->mailboxes[shm->member].lender);
+  lender_init(&shm->mailboxes[shm->member].lender, &shm->token);
   return shm;
 }
 
