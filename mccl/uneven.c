@@ -123,10 +123,10 @@ static mcclResult_t bind_sides(struct operation *operation, struct side input, s
   size_t sent = own_count(operation, &call->input);
   size_t expected = own_count(operation, &call->output);
   if ((input.divided || output.divided) && sent != expected)
-    return error_raise(mcclInvalidArgument,
-                       "rank %d sends %zu elements to rank %d, itself, but expects %zu: make the "
-                       "counts agree",
-                       rank, sent, rank, expected);
+    return error_raise(
+        mcclInvalidArgument,
+        "rank %d sends %zu elements to itself, but expects %zu: make the counts agree", rank, sent,
+        expected);
   return check_buffers(operation, (struct piece *)(call->uneven_blocks + 2 * ranks));
 }
 
