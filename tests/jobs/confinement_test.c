@@ -18,6 +18,8 @@
 /* The bits of the float sum show which ranks share memory. */
 static void all_goes_as_usual(struct rank *self) {
   trial_run(self, &(struct test_call){.type = mcclFloat32, .count = 1000});
+  trial_run(self,
+            &(struct test_call){.collective = ALL_TO_ALL, .type = mcclInt64, .count = 40 * KI});
   OK(checked_all_reduce(self->comm, 4 * MI, 0));
 }
 
@@ -27,6 +29,12 @@ static void fill_dev_shm(struct rank *self) {
   int file = open("/dev/shm/filler", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
   CHECK(posix_fallocate(file, 0, 64 * KI) == 0);
   close(file);
+}
+
+/* All ranks then have the same process id, and being forks, their buffers at the same addresses. */
+static void hide_the_other_processes(struct rank *self) {
+  (void)self;
+  container_hide_processes();
 }
 
 static void deny_access_to_other_processes(struct rank *self) {
@@ -41,6 +49,12 @@ static void deny_access_to_other_processes(struct rank *self) {
   CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
   if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){LENGTH(filter), filter}) != 0)
     job_skip("no seccomp filters");
+}
+
+static void access_may_be_denied_to_one_rank_half_way(struct rank *self) {
+  all_goes_as_usual(self);
+  if (self->index == 1) deny_access_to_other_processes(self);
+  all_goes_as_usual(self);
 }
 
 /* Rank 3 stands by. The others see the job's directory in each place where files could be left. */
@@ -122,6 +136,8 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = fill_dev_shm),
       ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = deny_access_to_other_processes),
+      ON_SHM(access_may_be_denied_to_one_rank_half_way, .ranks = 2),
+      ON_SHM(all_goes_as_usual, .ranks = 2, .prepare = hide_the_other_processes),
       /* One host name, but two network namespaces. */
       ON_MIX(all_goes_as_usual, .ranks = 4, .hosts = "0101", .network.rails = 1),
       cmocka_unit_test(killing_all_ranks_at_any_moment_leaves_nothing),

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/support/bulk.h"
 #include "tests/support/job.h"
@@ -165,6 +166,43 @@ static void another_thread_can_end_a_call(struct rank *self) {
   rank_meet(self);
 }
 
+static void *revoke_soon(void *comm) {
+  sleep_seconds(0.005);
+  OK(mcclCommRevoke(comm, MCCL_REVOKE_DEFAULT));
+  return NULL;
+}
+
+/* A rank's buffers are its own again as soon as its call has failed, whoever was reading them. */
+static void gather_until_revoked(struct rank *self, uint32_t *mine, uint32_t *all, size_t count) {
+  for (uint32_t salt = 0;; salt += JOB_MAX_RANKS) {
+    pattern_fill(mine, count, salt + (uint32_t)self->index);
+    mcclResult_t result = mcclAllGather(mine, all, count, mcclUint32, self->comm, NULL);
+    memset(mine, 0, count * sizeof *mine);
+    if (result != mcclSuccess) return;
+    for (int rank = 0; rank < self->ranks; rank++)
+      pattern_check(all + (size_t)rank * count, count, salt + (uint32_t)rank);
+  }
+}
+
+static void a_call_that_races_with_a_revoke_is_right_or_fails(struct rank *self) {
+  const size_t count = 64 * KI;
+  uint32_t *mine = allocate(count, sizeof *mine);
+  uint32_t *all = allocate(count * (size_t)self->ranks, sizeof *all);
+  for (int round = 0; round < 8; round++) {
+    pthread_t thread;
+    OK(rank_join(self, &self->comm, NULL));
+    rank_meet(self);
+    if (self->index == 0) CHECK(pthread_create(&thread, NULL, revoke_soon, self->comm) == 0);
+    gather_until_revoked(self, mine, all, count);
+    CHECK_SAYS(mcclGetLastError(self->comm), "rank 0 revoked");
+    if (self->index == 0) pthread_join(thread, NULL);
+    OK(mcclCommDestroy(self->comm));
+    self->comm = NULL;
+  }
+  free(mine);
+  free(all);
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_EVERY_FABRIC(survivors_name_a_rank_killed_in_the_middle_of_a_call, .ranks = 4,
@@ -186,6 +224,8 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(another_thread_can_end_a_call, .ranks = 3, .manual_start = true,
                      .variant = BY_ABORT),
       ON_SHM_AND_UDP(another_thread_can_end_a_call, .ranks = 3, .manual_start = true),
+      ON_SHM_AND_UDP(a_call_that_races_with_a_revoke_is_right_or_fails, .ranks = 2,
+                     .manual_start = true),
   };
   return RUN_TESTS(tests, argc, argv);
 }

@@ -63,11 +63,32 @@ static void strays_do_not_disturb_a_running_job(struct rank *self) {
   if (self->index == 1) CHECK_BELOW(seconds_now() - start, 2);
 }
 
+/* Rank 0's new communicator takes the port of its old one, to which rank 1 is still resending. */
+static void packets_of_an_earlier_communicator_are_ignored(struct rank *self) {
+  uint32_t values[100];
+  mcclComm_t old = self->comm;
+  if (self->index == 0) OK(mcclCommDestroy(old));
+  rank_meet(self);
+  pattern_fill(values, 100, 1);
+  if (self->index == 1) OK(mcclSend(values, 100, mcclUint32, 0, old, NULL));
+  OK(rank_join(self, &self->comm, NULL));
+  if (self->index == 0) {
+    OK(mcclRecv(values, 100, mcclUint32, 1, self->comm, NULL));
+    pattern_check(values, 100, 2);
+    return;
+  }
+  OK(mcclCommDestroy(old));
+  pattern_fill(values, 100, 2);
+  OK(mcclSend(values, 100, mcclUint32, 0, self->comm, NULL));
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_UDP(strays_do_not_delay_start_up, .ranks = 2, .network.rails = 1, .settings = PORT_RANGE,
              FROM_VARIABLES),
       ON_UDP(strays_do_not_disturb_a_running_job, .ranks = 2, .network.rails = 1,
+             .settings = PORT_RANGE),
+      ON_UDP(packets_of_an_earlier_communicator_are_ignored, .ranks = 2, .network.rails = 1,
              .settings = PORT_RANGE),
   };
   return RUN_TESTS(tests, argc, argv);

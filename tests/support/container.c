@@ -1,8 +1,12 @@
 #include "tests/support/container.h"
 
 #include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static void leave_shared_namespaces(void) {
@@ -26,4 +30,19 @@ void container_set_names(struct rank *self, const char *hostname, const char *ho
   write_file(path, hosts_file, 0644);
   container_bind(path, "/etc/hosts");
   CHECK(sethostname(hostname, strlen(hostname)) == 0);
+}
+
+void container_hide_processes(void) {
+  leave_shared_namespaces();
+  if (unshare(CLONE_NEWPID) != 0) job_skip("no right to make process namespaces");
+  pid_t child = fork();
+  CHECK(child >= 0);
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (mount("proc", "/proc", "proc", 0, NULL) != 0) job_skip("no right to mount /proc");
+    return;
+  }
+  int status;
+  CHECK_EQUAL(waitpid(child, &status, 0), child);
+  _exit(WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE);
 }

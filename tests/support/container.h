@@ -11,5 +11,7 @@ void container_bind(const char *source, const char *target);
 void container_mount_tmpfs(const char *target, size_t bytes);
 /* Sets the host name, and the contents of /etc/hosts. */
 void container_set_names(struct rank *self, const char *hostname, const char *hosts_file);
+/* Returns in a child that has process id 1, and whose exit status becomes the rank's. */
+void container_hide_processes(void);
 
 #endif
