@@ -35,6 +35,7 @@ target_sources(mccl_objects PRIVATE
   spelling.c
   split.c
   step.c
+  step_short.c
   stream.c
   tasks.c
   text.c

@@ -86,17 +86,30 @@ __attribute__((cold)) static mcclResult_t make_plan(struct executor *executor,
   return result;
 }
 
-/* A tile has the same elements in every step, so the widest form decides how many. */
-static void cut_into_tiles(struct executor *executor) {
-  struct execution *run = &executor->run;
+static void choose_forms(struct execution *run) {
   const struct call *call = run->call;
   size_t wide_bytes = call->kernel ? call->kernel->wide_bytes : call->element_bytes;
   bool scaled = call->signature.op == OPERATOR_PRE_MUL_SUM;
   run->form_bytes[FORM_CONTRIBUTION] = scaled ? wide_bytes : call->element_bytes;
   run->form_bytes[FORM_PARTIAL] = wide_bytes;
   run->form_bytes[FORM_RESULT] = call->element_bytes;
+}
+
+static bool is_short(const struct executor *executor) {
+  const struct execution *run = &executor->run;
+  const struct call *call = run->call;
+  size_t bytes = call->signature.count * run->form_bytes[FORM_PARTIAL];
+  return bytes < LEAST_LOAN_BYTES &&
+         bytes <= executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes && !run->uneven &&
+         !run->by_round && !call->view && call->signature.op != OPERATOR_PRE_MUL_SUM;
+}
+
+/* A tile has the same elements in every step, so the widest form decides how many. */
+static void cut_into_tiles(struct executor *executor) {
+  struct execution *run = &executor->run;
+  const struct call *call = run->call;
   size_t tile_bytes = executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
-  run->tile_elements = tile_bytes >> __builtin_ctzll(wide_bytes);
+  run->tile_elements = tile_bytes >> __builtin_ctzll(run->form_bytes[FORM_PARTIAL]);
   if (call->signature.wire)
     run->tile_elements =
         tile_bytes / mx_encoded_bytes(call->signature.wire, MX_GROUP_ELEMENTS) * MX_GROUP_ELEMENTS;
@@ -120,7 +133,6 @@ static void choose_data_path(struct executor *executor) {
   run->lends_output = executor->link_source.loans_broken && !run->by_round;
   run->lends_input = run->lends_output && !(in_place && run->plan->overtakes_peers) &&
                      call->signature.op != OPERATOR_PRE_MUL_SUM;
-  run->has_loans = false;
 }
 
 mcclResult_t executor_begin(struct executor *executor, struct call *call) {
@@ -144,6 +156,10 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call) {
   run->heard_previous = alone;
   run->rounds_landed = 0;
   run->result = mcclInProgress;
+  run->has_loans = false;
+  choose_forms(run);
+  run->is_short = is_short(executor);
+  if (run->is_short) return mcclSuccess;
   choose_data_path(executor);
   cut_into_tiles(executor);
   return mcclSuccess;
@@ -186,7 +202,7 @@ static void retire_finished_steps(struct executor *executor) {
   run->first_unfinished = s;
 }
 
-static bool advance_steps(struct executor *executor) {
+__attribute__((noinline)) static bool advance_steps(struct executor *executor) {
   struct execution *run = &executor->run;
   const struct step *steps = run->plan->steps;
   size_t earlier_rounds_at = run->tiles; /* the least cursor in them */
@@ -240,7 +256,8 @@ void executor_abandon(struct executor *executor) {
 mcclResult_t executor_advance(struct executor *executor, bool *moved) {
   struct execution *run = &executor->run;
   if (run->owes_greeting) *moved |= greet(executor);
-  if (!run->owes_greeting) *moved |= advance_steps(executor);
+  if (!run->owes_greeting)
+    *moved |= run->is_short ? step_run_short(executor) : advance_steps(executor);
   if (!run->heard_previous && run->result == mcclInProgress) *moved |= step_hear_previous(executor);
   if (run->has_loans && (!*moved || run->first_unfinished == run->plan->step_count))
     run->has_loans = find_debtor(executor) >= 0;
@@ -253,12 +270,12 @@ int executor_awaited(const struct executor *executor) {
   if (run->owes_greeting) return executor->next;
   /* Only the step that is first in the order of chunks is sure to wait for a peer alone. */
   int first = run->first_unfinished;
-  for (int s = first + 1; s < run->plan->step_count && !run->by_round; s++)
+  for (int s = first + 1; s < run->plan->step_count && !run->by_round && !run->is_short; s++)
     if (executor->cursors[s] / executor->chunk_tiles <
         executor->cursors[first] / executor->chunk_tiles)
       first = s;
   for (int s = first; s < run->plan->step_count; s++) {
-    if (executor->cursors[s] == run->tiles) continue;
+    if (!run->is_short && executor->cursors[s] == run->tiles) continue;
     int peer = step_awaited(executor, &run->plan->steps[s]);
     if (peer >= 0) return peer;
   }

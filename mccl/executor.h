@@ -19,6 +19,7 @@ struct execution {
   size_t form_bytes[FORM_COUNT]; /* of one element in a message */
   size_t tiles;                  /* in the longest step; shorter ones idle through the rest */
   int first_unfinished;
+  bool is_short;  /* see step_run_short; it uses no cursors */
   bool by_round;  /* finish each round before the next, and tell the caller */
   bool streaming; /* the output is too large for the cache */
   bool uneven;

@@ -6,9 +6,6 @@
 #include "mccl/kernels/mx.h"
 #include "mccl/view.h"
 
-/* Below this, the system call that reads a loan costs more than the copy that it saves. */
-enum { LEAST_LOAN_BYTES = 8 << 10 };
-
 /* One tile of one step, on its way from sources to sinks. */
 struct tile {
   size_t number;
@@ -29,6 +26,19 @@ static bool refuse(struct executor *executor, int peer, const union signature *m
   if (mine->sequence != theirs->sequence) return false;
   executor->run.result = signature_raise_mismatch(executor->shape.rank, mine, peer, theirs);
   return false;
+}
+
+void step_reject(struct executor *executor, int peer, const union signature *due,
+                 const struct link_message *message, size_t due_bytes) {
+  struct execution *run = &executor->run;
+  const union signature theirs = {.header = *message->header};
+  if (theirs.is_greeting && !run->heard_previous && peer == executor->previous)
+    return; /* step_hear_previous will take it */
+  if (memcmp(&theirs.header, &due->header, sizeof due->header) != 0)
+    refuse(executor, peer, due, &theirs);
+  else
+    run->result = error_raise(mcclInternalError, "rank %d sent %zu bytes where %zu were due", peer,
+                              message->bytes, due_bytes);
 }
 
 bool step_hear_previous(struct executor *executor) {
@@ -67,20 +77,10 @@ static bool peek_source(struct executor *executor, struct operand operand, const
             ? link->lending->peek_into(link, &message, destination, tile->bytes)
             : link_peek(link, &message)))
     return false;
-  if (memcmp(message.header, &tile->signature.header, sizeof *message.header) != 0) {
-    const union signature theirs = {.header = *message.header};
-    if (!theirs.is_greeting || run->heard_previous || operand.index != executor->previous)
-      return refuse(executor, operand.index, &tile->signature, &theirs);
-    return false; /* the executor will hear it */
-  }
-  size_t element_bytes = run->form_bytes[operand.form];
-  size_t due = message_bytes(run, operand.form, tile->count);
-  if (message.bytes != due) {
-    run->result = error_raise(mcclInternalError, "rank %d sent %zu bytes where %zu were due",
-                              operand.index, message.bytes, due);
+  if (!step_accepts(executor, operand.index, &tile->signature, &message,
+                    message_bytes(run, operand.form, tile->count)))
     return false;
-  }
-  run->heard_previous |= operand.index == executor->previous;
+  size_t element_bytes = run->form_bytes[operand.form];
   *source = (struct fold_source){message.payload, element_bytes != run->call->element_bytes};
   return true;
 }
