@@ -13,7 +13,7 @@
 enum { BLOCK_ALIGNMENT = 64 };
 
 /* What a buffer holds, in terms of the call's count. */
-enum extent { NOTHING, ONE_BLOCK, ALL_BLOCKS };
+enum extent { ONE_BLOCK, ALL_BLOCKS };
 
 static const struct outline {
   enum extent input, output;
@@ -88,14 +88,15 @@ mcclResult_t collective_submit(struct operation *operation, mcclResult_t checked
   return group_refuse(error_in(collective_name(operation->call.signature.collective), checked));
 }
 
-static struct layout lay_out(const void *buffer, enum extent extent, size_t count, int ranks) {
-  if (extent == NOTHING) return (struct layout){0};
-  if (extent == ALL_BLOCKS)
-    return (struct layout){.base = (char *)buffer, .total = count * (size_t)ranks, .stride = count};
+static void lay_out(struct layout *layout, const void *buffer, enum extent extent, size_t count,
+                    size_t ranks) {
+  layout->base = (char *)buffer;
+  layout->total = extent == ALL_BLOCKS ? count * ranks : count;
+  layout->stride = count;
+  if (extent == ALL_BLOCKS) return;
   /* An algorithm may still divide it. Dividing is slow, and the smallest calls need none. */
   size_t units = (count + BLOCK_ALIGNMENT - 1) / BLOCK_ALIGNMENT;
-  size_t share = units <= (size_t)ranks ? 1 : (units - 1) / (size_t)ranks + 1;
-  return (struct layout){.base = (char *)buffer, .total = count, .stride = share * BLOCK_ALIGNMENT};
+  layout->stride = (units <= ranks ? 1 : (units - 1) / ranks + 1) * BLOCK_ALIGNMENT;
 }
 
 mcclResult_t collective_prepare_even(struct operation *operation, const struct request *request,
@@ -103,12 +104,12 @@ mcclResult_t collective_prepare_even(struct operation *operation, const struct r
   mcclResult_t result = collective_prepare(operation, request);
   if (result != mcclSuccess) return result;
   const struct outline *outline = &outlines[request->collective];
-  int ranks = request->comm->ranks;
+  size_t ranks = (size_t)request->comm->ranks;
   bool is_root = request->comm->rank == request->root;
   if (is_root || !outline->only_root_has_input)
-    operation->call.input = lay_out(sendbuff, outline->input, request->count, ranks);
+    lay_out(&operation->call.input, sendbuff, outline->input, request->count, ranks);
   if (is_root || !outline->only_root_has_output)
-    operation->call.output = lay_out(recvbuff, outline->output, request->count, ranks);
+    lay_out(&operation->call.output, recvbuff, outline->output, request->count, ranks);
   return check_buffers(operation);
 }
 

@@ -8,7 +8,8 @@
 #include "mccl/semaphore.h"
 
 struct signature_text operation_format(const struct operation *operation) {
-  struct call_record record = operation_record(operation);
+  struct call_record record;
+  operation_record(operation, &record);
   return call_record_format(&record);
 }
 

@@ -38,13 +38,16 @@ struct operation {
 
 TAILQ_HEAD(operation_queue, operation);
 
-static inline struct call_record operation_record(const struct operation *operation) {
-  if (!operation->is_transfer)
-    return (struct call_record){.kind = CALL_COLLECTIVE, .signature = operation->call.signature};
-  const struct transfer *transfer = &operation->transfer;
-  return (struct call_record){.kind = transfer->sends ? CALL_SEND : CALL_RECEIVE,
-                              .peer = transfer->peer,
-                              .tag = transfer->tag};
+static inline void operation_record(const struct operation *operation, struct call_record *record) {
+  record->state = CALL_RUNNING;
+  if (operation->is_transfer) {
+    record->kind = operation->transfer.sends ? CALL_SEND : CALL_RECEIVE;
+    record->peer = operation->transfer.peer;
+    record->tag = operation->transfer.tag;
+  } else {
+    record->kind = CALL_COLLECTIVE;
+    record->signature = operation->call.signature;
+  }
 }
 
 struct signature_text operation_format(const struct operation *operation);

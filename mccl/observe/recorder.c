@@ -52,7 +52,7 @@ void recorder_free(struct recorder *recorder) {
 
 void recorder_note_start(struct recorder *recorder, struct operation *operation) {
   struct page *page = recorder->page;
-  page->recent[page->calls % RECORDED_CALLS] = operation_record(operation);
+  operation_record(operation, &page->recent[page->calls % RECORDED_CALLS]);
   operation->record_number = ++page->calls;
   if (recorder->track) operation->started_ns = clock_now_ns();
 }
@@ -75,7 +75,8 @@ void recorder_note_finish(struct recorder *recorder, const struct operation *ope
     page->recent[(operation->record_number - 1) % RECORDED_CALLS].state =
         failed ? CALL_FAILED : CALL_FINISHED;
   if (!recorder->track) return;
-  struct call_record record = operation_record(operation);
+  struct call_record record;
+  operation_record(operation, &record);
   trace_call(recorder->track, &record, operation->started_ns, payload_bytes(operation),
              failed ? operation->comm->failure.text : NULL);
 }
@@ -119,7 +120,7 @@ void recorder_refresh(struct mcclComm *comm) {
     page->waiting_since_ns = 0;
     return;
   }
-  page->stalled = operation_record(operation);
+  operation_record(operation, &page->stalled);
   page->waits_for = watchdog_awaited(comm, operation);
   page->waiting_since_ns = comm->watchdog.checked_ns - operation->stall.for_ns;
 }
