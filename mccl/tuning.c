@@ -6,8 +6,8 @@ static const struct medium {
   size_t tile_bytes;
   size_t most_messages; /* in a link: enough to cover its round trip */
   size_t round_cost_bytes;
-} shared_memory = {32 * KIB, 8, 8 * KIB}, /* a link's tiles stay in the second-level cache */
-    network = {60 * KIB, 64, 48 * KIB};   /* a tile, sealed, fits one segmented send */
+} shared_memory = {128 * KIB, 4, 8 * KIB}, /* a tile is worth a system call, and stays in cache */
+    network = {60 * KIB, 64, 48 * KIB};    /* a tile, sealed, fits one segmented send */
 
 enum {
   BUDGET_BYTES = 7 << 20, /* for all of a rank's collective links, in each direction */
@@ -42,9 +42,11 @@ struct tuning tuning_settle(const struct shape *shape, enum algorithm_choice cho
 }
 
 /* Whether folding the whole message in one place is faster than a second round. Among n ranks that
- * takes in (n - 1) messages instead of 2 (n - 1) / n, so between two it never costs more. */
+ * takes in (n - 1) messages instead of 2 (n - 1) / n. Between two that is no more, but it is twice
+ * the arithmetic, which counts where the link is as fast as memory. */
 static bool folds_once(const struct tuning *tuning, const struct shape *shape, size_t bytes) {
-  if (shape->ranks <= 2) return true;
+  if (shape->ranks <= 2)
+    return shape->hosts > 1 || bytes <= tuning->capacity[CHANNEL_COLLECTIVE].message_bytes;
   return bytes <= tuning->round_cost_bytes &&
          bytes * (size_t)(shape->ranks - 2) <= tuning->round_cost_bytes * 2;
 }
