@@ -1,0 +1,109 @@
+/* Bootstrap messages, framed by a 16-bit length as on a channel. One that parses must be the one
+ * encoding of what was read, and goes on to the code that judges it. */
+#include <string.h>
+
+#include "mccl/bootstrap/roll.h"
+#include "tests/fuzz/fuzz.h"
+#include "transport/clock.h"
+
+enum { RANKS = 4, OWN_RANK = 1 };
+
+struct listener {
+  struct hello earlier;
+  bool has_earlier;
+  struct agreement *agreement;
+  uint64_t now_ns;
+};
+
+static struct agreement_group all_ranks(void) {
+  struct agreement_group group = {PURPOSE_SHRINK, {{0}}};
+  for (int rank = 0; rank < RANKS; rank++) rank_set_put(&group.members, rank, true);
+  return group;
+}
+
+static void hear_hello(struct listener *listener, const struct hello *hello) {
+  HOLDS(strlen(roll_name(hello->rank, &hello->process).text) > 0);
+  if (roll_check(hello, listener->has_earlier ? &listener->earlier : NULL) != mcclSuccess) return;
+  HOLDS(hello->rank >= 0 && hello->rank < hello->ranks && hello->ranks <= MCCL_MAX_RANKS);
+  listener->earlier = *hello;
+  listener->has_earlier = true;
+}
+
+static void hear_position(struct listener *listener, const struct position *position) {
+  struct agreement *agreement = listener->agreement;
+  int from = (OWN_RANK + 1 + (int)((unsigned)position->motion.vote % (RANKS - 1))) % RANKS;
+  listener->now_ns += NS_PER_S;
+  agreement_call(agreement, &(struct motion){0}, listener->now_ns + NS_PER_S);
+  agreement_receive(agreement, from, position, listener->now_ns);
+  agreement_advance(agreement, &(struct rank_set){{0}}, listener->now_ns);
+  struct verdict verdict;
+  if (agreement_collect(agreement, &verdict)) roll_list(&verdict.gone);
+}
+
+static void hear_card(const uint8_t *bytes) {
+  struct card card, again;
+  if (!card_parse(&card, bytes)) return;
+  HOLDS(strlen(endpoint_format(&card.endpoint).text) > 0);
+  uint8_t encoded[CARD_BYTES];
+  control_card_encode(&card, encoded);
+  HOLDS(card_parse(&again, encoded) && memcmp(&card, &again, sizeof card) == 0);
+}
+
+static void hear(struct listener *listener, const uint8_t *bytes, size_t size) {
+  struct message message;
+  if (!message_parse(&message, bytes, size)) return;
+  static uint8_t encoded[MESSAGE_MAX_BYTES];
+  size_t encoded_size = message_encode(&message, encoded);
+  bool has_unread_rest =
+      message.type == MESSAGE_HELLO && message.hello.version != MCCL_VERSION_CODE;
+  HOLDS(encoded_size == size || (has_unread_rest && encoded_size > 0 && encoded_size < size));
+  HOLDS(memcmp(encoded, bytes, encoded_size) == 0);
+  if (message.type == MESSAGE_HELLO) hear_hello(listener, &message.hello);
+  if (message.type == MESSAGE_POSITION) hear_position(listener, &message.position);
+  if (message.type == MESSAGE_FAILURE) HOLDS(error_rethrow(&message.failure) != mcclSuccess);
+  if (message.type == MESSAGE_ANSWER && message.payload.size >= CARD_BYTES)
+    hear_card(message.payload.bytes);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
+  struct agreement_group group = all_ranks();
+  struct listener listener = {.agreement = agreement_new(&group, OWN_RANK, RANKS)};
+  HOLDS(listener.agreement);
+  for (size_t done = 2, length; done < size; done += length + 2) {
+    length = input[done - 2] << 8 | input[done - 1];
+    if (length > size - done) length = size - done;
+    /* A copy, so that a read past its end shows. */
+    uint8_t *frame = malloc(length ? length : 1);
+    HOLDS(frame);
+    hear(&listener, memcpy(frame, input + done, length), length);
+    free(frame);
+  }
+  agreement_free(listener.agreement);
+  return 0;
+}
+
+/* Twice, since some messages are judged against earlier ones. */
+static void save(const struct message *message) {
+  static uint8_t frames[2 * (2 + MESSAGE_MAX_BYTES)];
+  size_t size = message_encode(message, frames + 2);
+  HOLDS(size > 0);
+  frames[0] = size >> 8;
+  frames[1] = size;
+  memcpy(frames + 2 + size, frames, 2 + size);
+  fuzz_save_seed(frames, 2 * (2 + size));
+}
+
+void fuzz_make_seeds(void) {
+  struct process_name process = {"node7", 311};
+  uint8_t card[CARD_BYTES];
+  control_card_encode(&(struct card){process, {.port = 47001}}, card);
+  save(&(struct message){MESSAGE_FAILURE, .failure = {mcclTimeout, "rank 2 is late"}});
+  save(&(struct message){MESSAGE_HELLO, .hello = {MCCL_VERSION_CODE, 1, process, .ranks = RANKS}});
+  save(&(struct message){MESSAGE_WELCOME, .welcome.route.v4.sin_family = AF_INET});
+  save(&(struct message){MESSAGE_ANSWER, .payload = {card, sizeof card}});
+  for (int ballot = 0; ballot < RANKS; ballot++)
+    save(&(struct message){MESSAGE_POSITION,
+                           .position = {all_ranks(), .ballot = ballot, .called = true}});
+  for (int type = MESSAGE_COME_BACK; type < MESSAGE_POSITION; type++)
+    save(&(struct message){type, .report = {0}});
+}

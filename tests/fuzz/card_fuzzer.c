@@ -1,0 +1,64 @@
+/* The card in which a rank describes its ports, and the addresses in it. */
+#include <arpa/inet.h>
+#include <string.h>
+
+#include "tests/fuzz/fuzz.h"
+#include "transport/ports/udp_address.h"
+#include "transport/reliable/card.h"
+
+static union address own_address(unsigned subnet) {
+  return (union address){.v4 = {AF_INET, htons(47001), {htonl(0x0a000001 | subnet << 8)}, {0}}};
+}
+
+static enum port_reach reach(const struct port *port, const struct port_address *address) {
+  struct interface interface = {.address = udp_address_unpack(&port->address), .prefix_bits = 24};
+  return udp_address_reach(&interface, address, false);
+}
+
+static void check_routes(const struct card *card) {
+  static const struct port_ops ops = {.reach = reach};
+  struct port ports[MAX_PORTS], *list[MAX_PORTS];
+  for (unsigned i = 0; i < MAX_PORTS; i++) {
+    union address address = own_address(i);
+    ports[i] = (struct port){.ops = &ops,
+                             .address = udp_address_pack(&address),
+                             .device = {(char)('a' + i)},
+                             .lanes = 4};
+    list[i] = &ports[i];
+  }
+  struct route routes[MAX_PATHS];
+  unsigned count = card_find_routes(card, list, MAX_PORTS, routes);
+  HOLDS(count <= MAX_PATHS);
+  for (const struct route *route = routes; route < routes + count; route++) {
+    HOLDS(route->local < MAX_PORTS && route->remote < card->port_count);
+    const struct card_port *remote = &card->ports[route->remote];
+    HOLDS(remote->kind == PORT_UDP && reach(list[route->local], &remote->address) != REACH_NONE);
+  }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
+  uint8_t bytes[CARD_BYTES] = {0};
+  memcpy(bytes, input, size < sizeof bytes ? size : sizeof bytes);
+  struct card card;
+  if (!card_decode(&card, bytes)) return 0;
+  for (unsigned i = 0; i < card.port_count; i++) {
+    struct port_text address = udp_address_format(&card.ports[i].address);
+    HOLDS(memchr(address.text, '\0', sizeof address.text));
+    HOLDS(card.ports[i].datagram_bytes >= PORT_MIN_DATAGRAM_BYTES);
+  }
+  check_routes(&card);
+  return 0;
+}
+
+void fuzz_make_seeds(void) {
+  struct card card = {.ports_named = true};
+  while (card.port_count < MAX_PORTS) {
+    union address address = own_address(card.port_count);
+    address.v4.sin_addr.s_addr += htonl(card.port_count % 3);
+    card.ports[card.port_count++] =
+        (struct card_port){PORT_UDP, 1472, 416, udp_address_pack(&address)};
+    uint8_t bytes[CARD_BYTES];
+    card_encode(&card, bytes);
+    fuzz_save_seed(bytes, sizeof bytes);
+  }
+}
