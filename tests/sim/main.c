@@ -16,7 +16,6 @@ enum {
   REPEATED_SEEDS = 16,
   /* A run of this many seeds must have met every kind of fault. */
   COVERING_SEEDS = 100,
-  MOST_FAILURES = 10,
   EXIT_USAGE = 2,
 };
 
@@ -65,16 +64,14 @@ static int run_seeds(char **argv, uint64_t first, uint64_t count, bool traced) {
   REQUIRE(keys_extract(&(struct secret){{0}}, NULL, "", 1) && aead_available(AEAD_FASTEST) &&
               aead_available(AEAD_OPENSSL),
           "OpenSSL fails");
-  uint64_t done = 0, failures = 0;
-  for (; done < count && failures < MOST_FAILURES; done++) {
-    if (passes(run, first + done, traced, tally)) continue;
-    failures++;
-    printf("seed %" PRIu64 " fails. Replay it: %s %s %" PRIu64 " --trace\n", first + done, argv[0],
-           argv[1], first + done);
+  for (uint64_t seed = first; seed - first < count; seed++) {
+    if (passes(run, seed, traced, tally)) continue;
+    printf("seed %" PRIu64 " fails. Replay it: %s %s %" PRIu64 " --trace\n", seed, argv[0], argv[1],
+           seed);
+    return EXIT_FAILURE;
   }
-  printf("%" PRIu64 " of %" PRIu64 " seeds pass; %" PRIu64 " calls, history %016" PRIx64 "\n",
-         done - failures, done, tally->calls, tally->history);
-  if (failures) return EXIT_FAILURE;
+  printf("%" PRIu64 " seeds pass; %" PRIu64 " calls, history %016" PRIx64 "\n", count, tally->calls,
+         tally->history);
   if (run != fault_seed_run) return EXIT_SUCCESS;
   print_network_tally(tally);
   for (int kind = 0; kind < FAULT_KINDS && count >= COVERING_SEEDS; kind++)

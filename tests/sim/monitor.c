@@ -10,6 +10,7 @@ struct direction {
   uint64_t released[CHANNEL_COUNT];
   uint32_t largest_grant[PORT_KINDS];
   uint32_t unread_credits[PORT_KINDS]; /* on the wire or in the receiver's buffer */
+  uint64_t copied_credits; /* of copies read, whose originals may be acknowledged on their way */
 };
 
 void monitor_start(struct monitor *monitor) {
@@ -47,8 +48,9 @@ static void check_buffer(const struct monitor *monitor, struct datagram *datagra
       grant_baseline(port->receive_credits, monitor->ranks) + forth->largest_grant[port->kind];
   /* A packet that is given up too soon has returned its credit, and is still on its way. */
   if (!monitor->orderly)
-    allowed += network_read_counters(monitor->networks[sender]).retransmissions *
-               port_charge(port->kind, PACKET_MAX_BYTES);
+    allowed +=
+        forth->copied_credits + network_read_counters(monitor->networks[sender]).retransmissions *
+                                    port_charge(port->kind, PACKET_MAX_BYTES);
   uint32_t *unread = &forth->unread_credits[port->kind];
   datagram->credits = port_charge(port->kind, datagram->size);
   *unread += datagram->credits;
@@ -93,6 +95,9 @@ void monitor_on_polled(struct monitor *monitor) {
 void monitor_on_read(struct monitor *monitor, const struct datagram *datagram) {
   monitor_on_polled(monitor);
   monitor_on_gone(monitor, datagram);
+  if (datagram->provenance == COPY)
+    direction(monitor, datagram->from, datagram->to)->copied_credits +=
+        port_charge(datagram->to->port.kind, datagram->size);
   int rank = datagram->to->owner.rank;
   size_t tag_bytes = least(datagram->size, AEAD_TAG_BYTES);
   monitor->reading = (struct reading){

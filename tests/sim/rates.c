@@ -78,11 +78,11 @@ static void expect_resent(const struct scenario *scenario, const struct outcome 
          100.0 * (double)outcome->retransmissions / (double)outcome->wire.datagrams, 0, high);
 }
 
-/* The first call makes the connections, and the second is timed. */
+/* The first call makes the connections and probes their paths, and the second is timed. */
 static void all_reduce_at_100_gbit(struct scenario *scenario, int ranks, size_t bytes) {
   add_rail(scenario, 100000, 10 * NS_PER_US, JUMBO, 2 * MIB);
   struct job_plan *job = add_job(scenario, ranks);
-  add_calls(job, 1, COLLECTIVE_ALL_REDUCE, MIB);
+  add_calls(job, 1, COLLECTIVE_ALL_REDUCE, 2 * MIB);
   add_calls(job, 1, COLLECTIVE_ALL_REDUCE, bytes);
   struct outcome outcome = run(scenario);
   expect_rate(scenario, 2.0 * (double)bytes * (ranks - 1) / ranks, outcome.calls[0][1], 85);
