@@ -243,14 +243,16 @@ static void end_job(struct job *job, struct outcome *outcome) {
 static void run_until_silent(struct cluster *cluster) {
   const struct events *events = &cluster->events;
   bool silent = false;
-  while (!silent && events->now_ns <= cluster->plan->deadline_ns)
+  uint64_t healed_ns = faults_healed_ns(cluster->wire.faults);
+  while (!silent &&
+         events->now_ns <= most(healed_ns, cluster->outcome.end_ns) + cluster->plan->patience_ns)
     silent = !events_step(&cluster->events);
   bool unfinished = false;
   for (int i = 0; i < cluster->plan->job_count; i++)
     unfinished |= print_unfinished(&cluster->jobs[i]);
   double now_ms = (double)events->now_ns / NS_PER_MS;
   REQUIRE(!unfinished, "work does not finish: %s at %.3f ms",
-          silent ? "all ranks sleep for good" : "time is up", now_ms);
+          silent ? "all ranks sleep for good" : "it has long stood still", now_ms);
   REQUIRE(silent, "the wire is not silent at %.3f ms, long after the work", now_ms);
 }
 

@@ -8,14 +8,13 @@
 
 enum {
   MOST_RANKS = 8,
-  /* How much slower than on a sound network the job may be, once the faults are over. */
-  RECOVERY_FACTOR = 50,
+  /* Enough for the largest message, one packet at a time. */
+  PATIENCE_ROUND_TRIPS = 200,
 };
 
 #define LONGEST_FAULT_NS (3 * NS_PER_S)
 /* Covers a probe's longest backoff and a search for the datagram size, several times over. */
 #define RECOVERY_NS (5 * NS_PER_S)
-#define UNDISTURBED_DEADLINE_NS (600 * NS_PER_S)
 
 static struct rail draw_rail(uint64_t *random, enum port_kind kind) {
   struct rail rail = {.kind = kind, .lanes = 1};
@@ -42,6 +41,13 @@ static struct topology draw_topology(uint64_t *random, int ranks) {
   for (unsigned i = 0; i < topology.rail_count; i++)
     topology.rails[i] = draw_rail(random, one_in(random, 5) ? PORT_VERBS : PORT_UDP);
   return topology;
+}
+
+static uint64_t longest_round_trip_ns(const struct topology *topology) {
+  uint64_t longest_ns = 0;
+  for (const struct rail *rail = topology->rails; rail < topology->rails + MOST_RAILS; rail++)
+    longest_ns = most(longest_ns, 2 * (rail->latency_ns + rail->lanes * rail->lane_skew_ns));
+  return longest_ns;
 }
 
 /* Just below the point where a field of that many bits wraps. */
@@ -82,10 +88,11 @@ static struct job_plan draw_job(uint64_t *random, int ranks) {
 
 static struct cluster_plan draw_cluster(uint64_t *random) {
   int ranks = one_in(random, 3) ? 2 : 2 + draw_below(random, MOST_RANKS - 1);
-  struct cluster_plan plan = {.job_count = 1, .deadline_ns = UNDISTURBED_DEADLINE_NS};
+  struct cluster_plan plan = {.job_count = 1};
   plan.topology = draw_topology(random, ranks);
   plan.jobs[0] = draw_job(random, ranks);
   plan.limits = draw_limits(random);
+  plan.patience_ns = RECOVERY_NS + PATIENCE_ROUND_TRIPS * longest_round_trip_ns(&plan.topology);
   plan.cipher = one_in(random, 4) ? AEAD_OPENSSL : AEAD_FASTEST;
   plan.reaction_ns = draw_between(random, 500, 200 * NS_PER_US);
   plan.spin_ns = DRAW_ONE_OF(random, 0, 50 * NS_PER_US, 2 * NS_PER_MS);
@@ -205,7 +212,6 @@ void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
   for (int i = 0; i < faults.count; i++)
     faults.list[i] = draw_fault(&random, &plan.topology, undisturbed.end_ns);
   plan.orderly &= !can_overtake(&faults);
-  plan.deadline_ns = faults_healed_ns(&faults) + RECOVERY_NS + RECOVERY_FACTOR * undisturbed.end_ns;
   if (traced) print_faults(&faults);
   struct outcome outcome = cluster_run(&plan, &faults);
 

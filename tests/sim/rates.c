@@ -219,7 +219,7 @@ void rates_run(size_t index, bool traced) {
                                        .reaction_ns = 5 * NS_PER_US,
                                        .spin_ns = 2 * NS_PER_MS,
                                        .passes = 1000,
-                                       .deadline_ns = 60 * NS_PER_S,
+                                       .patience_ns = NS_PER_S,
                                        .traced = traced}};
   SCENARIOS[index].run(&scenario);
 }
