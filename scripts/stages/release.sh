@@ -2,4 +2,4 @@
 need build optional test
 if can_install launchers; then need launchers; fi
 build release
-run_ctest release --label-exclude guest
+run_ctest release --label-exclude 'guest|torchrun'

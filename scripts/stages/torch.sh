@@ -33,3 +33,10 @@ check "the backend compiles without warnings" \
   env CXX="${CXX:-c++} -Wall -Wextra -Werror" "$python" -m mccl_torch build
 check_suite pytest "$folder/results.xml" \
   "$python" -m pytest -q -n "$((cores > 4 ? 4 : cores))" --junit-xml "$folder/results.xml"
+
+# C programs under this environment's torchrun.
+need test
+configure release
+quietly cmake --build "$work/release" --parallel "$cores" --target job_torchrun_test
+programs=$("$python" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
+check "torchrun --no-python" env PATH="$programs:$PATH" "$work/release/bin/job_torchrun_test"

@@ -1,8 +1,9 @@
 # Every NAME_test.c here is one cmocka program that runs real processes. It uses libmccl.so as users
 # do, unless it includes a private header. A line " * Labels: a b" in it adds ctest labels:
-#   threads  ThreadSanitizer runs it
-#   slow     sanitizer runs leave it out
-#   large    it needs gigabytes of memory
+#   threads: ThreadSanitizer runs it
+#   slow: sanitizer runs leave it out
+#   large: it needs gigabytes of memory
+#   torchrun: it runs where PyTorch is installed
 file(GLOB sources CONFIGURE_DEPENDS *_test.c)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)

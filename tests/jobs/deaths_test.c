@@ -188,14 +188,15 @@ static void a_call_that_races_with_a_revoke_is_right_or_fails(struct rank *self)
   const size_t count = 64 * KI;
   uint32_t *mine = allocate(count, sizeof *mine);
   uint32_t *all = allocate(count * (size_t)self->ranks, sizeof *all);
+  bool revokes = self->index == 0;
   for (int round = 0; round < 8; round++) {
     pthread_t thread;
     OK(rank_join(self, &self->comm, NULL));
     rank_meet(self);
-    if (self->index == 0) CHECK(pthread_create(&thread, NULL, revoke_soon, self->comm) == 0);
+    if (revokes) CHECK(pthread_create(&thread, NULL, revoke_soon, self->comm) == 0);
     gather_until_revoked(self, mine, all, count);
     CHECK_SAYS(mcclGetLastError(self->comm), "rank 0 revoked");
-    if (self->index == 0) pthread_join(thread, NULL);
+    if (revokes) pthread_join(thread, NULL);
     OK(mcclCommDestroy(self->comm));
     self->comm = NULL;
   }

@@ -110,6 +110,12 @@ static void exit_with_work_pending_is_prompt_and_clean(struct rank *self) {
   exit(EXIT_SUCCESS);
 }
 
+static bool is_forked_child;
+
+/* A child lacks its parent's threads, so all that they held would look leaked. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): LeakSanitizer's name
+int __lsan_is_turned_off(void) { return is_forked_child; }
+
 static void a_forked_child_is_refused_and_harms_nothing(struct rank *self) {
   mcclStream_t stream;
   OK(mcclStreamCreate(&stream));
@@ -117,6 +123,7 @@ static void a_forked_child_is_refused_and_harms_nothing(struct rank *self) {
     OK(mcclBarrier(self->comm, stream));
     pid_t child = fork();
     if (child == 0) {
+      is_forked_child = true;
       FAILS(mcclBarrier(self->comm, NULL), mcclInvalidUsage, "fork");
       FAILS(mcclSend(&round, 1, mcclUint32, 0, self->comm, NULL), mcclInvalidUsage, "fork");
       FAILS(mcclStreamSynchronize(stream), mcclInvalidUsage, "fork");

@@ -48,7 +48,7 @@ static void more_than_2_to_the_31_elements_need_no_more_scratch(struct rank *sel
 /* Only the pages of the blocks are ever touched. */
 static void blocks_land_more_than_4_gib_into_a_buffer(struct rank *self) {
   const size_t count = 1000, stride = ((size_t)1 << 32) + 5;
-  size_t counts[JOB_MAX_RANKS], starts[JOB_MAX_RANKS];
+  size_t counts[JOB_MAX_RANKS] = {0}, starts[JOB_MAX_RANKS] = {0};
   for (int rank = 0; rank < self->ranks; rank++) {
     counts[rank] = count * sizeof(uint32_t);
     starts[rank] = (size_t)rank * stride / 4 * 4;

@@ -1,14 +1,22 @@
 /* Connections and datagrams that do not belong to the job. They go to the ports of host 0, in a
  * test network where nothing else listens. */
 #include <arpa/inet.h>
+#include <mccl_status.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/support/bulk.h"
 #include "tests/support/draw.h"
 #include "tests/support/job.h"
 
-enum { FIRST_PORT = 47000, PORTS = 10, SILENT_CONNECTIONS = 200, JUNK_WORDS = 175 };
+enum {
+  FIRST_PORT = 47000,
+  PORTS = 10,
+  SILENT_CONNECTIONS = 200,
+  JUNK_MESSAGES = 30,
+  JUNK_WORDS = 175
+};
 #define PORT_RANGE "MCCL_PORT_RANGE=47000-47009"
 
 /* -1 if nothing listens there. */
@@ -33,7 +41,7 @@ static void send_junk(int type, int port, uint64_t *state) {
 /* The silent connections stay open until the rank exits. Returns how many there are. */
 static int disturb(int port) {
   uint64_t state = (uint64_t)port;
-  for (int i = 0; i < 30; i++) {
+  for (int i = 0; i < JUNK_MESSAGES; i++) {
     send_junk(SOCK_STREAM, port, &state);
     send_junk(SOCK_DGRAM, port, &state);
   }
@@ -42,13 +50,28 @@ static int disturb(int port) {
   return silent;
 }
 
+/* A rank's standard error is a file. */
+static void await_log(const char *phrase) {
+  char log[4096] = "";
+  while (pread(STDERR_FILENO, log, sizeof log - 1, 0) >= 0 && !strstr(log, phrase))
+    sleep_seconds(0.01);
+  CHECK_SAYS(log, phrase);
+}
+
+static void await_rejected_packets(mcclComm_t comm, uint64_t count) {
+  mcclStatus_t status = MCCL_STATUS_INITIALIZER;
+  for (; status.rejectedPackets < count; sleep_seconds(0.01)) OK(mcclCommGetStatus(comm, &status));
+}
+
 static void strays_do_not_delay_start_up(struct rank *self) {
+  setenv("MCCL_DEBUG", "info", 1);
   if (self->index == 1)
     while (disturb(FIRST_PORT) == 0) sleep_seconds(0.01);
   double start = seconds_now();
   OK(mcclCommInitFromEnv(&self->comm, NULL));
   OK(checked_all_reduce(self->comm, 100 * KI, 0));
   if (self->index == 1) CHECK_BELOW(seconds_now() - start, 2);
+  if (self->index == 0) await_log("stray connections");
 }
 
 static void strays_do_not_disturb_a_running_job(struct rank *self) {
@@ -61,6 +84,7 @@ static void strays_do_not_disturb_a_running_job(struct rank *self) {
   double start = seconds_now();
   OK(checked_all_reduce(self->comm, 100 * KI, 1));
   if (self->index == 1) CHECK_BELOW(seconds_now() - start, 2);
+  if (self->index == 0) await_rejected_packets(self->comm, JUNK_MESSAGES);
 }
 
 /* Rank 0's new communicator takes the port of its old one, to which rank 1 is still resending. */
@@ -73,11 +97,14 @@ static void packets_of_an_earlier_communicator_are_ignored(struct rank *self) {
   if (self->index == 1) OK(mcclSend(values, 100, mcclUint32, 0, old, NULL));
   OK(rank_join(self, &self->comm, NULL));
   if (self->index == 0) {
+    await_rejected_packets(self->comm, 1);
+    rank_meet(self);
     OK(mcclRecv(values, 100, mcclUint32, 1, self->comm, NULL));
     pattern_check(values, 100, 2);
     return;
   }
-  OK(mcclCommDestroy(old));
+  rank_meet(self);
+  OK(mcclCommAbort(old));
   pattern_fill(values, 100, 2);
   OK(mcclSend(values, 100, mcclUint32, 0, self->comm, NULL));
 }
@@ -85,7 +112,7 @@ static void packets_of_an_earlier_communicator_are_ignored(struct rank *self) {
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_UDP(strays_do_not_delay_start_up, .ranks = 2, .network.rails = 1, .settings = PORT_RANGE,
-             FROM_VARIABLES),
+             FROM_VARIABLES, .may_print = true),
       ON_UDP(strays_do_not_disturb_a_running_job, .ranks = 2, .network.rails = 1,
              .settings = PORT_RANGE),
       ON_UDP(packets_of_an_earlier_communicator_are_ignored, .ranks = 2, .network.rails = 1,
