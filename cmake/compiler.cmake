@@ -14,10 +14,6 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra $<$<BOOL:${MCCL_WERROR}>:-Werror>)
 # No contraction into FMA: vector and scalar code must agree bit for bit.
 add_compile_options(-ffp-contract=off)
-if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  # GCC clears small structs with a string instruction, whose start-up is felt in an 8-byte call.
-  add_compile_options($<$<COMPILE_LANGUAGE:C>:-mstringop-strategy=libcall>)
-endif()
 # A parent project that names no build type still gets a fast library.
 add_compile_options($<$<STREQUAL:$<CONFIG>,>:-O3>)
 

@@ -5,10 +5,6 @@
 #include "mccl/error.h"
 #include "transport/clock.h"
 
-mcclResult_t refuse_null(const char *name) {
-  return error_raise(mcclInvalidArgument, "%s is NULL", name);
-}
-
 mcclResult_t refuse_type(mcclDataType_t type) {
   return error_raise(mcclInvalidArgument, "datatype %d is unknown: pass an mcclDataType_t", type);
 }

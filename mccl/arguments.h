@@ -2,12 +2,16 @@
 #ifndef MCCL_ARGUMENTS_H
 #define MCCL_ARGUMENTS_H
 
-#include <mccl.h>
+#include "mccl/error.h"
 
 /* More than any machine can address, and small enough that sums of sizes cannot overflow. */
 #define MOST_BYTES (SIZE_MAX >> 8)
 
-mcclResult_t refuse_null(const char *name) __attribute__((cold));
+static inline mcclResult_t refuse_null(const char *name) {
+  error_raise(mcclInvalidArgument, "%s is NULL", name);
+  return mcclInvalidArgument;
+}
+
 mcclResult_t refuse_type(mcclDataType_t type) __attribute__((cold));
 mcclResult_t refuse_count(size_t count, size_t element_bytes, int copies) __attribute__((cold));
 mcclResult_t refuse_rank(const char *name, int rank, int ranks) __attribute__((cold));

@@ -69,7 +69,7 @@ struct mcclComm {
 };
 
 /* A communicator with one hold and no ranks yet, or an error for a bad setting. */
-mcclResult_t comm_create(struct mcclComm **comm, const struct config *config);
+mcclResult_t comm_create(struct mcclComm **out, const struct config *config);
 
 /* Raises an error for NULL, and for a communicator that was made before a fork. */
 mcclResult_t comm_check(const struct mcclComm *comm);

@@ -29,7 +29,7 @@ static bool leads_lane(const struct job *jobs, int index) {
 }
 
 mcclResult_t jobs_run(const struct job *jobs, int count) {
-  if (count == 0) return mcclSuccess;
+  if (count <= 0) return mcclSuccess;
   struct runner *runners = calloc((size_t)count, sizeof *runners);
   if (!runners) return error_no_memory();
   for (int i = 0; i < count; i++) {

@@ -12,8 +12,8 @@ struct join_options {
   struct waiting_hook waiting; /* asked besides the config's `interrupted` */
 };
 
-/* Blocks until all ranks have joined. `*comm` is NULL after an error. */
-mcclResult_t join_comm(mcclComm_t *comm, const struct join_options *options);
+/* Blocks until all ranks have joined. `*out` is NULL after an error. */
+mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options);
 
 /* For a communicator that is made from `parent`. */
 mcclResult_t join_make_child_id(mcclComm_t parent, mcclUniqueId *id);

@@ -41,9 +41,11 @@ static inline int shape_neighbour(const struct shape *shape, int distance) {
 }
 
 /* Each rank starts at its successor, so that they do not all turn to the same peer at once. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `peer` is being declared */
 #define for_each_peer(peer, shape)                                                                 \
   for (int peer = shape_neighbour(shape, 1); (peer) != (shape)->rank;                              \
        (peer) = ((peer) + 1) % (shape)->ranks)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 enum place { PLACE_INPUT, PLACE_OUTPUT, PLACE_SCRATCH, PLACE_PEER };
 

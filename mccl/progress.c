@@ -99,7 +99,7 @@ static bool advance_transfers(struct mcclComm *comm) {
     if (transfer->status) {
       transfer->status->source = transfer->peer;
       transfer->status->tag = transfer->tag;
-      transfer->status->count = transfer->bytes / type_bytes(transfer->type);
+      transfer->status->count = transfer->bytes >> __builtin_ctzll(type_bytes(transfer->type));
     }
     finish(comm, (struct operation *)((char *)transfer - offsetof(struct operation, transfer)),
            mcclSuccess);

@@ -112,7 +112,7 @@ static mcclResult_t bind_sides(struct operation *operation, struct side input, s
   struct call *call = &operation->call;
   int rank = operation->comm->rank;
   size_t ranks = (size_t)operation->comm->ranks;
-  call->uneven_blocks = malloc(2 * ranks * (sizeof(struct span) + sizeof(struct piece)));
+  call->uneven_blocks = calloc(2 * ranks, sizeof(struct span) + sizeof(struct piece));
   if (!call->uneven_blocks) return error_no_memory();
   mcclResult_t result = lay_out(operation, &input, call->uneven_blocks, &call->input);
   if (result != mcclSuccess) return result;

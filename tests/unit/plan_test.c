@@ -263,7 +263,7 @@ static void seat(struct game *game, int rank, struct cell *cells) {
                             .input = cells,
                             .output = in_place ? cells : cells + shape.ranks,
                             .heard = UINT64_C(1) << rank % 64};
-  assert_non_null(player->plan);
+  if (!player->plan) abort();
   if (in_place && game->input_blocks < game->output_blocks) player->input += rank;
   if (in_place && game->input_blocks > game->output_blocks) player->output += rank;
   for (int block = 0; block < game->input_blocks; block++)
@@ -283,7 +283,9 @@ static void play(const struct subject *subject, const struct shape *shape, bool 
                       .players = calloc(ranks, sizeof(struct player)),
                       .queues = calloc(ranks * ranks, sizeof(struct queue))};
   struct cell *cells = calloc(2 * ranks * ranks, sizeof *cells);
-  for (size_t rank = 0; rank < ranks; rank++) seat(&game, (int)rank, cells + 2 * ranks * rank);
+  if (shape->ranks < 1 || !cells || !game.players || !game.queues) abort();
+  for (int rank = 0; rank < game.shape.ranks; rank++)
+    seat(&game, rank, cells + 2 * ranks * (size_t)rank);
   for (bool moved = true; moved;) {
     moved = false;
     for (int rank = 0; rank < shape->ranks; rank++)
