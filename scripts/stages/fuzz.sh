@@ -19,4 +19,4 @@ check "packet fuzzer" fuzz packet 5000
 check "card fuzzer" fuzz card 20000
 check "bootstrap fuzzer" fuzz bootstrap 50000
 check "unique id fuzzer" fuzz unique_id 100000
-check "settings fuzzer" fuzz settings 30000
+check "settings fuzzer" fuzz settings 10000

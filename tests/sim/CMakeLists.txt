@@ -8,10 +8,14 @@ target_link_options(simulator PRIVATE
 
 function(add_simulation name labels)
   add_test(NAME sim_${name} COMMAND simulator ${ARGN})
-  set_tests_properties(sim_${name} PROPERTIES LABELS "${labels}" TIMEOUT 300)
+  set_tests_properties(sim_${name} PROPERTIES LABELS "${labels}" TIMEOUT 300 SKIP_RETURN_CODE 77)
 endfunction()
 
 add_simulation(first_faults "" faults 0 40)
 add_simulation(more_faults slow faults 40 360)
 add_simulation(executor "" executor 0 100)
 add_simulation(more_executor slow executor 100 900)
+foreach(scenario 128-ranks 8-ranks long-link incast ecn small-buffer shared-switch shared-host
+    shared-stream random-loss rails)
+  add_simulation(${scenario} slow rates ${scenario})
+endforeach()

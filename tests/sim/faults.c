@@ -52,6 +52,7 @@ void tape_free(struct tape *tape) {
 
 static void replay(struct faults *faults, struct wire *wire, const struct datagram *occasion) {
   const struct tape *tape = one_in(&faults->random, 2) ? faults->earlier : faults->tape;
+  REQUIRE(tape && tape->seen > 0, "there is nothing to replay");
   int slot = draw_below(&faults->random, (int)least(tape->seen, TAPE_DATAGRAMS));
   struct datagram *old = copy_of(tape->datagrams[slot]);
   if (tape == faults->earlier) {

@@ -44,18 +44,18 @@ static void check_buffer(const struct monitor *monitor, struct datagram *datagra
   const struct port *port = &datagram->to->port;
   struct direction *forth = direction(monitor, datagram->from, datagram->to);
   int sender = datagram->from->owner.rank;
-  uint64_t allowed =
+  datagram->credits = port_charge(port->kind, datagram->size);
+  uint64_t share =
       grant_baseline(port->receive_credits, monitor->ranks) + forth->largest_grant[port->kind];
+  uint64_t allowed = most(share, datagram->credits); /* one packet may always go */
   /* A packet that is given up too soon has returned its credit, and is still on its way. */
   if (!monitor->orderly)
     allowed +=
         forth->copied_credits + network_read_counters(monitor->networks[sender]).retransmissions *
                                     port_charge(port->kind, PACKET_MAX_BYTES);
   uint32_t *unread = &forth->unread_credits[port->kind];
-  datagram->credits = port_charge(port->kind, datagram->size);
   *unread += datagram->credits;
-  bool alone = *unread == datagram->credits;
-  REQUIRE(alone || *unread <= allowed,
+  REQUIRE(*unread <= allowed,
           "credit is exceeded: rank %d takes %u of rank %d's buffer, and may take %" PRIu64, sender,
           *unread, datagram->to->owner.rank, allowed);
 }

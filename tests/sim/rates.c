@@ -1,11 +1,14 @@
 /* Scenarios that must reach a share of the rate, with the library's own tuning and limits. The time
  * is virtual, so the figures are the same on every machine. A rate counts the caller's bytes only:
  * headers, framing and acknowledgements all count against it. */
+#include <unistd.h>
+
 #include "tests/sim/cipher_watch.h"
 #include "tests/sim/cluster.h"
 #include "tests/sim/simulations.h"
 #include "transport/reliable/bytes.h"
 
+enum { EXIT_SKIPPED = 77 };
 enum { KIB = 1 << 10, MIB = 1 << 20, ETHERNET = 1500 - 28, JUMBO = 9000 - 28 };
 
 struct scenario {
@@ -90,7 +93,12 @@ static void all_reduce_at_100_gbit(struct scenario *scenario, int ranks, size_t 
 }
 
 static void ranks_8(struct scenario *scenario) { all_reduce_at_100_gbit(scenario, 8, 32 * MIB); }
+
 static void ranks_128(struct scenario *scenario) {
+  if (sysconf(_SC_PHYS_PAGES) < (6L << 30) / sysconf(_SC_PAGESIZE)) {
+    printf("%s is skipped: it needs a machine with 6 GiB of memory\n", scenario->name);
+    exit(EXIT_SKIPPED);
+  }
   all_reduce_at_100_gbit(scenario, 128, 16 * MIB);
 }
 
@@ -102,7 +110,7 @@ static void long_link(struct scenario *scenario) {
   add_calls(job, 1, COLLECTIVE_ALL_REDUCE, 128 * MIB);
   struct outcome outcome = run(scenario);
   expect(scenario, "of the rate one way, from a cold start",
-         percent_of_rate(128.0 * MIB, outcome.calls[0][0], 1000), 0, 100);
+         percent_of_rate(128.0 * MIB, outcome.calls[0][0], 1000), 80, 100);
   expect_rate(scenario, 128.0 * MIB, outcome.calls[0][1], 80);
 }
 
@@ -116,22 +124,22 @@ static struct outcome gather(struct scenario *scenario, int senders, size_t byte
 
 static void incast(struct scenario *scenario) {
   add_rail(scenario, 10000, 20 * NS_PER_US, ETHERNET, 256 * KIB);
-  struct outcome outcome = gather(scenario, 31, 4 * MIB, 0);
-  expect_resent(scenario, &outcome, 100);
+  struct outcome outcome = gather(scenario, 31, 4 * MIB, 85);
+  expect_resent(scenario, &outcome, 40);
 }
 
 static void ecn(struct scenario *scenario) {
   add_rail(scenario, 10000, 20 * NS_PER_US, ETHERNET, 512 * KIB)->mark_bytes = 64 * KIB;
-  struct outcome outcome = gather(scenario, 7, 16 * MIB, 0);
-  expect_resent(scenario, &outcome, 100);
+  struct outcome outcome = gather(scenario, 7, 16 * MIB, 85);
+  expect_resent(scenario, &outcome, 2);
 }
 
 /* The socket buffer that most systems allow, and a receiver that stops for a while. */
 static void small_buffer(struct scenario *scenario) {
   add_rail(scenario, 10000, 20 * NS_PER_US, ETHERNET, 2 * MIB)->receive_credits = 416;
   add_fault(scenario, (struct fault){FAULT_PAUSE, 30 * NS_PER_MS, 33 * NS_PER_MS, .from = 0});
-  struct outcome outcome = gather(scenario, 7, 16 * MIB, 0);
-  expect_resent(scenario, &outcome, 100);
+  struct outcome outcome = gather(scenario, 7, 16 * MIB, 85);
+  expect_resent(scenario, &outcome, 0);
 }
 
 /* Bytes of the job's calls that fall within the period, taking each call as even in its pace. */
@@ -147,11 +155,12 @@ static double bytes_within(const struct period *calls, struct period period, siz
 }
 
 /* The second job starts when the first has long had the link to itself. */
-static void share_a_link(struct scenario *scenario, const int *second_hosts, uint64_t queue_bytes) {
+static void share_a_link(struct scenario *scenario, enum collective collective,
+                         const int *second_hosts, uint64_t queue_bytes, double low) {
   add_rail(scenario, 1000, 50 * NS_PER_US, ETHERNET, queue_bytes);
-  add_calls(add_job(scenario, 2), MOST_CALLS, COLLECTIVE_GATHER, 8 * MIB);
+  add_calls(add_job(scenario, 2), MOST_CALLS, collective, 8 * MIB);
   struct job_plan *second = add_job(scenario, 2);
-  add_calls(second, MOST_CALLS, COLLECTIVE_GATHER, 8 * MIB);
+  add_calls(second, MOST_CALLS, collective, 8 * MIB);
   second->hosts = second_hosts;
   second->start_ns = 200 * NS_PER_MS;
   struct outcome outcome = run(scenario);
@@ -159,25 +168,33 @@ static void share_a_link(struct scenario *scenario, const int *second_hosts, uin
                                                 outcome.calls[1][MOST_CALLS - 1].end_ns)};
   for (int job = 0; job < 2; job++)
     expect(scenario, job ? "of the rate for the second job" : "of the rate for the first job",
-           percent_of_rate(bytes_within(outcome.calls[job], both, 8 * MIB), both, 1000), 0, 100);
+           percent_of_rate(bytes_within(outcome.calls[job], both, 8 * MIB), both, 1000), low, 100);
 }
 
+/* The later job takes the standing queue for the length of the path, and gets more than its share.
+ * The floor here and in shared_stream guards only against starvation. */
 static void shared_host(struct scenario *scenario) {
-  share_a_link(scenario, (const int[]){0, 1}, MIB);
+  share_a_link(scenario, COLLECTIVE_ALL_REDUCE, (const int[]){0, 1}, MIB, 15);
+}
+
+/* Senders that never wait for an answer, so that nothing but congestion control drains the queue.
+ */
+static void shared_stream(struct scenario *scenario) {
+  share_a_link(scenario, COLLECTIVE_GATHER, (const int[]){0, 1}, MIB, 15);
 }
 
 static void shared_switch(struct scenario *scenario) {
-  share_a_link(scenario, (const int[]){0, 2}, 128 * KIB);
+  share_a_link(scenario, COLLECTIVE_ALL_REDUCE, (const int[]){0, 2}, 128 * KIB, 35);
 }
 
 static void random_loss(struct scenario *scenario) {
   add_rail(scenario, 1000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
   add_fault(scenario,
             (struct fault){FAULT_LOSS, 0, NEVER_NS, .rail = ANY, .permille = 50, .amount = 1});
-  gather(scenario, 1, 32 * MIB, 0);
+  gather(scenario, 1, 32 * MIB, 80);
 }
 
-/* Rails of 1 and 3 Gb/s. The faster dies during the second call, and is back before the fourth. */
+/* Rails of 1 and 3 Gb/s. The faster is dead from the third call to the fifth. */
 static void rails(struct scenario *scenario) {
   add_rail(scenario, 1000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
   add_rail(scenario, 3000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
@@ -187,9 +204,10 @@ static void rails(struct scenario *scenario) {
                                      .permille = 1000});
   struct outcome outcome = run(scenario);
   const struct period *calls = outcome.calls[0];
-  expect(scenario, "of both rails", percent_of_rate(16.0 * MIB, calls[1], 4000), 0, 100);
-  expect(scenario, "of the one that survives", percent_of_rate(16.0 * MIB, calls[3], 1000), 0, 100);
-  expect(scenario, "of both again", percent_of_rate(16.0 * MIB, calls[MOST_CALLS - 1], 4000), 0,
+  expect(scenario, "of both rails", percent_of_rate(16.0 * MIB, calls[1], 4000), 75, 100);
+  expect(scenario, "of the one that survives", percent_of_rate(16.0 * MIB, calls[3], 1000), 75,
+         100);
+  expect(scenario, "of both again", percent_of_rate(16.0 * MIB, calls[MOST_CALLS - 1], 4000), 75,
          100);
 }
 
@@ -203,6 +221,7 @@ static const struct {
     {"ecn", ecn},
     {"small-buffer", small_buffer},
     {"shared-host", shared_host},
+    {"shared-stream", shared_stream},
     {"shared-switch", shared_switch},
     {"random-loss", random_loss},
     {"rails", rails},

@@ -1,0 +1,200 @@
+#!/usr/bin/env python3
+"""Plants bugs, one at a time, in a scratch copy of the source, and expects the simulator to fail.
+
+usage: tests/sim/plant_bugs.py [WORD]    plants only the bugs whose names hold WORD
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+FAULTS = ("faults", "0", "400")
+EXECUTOR = ("executor", "0", "1000")
+
+
+class Bug(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+    simulation: tuple[str, ...] = FAULTS
+
+
+BUGS = [
+    Bug(
+        "a nonce keeps only 8 bits of the counter",
+        "transport/reliable/keyring.c",
+        "store_le(nonce, counter, 8);",
+        "store_le(nonce, counter & 0xff, 8);",
+    ),
+    Bug(
+        "keys do not roll over",
+        "transport/reliable/keyring.c",
+        "IDENTITY_BYTES, epoch, 8);",
+        "IDENTITY_BYTES, 0, 8);",
+    ),
+    Bug(
+        "keys do not depend on the job's salts",
+        "transport/reliable/keyring.c",
+        "memcpy(bytes + 4, identity->salt, SALT_BYTES);",
+        "memset(bytes + 4, 0, SALT_BYTES);",
+    ),
+    Bug(
+        "the header is not authenticated",
+        "transport/reliable/keyring.c",
+        "nonce, datagram, PACKET_HEADER_BYTES,",
+        "nonce, datagram, 0,",
+    ),
+    Bug(
+        "replays are not refused",
+        "transport/reliable/receive.c",
+        "!receipts_is_new(receipts, counter)",
+        "false",
+    ),
+    Bug(
+        "counters are not expanded past 32 bits",
+        "transport/reliable/receive.c",
+        "receipts_expand(receipts, packet->counter);",
+        "(receipts->floor >> 48 << 48) + packet->counter;",
+    ),
+    Bug(
+        "a forgery is opened over what has arrived",
+        "transport/reliable/inbox.c",
+        "if (!begun || message_count_marked(begun, span) == 0)",
+        "if (true)",
+    ),
+    Bug(
+        "a fragment that comes twice counts twice",
+        "transport/reliable/message.c",
+        "+= span.bytes - message_count_marked(message, span);",
+        "+= span.bytes;",
+    ),
+    Bug(
+        "a resend does not keep the caller's bytes",
+        "transport/reliable/outbox.c",
+        "  if (!outbox->borrowed) return;\n",
+        "  if (!outbox->waiting_bytes) outbox->borrowed = NULL;\n"
+        "  if (!outbox->borrowed) return;\n",
+    ),
+    Bug(
+        "a link takes one message too many",
+        "transport/reliable/outbox.h",
+        "outbox->released >= outbox->pool",
+        "outbox->released > outbox->pool",
+    ),
+    Bug(
+        "a sender takes twice its share of the receive buffer",
+        "transport/reliable/grant.c",
+        "return allowance->baseline +",
+        "return 2 * allowance->baseline +",
+    ),
+    Bug(
+        "lost credit is not asked for again",
+        "transport/reliable/probing.c",
+        "connection->flight_count || lacks_credit(connection);",
+        "connection->flight_count;",
+    ),
+    Bug(
+        "a dead path is not benched",
+        "transport/reliable/probing.c",
+        "path->unanswered >= BENCH_PROBES",
+        "false",
+    ),
+    Bug(
+        "a path that narrows is not noticed",
+        "transport/reliable/sizing.c",
+        "lost ? sizing->lost_batches + 1 : 0;",
+        "0;",
+    ),
+    Bug(
+        "ECN marks are ignored",
+        "transport/reliable/congestion.c",
+        "round->marks += sample.congested;",
+        "",
+        ("rates", "ecn"),
+    ),
+    Bug(
+        "a chunk of tiles is as large as a link",
+        "mccl/executor.c",
+        "capacity.messages / 2;",
+        "capacity.messages;",
+        EXECUTOR,
+    ),
+    Bug(
+        "a step overtakes the round before it",
+        "mccl/executor.c",
+        "tile < earlier_rounds_at &&",
+        "tile < run->tiles &&",
+        EXECUTOR,
+    ),
+]
+
+
+def simulate(tree, arguments):
+    run = subprocess.run(
+        [tree / "build/bin/simulator", *arguments], capture_output=True, text=True, check=False
+    )
+    return run.returncode, run.stdout
+
+
+def build(tree):
+    command = ["cmake", "--build", tree / "build", "--target", "simulator"]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    if run.returncode != 0:
+        sys.exit(run.stdout + run.stderr)
+
+
+def catch(tree, bug):
+    """What the simulator says of the planted bug, or None if it misses it or cannot replay it."""
+    status, output = simulate(tree, bug.simulation)
+    verdict = re.search("^broken: (.*)", output, re.MULTILINE)
+    if status == 0 or not verdict:
+        return None
+    seed = re.search(r"^seed (\d+) fails", output, re.MULTILINE)
+    if not seed:
+        return f"{' '.join(bug.simulation)}: {verdict[1]}"
+    _, replay = simulate(tree, (bug.simulation[0], seed[1]))
+    return f"{bug.simulation[0]} {seed[1]}: {verdict[1]}" if verdict[0] in replay else None
+
+
+def plant(tree, bug):
+    path = tree / bug.file
+    source = path.read_text()
+    if bug.right not in source:
+        print(f"STALE   {bug.name}: {bug.file} no longer has {bug.right!r}")
+        return False
+    path.write_text(source.replace(bug.right, bug.wrong))
+    build(tree)
+    verdict = catch(tree, bug)
+    path.write_text(source)
+    print(f"caught  {bug.name}\n        {verdict}" if verdict else f"MISSED  {bug.name}")
+    return verdict is not None
+
+
+def main():
+    sys.stdout.reconfigure(line_buffering=True)
+    bugs = [bug for bug in BUGS if " ".join(sys.argv[1:]) in bug.name]
+    if not bugs:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as scratch:
+        tree = Path(scratch) / "mccl"
+        shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("build", "build-*", ".*"))
+        configure = ["cmake", "-S", tree, "-B", tree / "build", "-GNinja", "-DMCCL_BUILD_TESTS=ON"]
+        subprocess.run(configure, stdout=subprocess.DEVNULL, check=True)
+        build(tree)
+        for simulation in sorted({bug.simulation for bug in bugs}):
+            status, output = simulate(tree, simulation)
+            if status != 0:
+                sys.exit(f"{output}The simulator fails before any bug is planted.")
+        caught = sum(plant(tree, bug) for bug in bugs)
+    print(f"{caught} of {len(bugs)} planted bugs are caught")
+    return caught != len(bugs)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
