@@ -5,6 +5,7 @@ import os
 os.environ.update(OMP_NUM_THREADS="1", MCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")
 
 import pytest
+import torch._dynamo  # noqa: F401 (DDP imports it, which would take every rank seconds)
 
 pytest.register_assert_rewrite("ranks")
 

@@ -43,7 +43,7 @@ def torchrun(ranks, example, *arguments):
 
 def test_ddp_gives_the_losses_of_one_process():
     def losses(ranks, *arguments):
-        output = torchrun(ranks, "torch_ddp.py", "--steps=80", "--width=64", *arguments)
+        output = torchrun(ranks, "torch_ddp.py", "--steps=160", "--width=64", *arguments)
         assert re.search(rf"mccl on {ranks} ranks: [\d.]+ steps/s", output)
         return [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
 
