@@ -112,6 +112,13 @@ BUGS = [
         "0;",
     ),
     Bug(
+        "resends keep the probes for a smaller size from leaving",
+        "transport/reliable/sizing.c",
+        "sizing->lost_batches >= HOPELESS_BATCHES",
+        "false",
+        ("rates", "narrowing"),
+    ),
+    Bug(
         "ECN marks are ignored",
         "transport/reliable/congestion.c",
         "round->marks += sample.congested;",

@@ -194,6 +194,17 @@ static void random_loss(struct scenario *scenario) {
   gather(scenario, 1, 32 * MIB, 80);
 }
 
+/* Jumbo frames stop passing in mid-transfer. The send buffer is so small that a resend leaves no
+ * room for the probes that look for the new size. */
+static void narrowing(struct scenario *scenario) {
+  add_rail(scenario, 144, 10 * NS_PER_US, JUMBO, 256 * KIB)->send_buffer_bytes = 2 * KIB;
+  add_fault(scenario, (struct fault){FAULT_NARROWING, 5 * NS_PER_MS, NEVER_NS, .rail = ANY,
+                                     .permille = 1000, .amount = ETHERNET});
+  add_calls(add_job(scenario, 2), MOST_CALLS, COLLECTIVE_ALL_REDUCE, 9 * KIB);
+  struct outcome outcome = run(scenario);
+  expect_rate(scenario, 9 * KIB, outcome.calls[0][MOST_CALLS - 1], 25);
+}
+
 /* Rails of 1 and 3 Gb/s. The faster is dead from the third call to the fifth. */
 static void rails(struct scenario *scenario) {
   add_rail(scenario, 1000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
@@ -224,6 +235,7 @@ static const struct {
     {"shared-stream", shared_stream},
     {"shared-switch", shared_switch},
     {"random-loss", random_loss},
+    {"narrowing", narrowing},
     {"rails", rails},
     {"128-ranks", ranks_128},
 };
