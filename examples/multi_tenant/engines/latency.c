@@ -1,0 +1,35 @@
+#include "engines/latency.h"
+
+#include <math.h>
+
+static const double GAIN = 0.125;
+/* A sample counts as no more than this many times the estimate: its thread was interrupted. */
+static const double OUTLIER = 1.5;
+/* Assumed, with Amdahl's law, to get from one width to another. */
+static const double SERIAL_PART = 0.05;
+
+static double relative_time(int width) { return SERIAL_PART + (1 - SERIAL_PART) / width; }
+
+void latency_learn(struct latency *latency, int width, double work, double took_ns) {
+  double sample = took_ns / work;
+  double known = latency_estimate(latency, width, 1);
+  /* Fewer engines are never slower than in proportion, and more are assumed to do no harm. This
+   * mends a width whose bad estimate keeps it from being tried again. */
+  double learnt = known > 0 ? known + GAIN * (fmin(sample, OUTLIER * known) - known) : sample;
+  for (int other = 1; other <= MAX_WIDTH; other++) {
+    double *estimate = &latency->ns_per_work[other];
+    double bound = other < width ? learnt * width / other : learnt;
+    if (*estimate > bound) *estimate += GAIN * (bound - *estimate);
+  }
+  latency->ns_per_work[width] = learnt;
+}
+
+double latency_estimate(const struct latency *latency, int width, double work) {
+  for (int distance = 0; distance < MAX_WIDTH; distance++) {
+    int near = width - distance;
+    if (near < 1 || latency->ns_per_work[near] == 0) near = width + distance;
+    if (near <= MAX_WIDTH && latency->ns_per_work[near] > 0)
+      return work * latency->ns_per_work[near] * relative_time(width) / relative_time(near);
+  }
+  return 0;
+}

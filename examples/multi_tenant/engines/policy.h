@@ -1,0 +1,41 @@
+/* Divides engines between tenants. A pure function: no clock, no table and no memory of its own.
+ *
+ * A tenant's score at n engines is its time left over its estimated latency with n. In order:
+ *  1. A tenant that has waited for STARVATION_NS gets one engine.
+ *  2. Those that can still meet their deadlines, least slack first, get the fewest engines that
+ *     score well. If they cannot all make it, the costliest are put back to the next step.
+ *  3. The others get one each, least work first.
+ *  4. What is left goes, one engine at a time, to the lowest score. */
+#ifndef ENGINES_POLICY_H
+#define ENGINES_POLICY_H
+
+#include "engines/engine_set.h"
+#include "engines/latency.h"
+#include "engines/moment.h"
+
+enum { MAX_TENANTS = 64 };
+#define STARVATION_NS (50 * MILLISECOND)
+
+/* What a tenant tells the others. Nonsense in it gives a poor division, but a valid one. */
+struct demand {
+  int64_t deadline_ns;
+  int64_t waiting_since_ns;            /* when it asked for its next or present layer */
+  int64_t widest;                      /* the most engines that it can use */
+  int64_t remaining_ns[MAX_WIDTH + 1]; /* the rest of its request, by width */
+  struct engine_set usable;
+};
+
+struct contender {
+  struct demand demand;
+  struct engine_set held;
+};
+
+/* Fills `remaining_ns`, up to `widest`. */
+void demand_estimate(struct demand *demand, const struct latency *latency, double work);
+
+/* Sets `grants[i]` to what contender i should hold from its next layer on. Grants are disjoint,
+ * and lie within `pool` and the contender's usable set. `count` is at most MAX_TENANTS. */
+void policy_divide(const struct contender *contenders, int count, const struct engine_set *pool,
+                   int64_t now_ns, struct engine_set *grants);
+
+#endif

@@ -1,0 +1,104 @@
+/* Several jobs share one host's cores by deadline, after AuRORA. See docs/multi-tenant.md. */
+#include <cblas.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "engines/cores.h"
+#include "engines/lease.h"
+#include "program/options.h"
+#include "program/report.h"
+#include "program/simulation.h"
+
+enum { SIMULATED_ENGINES = 16, FEWEST_TENANTS = 4, BENCH_PAIRS = 1000000 };
+
+static void check(mcclResult_t result) {
+  if (result == mcclSuccess) return;
+  fprintf(stderr, "multi_tenant: %s\n", fault_text());
+  exit(EXIT_FAILURE);
+}
+
+static struct engine_set choose_engines(const struct options *options) {
+  int wanted = options->workload.engines;
+  if (options->simulate) return set_of_first(wanted ? wanted : SIMULATED_ENGINES);
+  struct engine_set engines;
+  check(cores_usable(&engines));
+  if (wanted > set_count(&engines)) {
+    fault(mcclInvalidArgument, "the affinity mask and CPU quota allow only %d: give that or fewer",
+          set_count(&engines));
+    options_refuse("--engines", fault_text());
+  }
+  int place = 0;
+  for_each_engine(engine, &engines) {
+    if (wanted && place++ >= wanted) set_remove(&engines, engine);
+  }
+  return engines;
+}
+
+static struct host describe_host(const struct options *options) {
+  struct host host = {.workload = options->workload,
+                      .engines = choose_engines(options),
+                      .table_fd = -1,
+                      .ranks = options->ranks};
+  struct workload *workload = &host.workload;
+  workload->engines = set_count(&host.engines);
+  if (workload->tenants == 0) {
+    workload->tenants = workload->engines / 2;
+    if (workload->tenants < FEWEST_TENANTS) workload->tenants = FEWEST_TENANTS;
+    if (workload->tenants > MOST_TENANTS) workload->tenants = MOST_TENANTS;
+  }
+  if (options->simulate && workload->tenants > workload->engines)
+    options_refuse("--simulate", "give at least as many --engines as --tenants");
+  if (!options->simulate)
+    check(options->shared ? table_file_open(options->table, &host.table_fd)
+                          : table_file_private(&host.table_fd));
+  return host;
+}
+
+static void bench(const struct host *host, bool json) {
+  struct table table;
+  check(table_join(&table, host->table_fd, &host->engines));
+  struct leases leases = {.table = &table};
+  int64_t start_ns = moment_now();
+  for (int i = 0; i < BENCH_PAIRS; i++) {
+    virtual_engine engine;
+    check(lease_acquire(&leases, 1, 1, &engine));
+    check(lease_release(&leases, engine));
+  }
+  printf(json ? "{\"acquire_release_ns\": %.1f}\n" : "an acquire and a release take %.1f ns\n",
+         (double)(moment_now() - start_ns) / BENCH_PAIRS);
+  table_leave(&table);
+}
+
+static void simulate(struct comparison *comparison) {
+  for (int load = 0; load < LOADS; load++) {
+    comparison->outcomes[load][STATIC] = simulate_static(&comparison->host->workload, load);
+    comparison->outcomes[load][RUNTIME] = simulate_runtime(&comparison->host->workload, load);
+  }
+}
+
+static void measure(struct host *host, struct comparison *comparison) {
+  openblas_set_num_threads(1);           /* the crew does the splitting */
+  setenv("MCCL_SOCKET_IFNAME", "lo", 0); /* all ranks are on this host */
+  check(trial_calibrate(host));
+  for (int load = 0; load < LOADS; load++)
+    for (enum sharing sharing = 0; sharing < SHARINGS; sharing++)
+      check(trial_run(host, load, sharing, &comparison->outcomes[load][sharing]));
+}
+
+int main(int argc, char **argv) {
+  struct options options = options_parse(argc, argv);
+  struct host host = describe_host(&options);
+  struct comparison comparison = {.host = &host, .simulated = options.simulate};
+  if (options.bench) {
+    bench(&host, options.json);
+  } else {
+    if (options.simulate)
+      simulate(&comparison);
+    else
+      measure(&host, &comparison);
+    (options.json ? report_json : report_text)(&comparison);
+  }
+  if (fflush(stdout) != 0) check(fault_from_errno("write the report"));
+  return EXIT_SUCCESS;
+}

@@ -1,0 +1,29 @@
+/* A workload on real cores, with a process for each rank of each tenant. */
+#ifndef PROGRAM_TRIAL_H
+#define PROGRAM_TRIAL_H
+
+#include "engines/fault.h"
+#include "program/workload.h"
+
+enum sharing {
+  STATIC,  /* each tenant is confined to its share, with a thread for each core of that */
+  KERNEL,  /* each has a thread for every core, and none is pinned */
+  RUNTIME, /* each runs on the engines that the runtime grants it */
+  SHARINGS
+};
+
+struct host {
+  struct workload workload;
+  struct engine_set engines;
+  int table_fd;
+  int ranks; /* of the last tenant; the others have one */
+  struct pace pace;
+};
+
+/* Measures `host->pace`. */
+mcclResult_t trial_calibrate(struct host *host);
+
+mcclResult_t trial_run(const struct host *host, int load, enum sharing sharing,
+                       struct outcome *outcome);
+
+#endif

@@ -1,0 +1,71 @@
+#include "program/workload.h"
+
+#include <math.h>
+
+const struct load loads[LOADS] = {{"light", 0.4}, {"medium", 0.6}, {"heavy", 0.8}};
+
+/* Tenants take these in turn. */
+static const int DEPTHS[] = {4, 8, 12, 16};
+
+struct engine_set workload_share(const struct workload *workload, const struct engine_set *engines,
+                                 int tenant) {
+  int shares = workload->tenants < workload->engines ? workload->tenants : workload->engines;
+  struct engine_set share = {0};
+  int place = 0;
+  for_each_engine(engine, engines) {
+    if (place++ * shares / workload->engines == tenant % shares) set_add(&share, engine);
+  }
+  return share;
+}
+
+/* SplitMix64. */
+double dice_roll(uint64_t *dice) {
+  uint64_t bits = *dice += UINT64_C(0x9e3779b97f4a7c15);
+  bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+  bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+  return ((double)((bits ^ bits >> 31) >> 12) + 0.5) * 0x1p-52;
+}
+
+struct requests requests_begin(const struct workload *workload, int load, int tenant,
+                               const struct pace *pace) {
+  int layers = DEPTHS[(size_t)tenant % (sizeof DEPTHS / sizeof *DEPTHS)];
+  double service_ns = layers * pace->on_share_ns;
+  double sharers = fmax(1, (double)workload->tenants / workload->engines);
+  return (struct requests){.layers = layers,
+                           .target_ns = (int64_t)(workload->target * service_ns),
+                           .end_ns = (int64_t)(workload->seconds * SECOND),
+                           .mean_gap_ns = service_ns * sharers / loads[load].busy,
+                           .alone_ns = layers * pace->alone_ns,
+                           .dice = (workload->seed * LOADS + (uint64_t)load) * MAX_TENANTS +
+                                   (uint64_t)tenant};
+}
+
+bool requests_next(struct requests *requests) {
+  requests->arrival_ns += (int64_t)(-log(dice_roll(&requests->dice)) * requests->mean_gap_ns);
+  return requests->arrival_ns < requests->end_ns;
+}
+
+void tally_add(struct tally *tally, const struct requests *requests, int64_t finish_ns) {
+  int64_t latency_ns = finish_ns - requests->arrival_ns;
+  tally->requests++;
+  tally->met += latency_ns <= requests->target_ns;
+  tally->latency_ns += (double)latency_ns;
+  tally->alone_ns += requests->alone_ns;
+}
+
+struct outcome outcome_of(const struct tally *tallies, int tenants) {
+  struct outcome outcome = {0};
+  double least = INFINITY;
+  double greatest = 0;
+  for (const struct tally *tally = tallies; tally < tallies + tenants; tally++) {
+    if (tally->requests == 0) continue;
+    double progress = tally->alone_ns / tally->latency_ns;
+    outcome.requests += tally->requests;
+    outcome.met += tally->met;
+    outcome.throughput += progress;
+    least = fmin(least, progress);
+    greatest = fmax(greatest, progress);
+  }
+  outcome.fairness = greatest > 0 ? least / greatest : 0;
+  return outcome;
+}

@@ -1,0 +1,67 @@
+/* The requests that tenants serve, in real runs and simulated ones, and how a run is judged. */
+#ifndef PROGRAM_WORKLOAD_H
+#define PROGRAM_WORKLOAD_H
+
+#include "engines/policy.h"
+
+enum { LOADS = 3, LAYER_TILES = 16 };
+
+struct load {
+  const char *name;
+  double busy; /* the work that arrives, as a part of what the static split can do */
+};
+extern const struct load loads[LOADS];
+
+/* The time of one layer, with nothing else to wait for. */
+struct pace {
+  double on_share_ns; /* on a tenant's share of the static split, with the other engines busy */
+  double alone_ns;    /* on all engines */
+};
+
+struct workload {
+  int tenants, engines;
+  double target; /* a request's latency target, in units of its time on the static share */
+  double seconds;
+  uint64_t seed;
+};
+
+/* The part of `engines` that the static split gives to a tenant. With more tenants than engines,
+ * several get the same one. */
+struct engine_set workload_share(const struct workload *workload, const struct engine_set *engines,
+                                 int tenant);
+
+/* One tenant's requests: Poisson arrivals, which it serves in order. None is ever dropped. */
+struct requests {
+  int layers;
+  int64_t target_ns;
+  int64_t arrival_ns; /* of the present one, from the start of the run */
+  int64_t end_ns;
+  double mean_gap_ns, alone_ns;
+  uint64_t dice;
+};
+
+struct requests requests_begin(const struct workload *workload, int load, int tenant,
+                               const struct pace *pace);
+/* Moves to the next, and returns whether there is one. */
+bool requests_next(struct requests *requests);
+
+/* In (0, 1). */
+double dice_roll(uint64_t *dice);
+
+struct tally {
+  int requests, met;
+  double latency_ns, alone_ns; /* sums */
+};
+
+void tally_add(struct tally *tally, const struct requests *requests, int64_t finish_ns);
+
+/* A tenant's progress is its latency alone on all engines over its latency in the run. */
+struct outcome {
+  int requests, met;
+  double throughput; /* the sum of the tenants' progress */
+  double fairness;   /* the least progress over the greatest */
+};
+
+struct outcome outcome_of(const struct tally *tallies, int tenants);
+
+#endif
