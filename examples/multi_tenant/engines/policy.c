@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Above 1, since estimates err and an engine changes hands only when a layer ends. */
-static const double GOOD_SCORE = 1.15;
+/* More engines are worth having if they cut the latency to this part. Less is noise. */
+static const double WORTHWHILE = 0.97;
 
 enum standing { STARVED, IN_TIME, LATE };
 
@@ -43,12 +43,6 @@ static int width_for(const struct bid *bid, double score) {
   return best;
 }
 
-/* The engine time that it takes to finish just in time. */
-static double cost_of(const struct bid *bid) {
-  int width = width_for(bid, 1);
-  return width * latency_at(bid, width);
-}
-
 static int compare_bids(const void *left, const void *right) {
   const struct bid *a = left;
   const struct bid *b = right;
@@ -57,35 +51,22 @@ static int compare_bids(const void *left, const void *right) {
   return (a->contender > b->contender) - (a->contender < b->contender);
 }
 
-/* Moore and Hodgson's rule, since least slack alone makes everyone late in an overload: go through
- * the deadlines in order, and whenever the work so far does not fit, give up the costliest. */
-static void give_up_excess(struct bid *bids, int count, int engines) {
-  for (int i = 0; i < count; i++) bids[i].order = bids[i].time_left_ns;
-  qsort(bids, (size_t)count, sizeof *bids, compare_bids);
-  double total_ns = 0;
-  for (int i = 0; i < count && bids[i].standing == IN_TIME; i++) {
-    total_ns += cost_of(&bids[i]);
-    if (total_ns <= bids[i].time_left_ns * engines) continue;
-    struct bid *costliest = &bids[i];
-    for (int j = 0; j < i; j++)
-      if (bids[j].standing == IN_TIME && cost_of(&bids[j]) > cost_of(costliest))
-        costliest = &bids[j];
-    costliest->standing = LATE;
-    total_ns -= cost_of(costliest);
-  }
-}
-
 static void rank(struct bid *bids, int count, int engines, int64_t now_ns) {
-  for (struct bid *bid = bids; bid < bids + count; bid++)
-    bid->standing = score_at(bid, width_for(bid, 1)) >= 1 ? IN_TIME : LATE;
-  give_up_excess(bids, count, engines);
   for (struct bid *bid = bids; bid < bids + count; bid++) {
+    /* Wide layers waste engine time. In an overload, saving one request with them loses several. */
+    double affordable = fmax(2, (double)engines / count);
+    int needed = width_for(bid, 1);
     double waited_ns = (double)now_ns - (double)bid->contender->demand.waiting_since_ns;
-    if (waited_ns >= STARVATION_NS) bid->standing = STARVED;
-    double slack_ns = bid->time_left_ns - latency_at(bid, width_for(bid, INFINITY));
-    bid->order = bid->standing == STARVED   ? -waited_ns
-                 : bid->standing == IN_TIME ? slack_ns
-                                            : latency_at(bid, 1);
+    if (waited_ns >= STARVATION_NS) {
+      bid->standing = STARVED;
+      bid->order = -waited_ns;
+    } else if (score_at(bid, needed) >= 1 && needed <= affordable) {
+      bid->standing = IN_TIME;
+      bid->order = bid->time_left_ns - latency_at(bid, width_for(bid, INFINITY));
+    } else {
+      bid->standing = LATE;
+      bid->order = latency_at(bid, 1);
+    }
   }
   qsort(bids, (size_t)count, sizeof *bids, compare_bids);
 }
@@ -111,13 +92,32 @@ static void grant_up_to(struct bid *bid, int width, struct supply *supply) {
   while (bid->width < width && bid->width < bid->widest) grant_one(bid, supply);
 }
 
-static struct bid *lowest_score(struct bid *bids, int count) {
-  struct bid *lowest = NULL;
-  for (struct bid *bid = bids; bid < bids + count; bid++)
-    if (bid->width < bid->widest &&
-        (!lowest || score_at(bid, bid->width) < score_at(lowest, lowest->width)))
-      lowest = bid;
-  return lowest;
+/* The next width that is worthwhile, or 0. Work in whole tiles gains nothing from some widths. */
+static int next_width(const struct bid *bid) {
+  for (int width = bid->width + 1; bid->width > 0 && width <= bid->widest; width++)
+    if (latency_at(bid, width) < WORTHWHILE * latency_at(bid, bid->width)) return width;
+  return 0;
+}
+
+static double speedup_at(const struct bid *bid, int width) {
+  return latency_at(bid, 1) / latency_at(bid, width);
+}
+
+/* Widens the bid that gains the most speed for each engine. Returns whether there was one. */
+static bool grant_spare(struct bid *bids, int count, struct supply *supply) {
+  int spare = set_count(&supply->left);
+  struct bid *best = NULL;
+  double best_gain = 0;
+  for (struct bid *bid = bids; bid < bids + count; bid++) {
+    int width = next_width(bid);
+    if (width == 0 || width - bid->width > spare) continue;
+    double gain = (speedup_at(bid, width) - speedup_at(bid, bid->width)) / (width - bid->width);
+    if (gain <= best_gain) continue;
+    best = bid;
+    best_gain = gain;
+  }
+  if (best) grant_up_to(best, next_width(best), supply);
+  return best != NULL;
 }
 
 /* Where `other` was granted an engine of `bid`, which in turn must wait for another, they trade. */
@@ -154,8 +154,8 @@ void policy_divide(const struct contender *contenders, int count, const struct e
   rank(bids, count, set_count(pool), now_ns);
 
   for (struct bid *bid = bids; bid < bids + count; bid++)
-    grant_up_to(bid, bid->standing == IN_TIME ? width_for(bid, GOOD_SCORE) : 1, &supply);
-  for (struct bid *bid; (bid = lowest_score(bids, count));) grant_one(bid, &supply);
+    grant_up_to(bid, bid->standing == IN_TIME ? width_for(bid, 1) : 1, &supply);
+  while (grant_spare(bids, count, &supply)) continue;
   for (int i = 0; i < count; i++)
     for (int j = 0; j < count; j++)
       if (i != j) spare_moves(&bids[i], &bids[j]);

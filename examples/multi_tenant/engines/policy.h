@@ -2,10 +2,10 @@
  *
  * A tenant's score at n engines is its time left over its estimated latency with n. In order:
  *  1. A tenant that has waited for STARVATION_NS gets one engine.
- *  2. Those that can still meet their deadlines, least slack first, get the fewest engines that
- *     score well. If they cannot all make it, the costliest are put back to the next step.
+ *  2. Least slack first, tenants get the fewest engines with which they score 1, unless that is
+ *     more than two and more than an equal share.
  *  3. The others get one each, least work first.
- *  4. What is left goes, one engine at a time, to the lowest score. */
+ *  4. What is left goes to those whom it speeds up most. */
 #ifndef ENGINES_POLICY_H
 #define ENGINES_POLICY_H
 

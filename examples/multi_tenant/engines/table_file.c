@@ -42,7 +42,8 @@ static mcclResult_t create(const char *path) {
 }
 
 static mcclResult_t check_contents(const struct table_file *file, off_t bytes) {
-  if (file->magic != TABLE_MAGIC) return table_file_damaged("it does not start as one");
+  if (file->magic != TABLE_MAGIC)
+    return fault(mcclSystemError, "the file is no engine table, or a damaged one: check the path");
   if (file->version != TABLE_VERSION)
     return fault(mcclInvalidUsage,
                  "the engine table has version %llu, not %d: run one version of all its tenants",

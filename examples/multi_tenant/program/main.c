@@ -49,9 +49,12 @@ static struct host describe_host(const struct options *options) {
   }
   if (options->simulate && workload->tenants > workload->engines)
     options_refuse("--simulate", "give at least as many --engines as --tenants");
-  if (!options->simulate)
-    check(options->shared ? table_file_open(options->table, &host.table_fd)
-                          : table_file_private(&host.table_fd));
+  if (options->shared && table_file_open(options->table, &host.table_fd) != mcclSuccess) {
+    fprintf(stderr, "multi_tenant: %s: %s\n", options->table ? "--table" : "--shared",
+            fault_text());
+    exit(EXIT_FAILURE);
+  }
+  if (!options->shared) check(table_file_private(&host.table_fd));
   return host;
 }
 

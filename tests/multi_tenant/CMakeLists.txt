@@ -1,0 +1,11 @@
+# Every NAME_test.c here is one cmocka program, on the modules of examples/multi_tenant.
+file(GLOB sources CONFIGURE_DEPENDS *_test.c)
+foreach(source ${sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(engines_${name} ${source})
+  target_include_directories(engines_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(engines_${name} PRIVATE engines_workload PkgConfig::CMOCKA)
+  add_test(NAME engines_${name} COMMAND engines_${name})
+  set_tests_properties(engines_${name} PROPERTIES TIMEOUT 300 ENVIRONMENT MCCL_SOCKET_IFNAME=lo)
+endforeach()
+set_property(TEST engines_tenant_test APPEND PROPERTY LABELS threads)
