@@ -154,6 +154,21 @@ static void tear_down(struct gemm *gemm) {
   problem_destroy(&gemm->problem);
 }
 
+/* No value of X exceeds 1, so the format may move none by more than its bound. */
+static void travel(const struct problem *problem, float *shard, int owner) {
+  const struct options *options = &problem->options;
+  if (!options->wire) return;
+  size_t count = problem_shard_size(problem, owner);
+  void *encoded = allocate(wire_bytes(problem, owner));
+  float *decoded = allocate(count * sizeof *decoded);
+  check(mcclMxQuantize(shard, encoded, count, mcclFloat32, options->wire));
+  check(mcclMxDequantize(encoded, decoded, count, mcclFloat32, options->wire));
+  for (size_t i = 0; i < count; i++)
+    if (fabsf(decoded[i] - shard[i]) <= options->wire_info.errorBound) shard[i] = decoded[i];
+  free(encoded);
+  free(decoded);
+}
+
 static void report(const struct problem *problem, const double seconds[RUNS], double error) {
   const struct options *options = &problem->options;
   printf(options->json ? "{\"ranks\": %d, \"m\": %d, \"k\": %d, \"n\": %d, \"wire\": \"%s\", "
@@ -174,11 +189,10 @@ int main(int argc, char **argv) {
   double seconds[RUNS];
   for (enum run run = 0; run < RUNS; run++) seconds[run] = measure(&gemm, run);
 
-  struct deviation sums = problem_check(&gemm.problem);
-  check(mcclAllReduce(&sums, &sums, 3, mcclFloat64, mcclSum, gemm.comm, NULL));
+  struct deviation sums = problem_check(&gemm.problem, travel);
+  check(mcclAllReduce(&sums, &sums, 4, mcclFloat64, mcclSum, gemm.comm, NULL));
   /* The activation may leave next to nothing, so the verdict goes by the size before it. */
-  double tolerance = 1e-4 + 4 * options.wire_info.errorBound;
-  bool right = sqrt(sums.error) <= tolerance * sqrt(sums.before_activation);
+  bool right = sqrt(sums.unexplained) <= 1e-4 * sqrt(sums.before_activation);
   double error = sqrt(sums.error / (sums.result > 0 ? sums.result : 1));
   if (gemm.problem.rank == 0 && right) report(&gemm.problem, seconds, error);
   if (gemm.problem.rank == 0 && !right)

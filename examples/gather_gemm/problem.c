@@ -46,14 +46,19 @@ static float *make_columns(char matrix, int rows, int start, int width, float sc
   return values;
 }
 
+static float *make_shard(const struct problem *problem, int owner) {
+  int k = problem->options.k;
+  return make_columns('x', problem->options.m, share_start(problem, k, owner),
+                      share_width(problem, k, owner), 1);
+}
+
 struct problem problem_create(const struct options *options, int rank, int ranks) {
   /* One thread a rank, unless the user has asked for more. */
   if (!getenv("OPENBLAS_NUM_THREADS")) openblas_set_num_threads(1);
   struct problem problem = {.options = *options, .rank = rank, .ranks = ranks};
   int k = options->k;
   problem.columns = share_width(&problem, options->n, rank);
-  problem.x = make_columns('x', options->m, share_start(&problem, k, rank),
-                           share_width(&problem, k, rank), 1);
+  problem.x = make_shard(&problem, rank);
   /* Scaled so that Y is about 1, where the activations bend. */
   problem.w = make_columns('w', k, share_start(&problem, options->n, rank), problem.columns,
                            3 / sqrtf((float)k));
@@ -99,25 +104,45 @@ void problem_multiply(struct problem *problem, const float *shard, int owner, bo
   }
 }
 
-struct deviation problem_check(const struct problem *problem) {
+static size_t sampled_row(const struct problem *problem, int sample) {
+  return (size_t)(problem->options.m - 1) * (size_t)sample / (SAMPLED_ROWS - 1);
+}
+
+/* Adds what one owner's shard gives to the sampled rows, which `sums` holds one after another. */
+static void add_samples(const struct problem *problem, const float *shard, int owner,
+                        double *sums) {
   size_t columns = (size_t)problem->columns;
-  double *exact = allocate(columns * sizeof *exact);
+  size_t depth = (size_t)share_width(problem, problem->options.k, owner);
+  const float *w = problem->w + (size_t)share_start(problem, problem->options.k, owner) * columns;
+  for (int sample = 0; sample < SAMPLED_ROWS; sample++, sums += columns) {
+    const float *x = shard + sampled_row(problem, sample) * depth;
+    for (size_t inner = 0; inner < depth; inner++)
+      for (size_t c = 0; c < columns; c++) sums[c] += (double)x[inner] * w[inner * columns + c];
+  }
+}
+
+struct deviation problem_check(const struct problem *problem, travel_fn travel) {
+  const struct options *options = &problem->options;
+  size_t columns = (size_t)problem->columns;
+  double *exact = allocate(SAMPLED_ROWS * columns * sizeof *exact);
+  double *due = allocate(SAMPLED_ROWS * columns * sizeof *due);
+  for (int owner = 0; owner < problem->ranks; owner++) {
+    float *shard = make_shard(problem, owner);
+    add_samples(problem, shard, owner, exact);
+    if (owner != problem->rank) travel(problem, shard, owner);
+    add_samples(problem, shard, owner, due);
+    free(shard);
+  }
   struct deviation sums = {0};
-  for (int sample = 0; sample < SAMPLED_ROWS; sample++) {
-    int row = (problem->options.m - 1) * sample / (SAMPLED_ROWS - 1);
-    memset(exact, 0, columns * sizeof *exact);
-    for (int inner = 0; inner < problem->options.k; inner++) {
-      double x = entry('x', row, inner);
-      for (size_t c = 0; c < columns; c++) exact[c] += x * problem->w[(size_t)inner * columns + c];
-    }
-    for (size_t c = 0; c < columns; c++) {
-      double result = activate(problem->options.activation, exact[c]);
-      double error = problem->y[(size_t)row * columns + c] - result;
-      sums.error += error * error;
-      sums.result += result * result;
-      sums.before_activation += exact[c] * exact[c];
-    }
+  for (size_t i = 0; i < SAMPLED_ROWS * columns; i++) {
+    double y = problem->y[sampled_row(problem, (int)(i / columns)) * columns + i % columns];
+    double result = activate(options->activation, exact[i]);
+    sums.error += pow(y - result, 2);
+    sums.result += pow(result, 2);
+    sums.unexplained += pow(y - activate(options->activation, due[i]), 2);
+    sums.before_activation += pow(exact[i], 2);
   }
   free(exact);
+  free(due);
   return sums;
 }

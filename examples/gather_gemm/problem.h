@@ -17,8 +17,12 @@ struct problem {
 
 /* Sums of squares over sampled rows, against a float64 product. */
 struct deviation {
-  double error, result, before_activation;
+  double error, result;
+  double unexplained, before_activation; /* the error that the wire's format does not account for */
 };
+
+/* Changes a shard as the way to another rank should. */
+typedef void (*travel_fn)(const struct problem *problem, float *shard, int owner);
 
 /* Zeroed memory whose pages are in place, so that no timing pays for them. Exits if there is none.
  */
@@ -34,6 +38,6 @@ size_t problem_shard_size(const struct problem *problem, int owner);
 void problem_multiply(struct problem *problem, const float *shard, int owner, bool first,
                       bool last);
 
-struct deviation problem_check(const struct problem *problem);
+struct deviation problem_check(const struct problem *problem, travel_fn travel);
 
 #endif

@@ -12,5 +12,8 @@ add_library(faulty_all_reduce MODULE faulty_all_reduce.c)
 target_include_directories(faulty_all_reduce PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(faulty_all_reduce PRIVATE ${CMAKE_DL_LIBS})
 
+add_library(faulty_dequantize MODULE faulty_dequantize.c)
+target_include_directories(faulty_dequantize PRIVATE ${PROJECT_SOURCE_DIR}/include)
+
 add_executable(waiting_job waiting_job.c)
 target_link_libraries(waiting_job PRIVATE mccl)

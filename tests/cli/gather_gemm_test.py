@@ -30,6 +30,15 @@ class GatherGemmTest(CommandTest):
         self.assertEqual(errors, sorted(set(errors)))
         self.assertLess(errors[1], 0.01)
 
+    def test_a_lost_shard_is_noticed_in_the_coarsest_format(self):
+        preload = {
+            "LD_PRELOAD": str(BUILD / "lib/libfaulty_dequantize.so"),
+            "ASAN_OPTIONS": "verify_asan_link_order=0",
+        }
+        flags = ["--m", "16", "--k", "128", "--n", "16", "--wire", "mx4"]
+        done = self.mccl("run", "-n", 2, PROGRAM, *flags, status=1, env=preload)
+        self.assertIn("wrong result", done.stderr)
+
     def test_bad_options_are_refused(self):
         for flags, phrase in ("--m 0", "--m"), ("--wire mx5", "mx9"), ("--activation tanh", "silu"):
             done = self.mccl("run", "-n", 1, PROGRAM, *flags.split(), status=2)
