@@ -35,6 +35,11 @@ static mcclResult_t set_shape(struct tensor *tensor, const size_t *shape, const 
     tensor->shape[d] = shape[d];
     tensor->strides[d] = strides ? strides[d] : packed;
     empty = empty || shape[d] == 0;
+    if (strides && strides[d] > PTRDIFF_MAX && shape[d] > 1)
+      return error_raise(mcclInvalidArgument,
+                         "strides[%d] is %td, and cannot be negative: describe the tensor from its "
+                         "lowest address",
+                         d, (ptrdiff_t)strides[d]);
     if (!multiply(shape[d] ? shape[d] - 1 : 0, tensor->strides[d], &reach) ||
         reach > PTRDIFF_MAX - span || span + reach > UINTPTR_MAX - (uintptr_t)tensor->base)
       return error_raise(

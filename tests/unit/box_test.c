@@ -115,6 +115,8 @@ static void bad_descriptors_are_refused_when_encoded(void **state) {
   ASSERT_REFUSED("not 0", data, mcclFloat32, 0, small, NULL, small, 0, 0);
   ASSERT_REFUSED("tensor's size overflows", data, mcclFloat32, 2, huge, NULL, small, 0, 0);
   ASSERT_REFUSED("tensor's size overflows", data, mcclFloat32, 1, huge, huge, small, 0, 0);
+  const size_t backwards[] = {(size_t)-4};
+  ASSERT_REFUSED("strides[0] is -4", data, mcclFloat32, 1, small, backwards, small, 0, 0);
   ASSERT_REFUSED("box's size overflows", data, mcclFloat32, 2, small, NULL, huge, 0, 0);
   ASSERT_REFUSED("padded", data, mcclInt8, 2, small, NULL, tall, mcclTileSwizzle32, 0);
   ASSERT_REFUSED("at most 8", data, mcclFloat32, 1, small, NULL, small, mcclTileSwizzle32, 0);
