@@ -126,5 +126,11 @@ mcclResult_t mcclTileAllGather(const mcclTile_t *sendTile, const int64_t *sendCo
   memcpy(boxes.coordinates, recvCoordinates, (size_t)boxes.tensor.dimensions * sizeof(int64_t));
   struct operation operation;
   mcclResult_t checked = prepare_gather(&operation, &boxes, comm);
+  if (checked == mcclSuccess && !operation.call.boxes->in_place &&
+      box_meets_row(&sent, sendCoordinates, &boxes.tensor, recvCoordinates, dimension, comm->ranks))
+    checked = error_raise(mcclInvalidArgument,
+                          "the box that rank %d sends overlaps those that it receives: keep it "
+                          "apart, or send the one at recvCoordinates + rank * box[%d]",
+                          comm->rank, dimension);
   return collective_submit(&operation, checked, stream);
 }

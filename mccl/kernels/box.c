@@ -45,6 +45,23 @@ bool box_equals(const struct box *a, const struct box *b) {
          memcmp(a->levels, b->levels, (size_t)a->depth * sizeof *a->levels) == 0;
 }
 
+bool box_meets_row(const struct tensor *tensor, const int64_t *coordinates,
+                   const struct tensor *other, const int64_t *other_coordinates, int dimension,
+                   int boxes) {
+  if (tensor->base != other->base || tensor->dimensions != other->dimensions) return false;
+  for (int d = 0; d < tensor->dimensions; d++) {
+    size_t shape = clamp(tensor->shape[d], 0, other->shape[d]);
+    size_t first = clamp(coordinates[d], 0, shape);
+    size_t end = clamp((__int128)coordinates[d] + tensor->box[d], 0, shape);
+    __int128 start = other_coordinates[d];
+    __int128 length = (__int128)other->box[d] * (d == dimension ? boxes : 1);
+    if (tensor->strides[d] != other->strides[d] ||
+        clamp(start, first, end) == clamp(start + length, first, end))
+      return false;
+  }
+  return true;
+}
+
 size_t box_span_bytes(const struct box *box) {
   if (!box->origin) return 0;
   size_t span = 1;

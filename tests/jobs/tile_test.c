@@ -169,6 +169,19 @@ static void refused_arguments_leave_the_communicator_usable(struct rank *self) {
   OK(mcclBarrier(comm, NULL));
 }
 
+static void a_gather_that_would_overwrite_its_own_box_is_refused(struct rank *self) {
+  int rows[2][4] = {{0}, {self->index + 1, self->index + 1}};
+  const int64_t top[] = {0, 0}, bottom[] = {0, 1};
+  mcclTile_t tile;
+  OK(mcclTileEncode(&tile, rows, mcclInt32, 2, (size_t[]){4, 2}, NULL, (size_t[]){2, 1}, 0, 0));
+  const int64_t overlapping[] = {2 - 2 * self->index, -1, 1, 3};
+  for (size_t i = 0; i < sizeof overlapping / sizeof *overlapping; i++)
+    FAILS(mcclTileAllGather(&tile, (int64_t[]){overlapping[i], 0}, &tile, top, 0, self->comm, NULL),
+          mcclInvalidArgument, "overlaps");
+  OK(mcclTileAllGather(&tile, bottom, &tile, top, 0, self->comm, NULL));
+  CHECK(memcmp(rows[0], (int[]){1, 1, 2, 2}, sizeof rows[0]) == 0);
+}
+
 #define SMALL_TILES "MCCL_TILE_BYTES=4k"
 
 int main(int argc, char **argv) {
@@ -181,6 +194,7 @@ int main(int argc, char **argv) {
       ON_SHM(boxes_are_gathered_along_any_dimension, .ranks = 3,
              .settings = "MCCL_ALGO=ring " SMALL_TILES),
       ON_MIX(boxes_are_gathered_along_any_dimension, .ranks = 5, .settings = SMALL_TILES),
+      ON_SHM(a_gather_that_would_overwrite_its_own_box_is_refused, .ranks = 2),
       ON_SHM(refused_arguments_leave_the_communicator_usable, .ranks = 2),
   };
   return RUN_TESTS(tests, argc, argv);
