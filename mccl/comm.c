@@ -10,6 +10,9 @@
  * others get this long to finish that call. */
 static const uint64_t GRACE_NS = 100 * NS_PER_MS;
 
+/* Far longer than any thread that is running keeps the lock from one that asks. */
+enum { EXIT_PATIENCE_S = 1 };
+
 mcclResult_t comm_create(struct mcclComm **out, const struct config *config) {
   struct mcclComm *comm = calloc(1, sizeof *comm);
   if (!comm) return error_no_memory();
@@ -100,6 +103,14 @@ uint64_t comm_settle_failure(struct mcclComm *comm, uint64_t now_ns) {
   return NEVER_NS;
 }
 
+static void stop_control(struct mcclComm *comm) {
+  pthread_mutex_lock(&comm->failure_lock);
+  struct control *control = comm->control;
+  comm->control = NULL;
+  pthread_mutex_unlock(&comm->failure_lock);
+  if (control) control_stop(control);
+}
+
 void comm_close(struct mcclComm *comm, uint64_t linger_until_ns) {
   if (atomic_exchange(&comm->closed, true)) return;
   bool was_healthy = comm->health == COMM_HEALTHY;
@@ -113,10 +124,27 @@ void comm_close(struct mcclComm *comm, uint64_t linger_until_ns) {
   fabric_close(&comm->fabric);
   recorder_close(&comm->recorder);
   comm_unlock(comm);
+  stop_control(comm);
+}
 
-  pthread_mutex_lock(&comm->failure_lock);
-  struct control *control = comm->control;
-  comm->control = NULL;
-  pthread_mutex_unlock(&comm->failure_lock);
-  if (control) control_stop(control);
+static bool lock_comes_free(struct mcclComm *comm) {
+  struct timespec until;
+  clock_gettime(CLOCK_REALTIME, &until);
+  until.tv_sec += EXIT_PATIENCE_S;
+  comm->contenders++;
+  bool locked = pthread_mutex_timedlock(&comm->lock, &until) == 0;
+  comm->contenders--;
+  if (locked) comm_unlock(comm);
+  return locked;
+}
+
+void comm_close_at_exit(struct mcclComm *comm, uint64_t linger_until_ns) {
+  if (lock_comes_free(comm)) {
+    comm_close(comm, linger_until_ns);
+    return;
+  }
+  /* A signal's handler has called exit on top of the lock's holder, so the links must be left. */
+  comm_fail(comm,
+            error_raise(mcclRemoteError, "rank %d exited in the middle of a call", comm->rank));
+  stop_control(comm);
 }

@@ -96,5 +96,7 @@ uint64_t comm_settle_failure(struct mcclComm *comm, uint64_t now_ns);
 
 /* Ends its calls, threads and links, once. Unacknowledged data has until `linger_until_ns`. */
 void comm_close(struct mcclComm *comm, uint64_t linger_until_ns);
+/* The same, for a thread that may have been interrupted while it held the lock. */
+void comm_close_at_exit(struct mcclComm *comm, uint64_t linger_until_ns);
 
 #endif

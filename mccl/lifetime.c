@@ -34,7 +34,7 @@ static void close_all(void) {
   uint64_t linger_until_ns = clock_now_ns() + LINGER_NS;
   pthread_mutex_lock(&lock);
   for (struct mcclComm *comm = LIST_FIRST(&comms); comm; comm = LIST_NEXT(comm, in_process))
-    comm_close(comm, linger_until_ns);
+    comm_close_at_exit(comm, linger_until_ns);
   pthread_mutex_unlock(&lock);
 }
 

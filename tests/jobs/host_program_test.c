@@ -189,6 +189,20 @@ static void a_clean_run_leaves_the_process_as_it_was(struct rank *self) {
   CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
 }
 
+static void exit_now(int signal) {
+  (void)signal;
+  exit(EXIT_SUCCESS);
+}
+
+/* A lone rank spends nearly all of such a call under its communicator's lock. */
+static void a_signal_handler_can_exit_in_the_middle_of_a_call(struct rank *self) {
+  static uint32_t input[MI], output[MI];
+  CHECK(sigaction(SIGTERM, &(struct sigaction){.sa_handler = exit_now}, NULL) == 0);
+  OK(mcclAllReduce(input, output, MI, mcclUint32, mcclSum, self->comm, NULL));
+  rank_signal_after(self, SIGTERM, 0.05);
+  for (;;) OK(mcclAllReduce(input, output, MI, mcclUint32, mcclSum, self->comm, NULL));
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM_AND_UDP(an_interrupt_ends_a_blocked_call_within_a_second, .ranks = 3,
@@ -202,6 +216,7 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(a_forked_child_does_not_hide_its_parents_death, .ranks = 3),
       ON_MIX(no_descriptor_survives_exec, .ranks = 3, .manual_start = true),
       ON_SHM_AND_UDP(a_clean_run_leaves_the_process_as_it_was, .ranks = 2, .manual_start = true),
+      ON_SHM(a_signal_handler_can_exit_in_the_middle_of_a_call, .ranks = 1),
   };
   return RUN_TESTS(tests, argc, argv);
 }
