@@ -237,19 +237,24 @@ static int find_debtor(const struct executor *executor) {
   return debtor;
 }
 
+/* A rank that has taken back what it had lent, or -1. */
+static int find_defaulter(const struct executor *executor) {
+  atomic_int *loans_broken = executor->link_source.loans_broken;
+  return loans_broken ? atomic_load_explicit(loans_broken, memory_order_relaxed) - 1 : -1;
+}
+
 static bool is_complete(const struct executor *executor) {
   const struct execution *run = &executor->run;
   if (run->first_unfinished < run->plan->step_count || !run->heard_previous || run->owes_greeting ||
       run->has_loans)
     return false;
-  /* What was read from a rank that gave up may have been rubbish. Its failure is on the way. */
-  atomic_bool *loans_broken = executor->link_source.loans_broken;
+  /* What was read from a rank that gave up may have been rubbish. It has failed or left. */
   atomic_thread_fence(memory_order_acquire);
-  return !loans_broken || !atomic_load_explicit(loans_broken, memory_order_relaxed);
+  return find_defaulter(executor) < 0;
 }
 
 void executor_abandon(struct executor *executor) {
-  if (executor->run.has_loans) *executor->link_source.loans_broken = true;
+  if (executor->run.has_loans) *executor->link_source.loans_broken = executor->shape.rank + 1;
   executor->run.has_loans = false;
 }
 
@@ -267,6 +272,8 @@ mcclResult_t executor_advance(struct executor *executor, bool *moved) {
 
 int executor_awaited(const struct executor *executor) {
   const struct execution *run = &executor->run;
+  int defaulter = find_defaulter(executor);
+  if (defaulter >= 0) return defaulter;
   if (run->owes_greeting) return executor->next;
   /* Only the step that is first in the order of chunks is sure to wait for a peer alone. */
   int first = run->first_unfinished;

@@ -10,9 +10,9 @@ struct link_source {
   /* Raises an mcclSystemError if it returns NULL. */
   struct link *(*open)(void *context, int peer, enum link_channel channel);
   void *context;
-  /* Set if all links can lend: a flag that all ranks share. A rank that leaves a call with loans
-   * open raises it, and from then on no call may succeed. */
-  atomic_bool *loans_broken;
+  /* Set if all links can lend: a word that all ranks share. A rank that leaves a call with loans
+   * open writes its number there, plus one, and from then on no call may succeed. */
+  atomic_int *loans_broken;
 };
 
 #endif

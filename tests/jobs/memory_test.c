@@ -100,6 +100,24 @@ static void a_buffer_taken_back_is_never_a_result(struct rank *self) {
   if (!self->job->variant) free(values);
 }
 
+/* Rank 1 has mapped the buffer, so it can still read all of it, and waits for no link. */
+static void a_rank_that_exits_with_a_buffer_lent_is_named(struct rank *self) {
+  size_t count = 8 * KI;
+  uint32_t *values = shareable(count * sizeof *values);
+  OK(mcclBcast(values, count, mcclUint32, 0, self->comm, NULL));
+  if (self->index == 0) {
+    static mcclStream_t stream;
+    OK(mcclStreamCreate(&stream));
+    OK(mcclBcast(values, count, mcclUint32, 0, self->comm, stream));
+    CHECK_EQUAL(mcclStreamWait(stream, 0.05), mcclInProgress);
+    exit(EXIT_SUCCESS);
+  }
+  rank_await_end(self, 0);
+  OK(mcclCommSetTimeout(self->comm, 5));
+  FAILS(mcclBcast(values, count, mcclUint32, 0, self->comm, NULL), mcclRemoteError,
+        "rank 0 has left");
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_EVERY_FABRIC(shareable_buffers_give_the_same_bits, .ranks = 4),
@@ -110,6 +128,7 @@ int main(int argc, char **argv) {
       ON_SHM(bad_requests_are_refused, .ranks = 1, .manual_start = true),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .variant = 1),
+      ON_SHM(a_rank_that_exits_with_a_buffer_lent_is_named, .ranks = 2),
   };
   return RUN_TESTS(tests, argc, argv);
 }

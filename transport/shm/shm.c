@@ -16,8 +16,8 @@
 struct mailbox {
   _Alignas(APART_BYTES) atomic_uint asleep;
   struct lender lender;
-  _Alignas(APART_BYTES) atomic_int core;          /* where it last waited, plus one */
-  _Alignas(APART_BYTES) atomic_bool loans_broken; /* only the first member's is used */
+  _Alignas(APART_BYTES) atomic_int core;         /* where it last waited, plus one */
+  _Alignas(APART_BYTES) atomic_int loans_broken; /* only the first member's is used */
 };
 
 struct pair {
@@ -154,7 +154,7 @@ struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
   return &pair->link.link;
 }
 
-atomic_bool *shm_loans_broken(struct shm *shm) { return &shm->mailboxes[0].loans_broken; }
+atomic_int *shm_loans_broken(struct shm *shm) { return &shm->mailboxes[0].loans_broken; }
 
 bool shm_shares_core(struct shm *shm) {
   int core = sched_getcpu() + 1;

@@ -34,8 +34,8 @@ void shm_leave(struct shm *shm);
 struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
                       struct reason *reason);
 
-/* A flag that all members share, for one that takes back what it has lent before it is repaid. */
-atomic_bool *shm_loans_broken(struct shm *shm);
+/* A word that all members share, for one that takes back what it has lent before it is repaid. */
+atomic_int *shm_loans_broken(struct shm *shm);
 
 /* Whether another member was on this thread's core when it last asked. Makes no system call. */
 bool shm_shares_core(struct shm *shm);
