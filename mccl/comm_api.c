@@ -90,6 +90,9 @@ mcclResult_t mcclCommDestroy(mcclComm_t comm) {
 static void give_up(mcclComm_t comm, const char *verb) {
   struct error before = error_capture(mcclInternalError);
   comm_fail(comm, error_raise(mcclRemoteError, "rank %d %s the communicator", comm->rank, verb));
+  comm_lock(comm); /* once the lock has been free, nothing touches the caller's buffers */
+  progress_pass(comm);
+  comm_unlock(comm);
   error_rethrow(&before);
 }
 
@@ -98,10 +101,9 @@ mcclResult_t mcclCommRevoke(mcclComm_t comm, int revokeFlags) {
   if (result == mcclSuccess && revokeFlags != MCCL_REVOKE_DEFAULT)
     result = error_raise(mcclInvalidArgument, "revokeFlags is %d, and must be 0", revokeFlags);
   if (result != mcclSuccess) return error_in(__func__, result);
+  comm_hold(comm); /* a thread that this wakes may destroy it */
   give_up(comm, "revoked");
-  comm_lock(comm); /* once the lock has been free, nothing touches the caller's buffers */
-  progress_pass(comm);
-  comm_unlock(comm);
+  comm_release(comm);
   return mcclSuccess;
 }
 

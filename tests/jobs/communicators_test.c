@@ -150,6 +150,25 @@ static void the_variables_serve_again_even_with_a_slow_rank(struct rank *self) {
   }
 }
 
+static void *revoke_it(void *comm) {
+  OK(mcclCommRevoke(comm, MCCL_REVOKE_DEFAULT));
+  return NULL;
+}
+
+/* The revoking thread may still be in its call when the one that it woke frees the communicator. */
+static void a_thread_woken_by_a_revoke_can_destroy_at_once(struct rank *self) {
+  (void)self;
+  for (int round = 0; round < 20; round++) {
+    mcclComm_t comm;
+    pthread_t thread;
+    OK(mcclCommInitAll(&comm, 1, NULL));
+    CHECK(pthread_create(&thread, NULL, revoke_it, comm) == 0);
+    FAILS(mcclRecv(&round, 1, mcclInt, 0, comm, NULL), mcclRemoteError, "revoked");
+    OK(mcclCommDestroy(comm));
+    pthread_join(thread, NULL);
+  }
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_EVERY_FABRIC(a_split_orders_by_key_and_then_by_old_rank, .ranks = 6),
@@ -160,6 +179,7 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(one_thread_drives_all_ranks_through_groups, .ranks = 1, .manual_start = true),
       ON_SHM_AND_UDP(finalize_finishes_queued_calls_and_refuses_new_ones, .ranks = 2),
       ON_SHM_AND_UDP(the_variables_serve_again_even_with_a_slow_rank, .ranks = 3, FROM_VARIABLES),
+      ON_SHM(a_thread_woken_by_a_revoke_can_destroy_at_once, .ranks = 1, .manual_start = true),
   };
   return RUN_TESTS(tests, argc, argv);
 }
