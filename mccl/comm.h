@@ -64,6 +64,7 @@ struct mcclComm {
   struct control *control;
 
   atomic_bool closed;
+  atomic_bool ended; /* its creator's hold has been claimed, by a destroy or an abort */
   LIST_ENTRY(mcclComm) in_process; /* under the process's lock */
   struct settings settings;        /* constant */
 };

@@ -71,7 +71,9 @@ mcclResult_t mcclCommFinalize(mcclComm_t comm) {
   return error_in(__func__, result);
 }
 
+/* An abort may come while another thread waits in a destroy, so each of the two has a hold. */
 static void end(mcclComm_t comm) {
+  if (atomic_exchange(&comm->ended, true)) return;
   lifetime_remove(comm);
   comm_close(comm, clock_now_ns() + LINGER_NS);
   comm_release(comm);
@@ -81,8 +83,10 @@ mcclResult_t mcclCommDestroy(mcclComm_t comm) {
   if (!comm) return mcclSuccess;
   mcclResult_t result = check_endable(comm);
   if (result != mcclSuccess) return error_in(__func__, result);
+  comm_hold(comm);
   progress_drain(comm, true); /* calls that fail report that to their own callers */
   end(comm);
+  comm_release(comm);
   return mcclSuccess;
 }
 
@@ -111,7 +115,9 @@ mcclResult_t mcclCommAbort(mcclComm_t comm) {
   if (!comm) return mcclSuccess;
   mcclResult_t result = comm_check(comm);
   if (result != mcclSuccess) return error_in(__func__, result);
+  comm_hold(comm);
   give_up(comm, "aborted");
   end(comm);
+  comm_release(comm);
   return mcclSuccess;
 }

@@ -169,6 +169,25 @@ static void a_thread_woken_by_a_revoke_can_destroy_at_once(struct rank *self) {
   }
 }
 
+static void *abort_once_finalized(void *comm) {
+  while (mcclBarrier(comm, NULL) == mcclSuccess) sleep_seconds(0.001);
+  OK(mcclCommAbort(comm));
+  return NULL;
+}
+
+static void an_abort_ends_a_destroy_that_waits(struct rank *self) {
+  mcclStream_t stream;
+  pthread_t thread;
+  int never;
+  OK(mcclStreamCreate(&stream));
+  OK(mcclRecv(&never, 1, mcclInt, 0, self->comm, stream));
+  CHECK(pthread_create(&thread, NULL, abort_once_finalized, self->comm) == 0);
+  OK(mcclCommDestroy(self->comm));
+  self->comm = NULL;
+  pthread_join(thread, NULL);
+  FAILS(mcclStreamDestroy(stream), mcclRemoteError, "aborted");
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_EVERY_FABRIC(a_split_orders_by_key_and_then_by_old_rank, .ranks = 6),
@@ -180,6 +199,7 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(finalize_finishes_queued_calls_and_refuses_new_ones, .ranks = 2),
       ON_SHM_AND_UDP(the_variables_serve_again_even_with_a_slow_rank, .ranks = 3, FROM_VARIABLES),
       ON_SHM(a_thread_woken_by_a_revoke_can_destroy_at_once, .ranks = 1, .manual_start = true),
+      ON_SHM(an_abort_ends_a_destroy_that_waits, .ranks = 1),
   };
   return RUN_TESTS(tests, argc, argv);
 }
