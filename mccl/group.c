@@ -36,16 +36,20 @@ mcclResult_t group_refuse(mcclResult_t result) {
   return result;
 }
 
+static bool has_recorded(const struct group *group, mcclComm_t comm, const mcclStream_t *stream) {
+  for (struct operation *operation = group->first; operation; operation = operation->next_in_batch)
+    if (operation->comm == comm || (stream && operation->stream == *stream)) return true;
+  for (int i = 0; comm && i < group->job_count; i++)
+    if (group->jobs[i].parent == comm) return true;
+  return false;
+}
+
 mcclResult_t group_check_unrecorded(mcclComm_t comm, const mcclStream_t *stream) {
-  if (depth == 0) return mcclSuccess;
-  for (struct operation *operation = open_group.first; operation;
-       operation = operation->next_in_batch)
-    if (operation->comm == comm || (stream && operation->stream == *stream))
-      return error_raise(mcclInvalidUsage,
-                         "a group is still open, with calls on this %s that have not started: "
-                         "call mcclGroupEnd first",
-                         comm ? "communicator" : "stream");
-  return mcclSuccess;
+  if (depth == 0 || !has_recorded(&open_group, comm, stream)) return mcclSuccess;
+  return error_raise(mcclInvalidUsage,
+                     "a group is still open, with calls on this %s that have not started: "
+                     "call mcclGroupEnd first",
+                     comm ? "communicator" : "stream");
 }
 
 static void append(struct operation **first, struct operation **last, struct operation *operation) {
@@ -129,7 +133,10 @@ static void finish_here(struct group *group, struct operation *first) {
 static mcclResult_t launch(struct group *group) {
   if (group->failure.code == mcclSuccess)
     note_result(group, jobs_run(group->jobs, group->job_count));
-  for (int i = 0; i < group->job_count; i++) free(group->jobs[i].state);
+  for (int i = 0; i < group->job_count; i++) {
+    free(group->jobs[i].state);
+    if (group->jobs[i].parent) comm_release(group->jobs[i].parent);
+  }
   free(group->jobs);
 
   struct batch *batches = group->batches;
@@ -177,6 +184,7 @@ mcclResult_t group_submit_job(struct job job, size_t state_bytes) {
   void *state = jobs ? malloc(state_bytes) : NULL;
   if (!state) return group_refuse(error_no_memory());
   job.state = memcpy(state, job.state, state_bytes);
+  if (job.parent) comm_hold(job.parent);
   jobs[group->job_count++] = job;
   return mcclSuccess;
 }

@@ -14,17 +14,17 @@ struct runner {
 
 static void *run_lane(void *argument) {
   struct runner *runner = argument;
-  const void *lane = runner->first->lane;
+  mcclComm_t parent = runner->first->parent;
   mcclResult_t result = runner->first->run(runner->first->state);
-  for (const struct job *job = runner->first + 1; lane && job < runner->end; job++)
-    if (job->lane == lane && result == mcclSuccess) result = job->run(job->state);
+  for (const struct job *job = runner->first + 1; parent && job < runner->end; job++)
+    if (job->parent == parent && result == mcclSuccess) result = job->run(job->state);
   runner->outcome = error_capture(result);
   return NULL;
 }
 
 static bool leads_lane(const struct job *jobs, int index) {
-  for (int i = 0; jobs[index].lane && i < index; i++)
-    if (jobs[i].lane == jobs[index].lane) return false;
+  for (int i = 0; jobs[index].parent && i < index; i++)
+    if (jobs[i].parent == jobs[index].parent) return false;
   return true;
 }
 

@@ -145,6 +145,17 @@ static void a_group_belongs_to_the_thread_that_opened_it(struct rank *self) {
   OK(mcclGroupEnd());
 }
 
+static void a_recorded_split_keeps_its_parent(struct rank *self) {
+  mcclComm_t part;
+  OK(mcclGroupStart());
+  OK(mcclCommSplit(self->comm, 0, 0, &part, NULL));
+  FAILS(mcclCommDestroy(self->comm), mcclInvalidUsage, "mcclGroupEnd");
+  OK(mcclCommAbort(self->comm));
+  self->comm = NULL;
+  FAILS(mcclGroupEnd(), mcclRemoteError, "aborted");
+  CHECK(part == NULL);
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM(only_the_outermost_end_runs_the_calls, .ranks = 2),
@@ -157,6 +168,7 @@ int main(int argc, char **argv) {
       ON_SHM(waiting_inside_an_open_group_is_refused, .ranks = 2),
       ON_SHM(a_group_left_open_is_named_by_those_who_wait_for_it, .ranks = 2),
       ON_SHM(a_group_belongs_to_the_thread_that_opened_it, .ranks = 2),
+      ON_SHM(a_recorded_split_keeps_its_parent, .ranks = 1),
   };
   return RUN_TESTS(tests, argc, argv);
 }
