@@ -307,10 +307,10 @@ MCCL_API mcclResult_t mcclRecvTagged(void *recvbuff, size_t capacity, mcclDataTy
 
 /* ---- Groups ----
  *
- * Between these, this thread's collectives, sends, receives, mcclCommInitRank and mcclCommSplit are
- * only recorded. The outermost mcclGroupEnd starts them together: it queues those of each stream as
- * one command, and finishes the rest. If a call was refused, it runs none and returns that error.
- */
+ * Between these, this thread's collectives, sends, receives, mcclCommInitRank, mcclCommSplit and
+ * mcclCommShrink are only recorded. The outermost mcclGroupEnd starts them together: it queues
+ * those of each stream as one command, and finishes the rest. If a call was refused, it runs none
+ * and returns that error. */
 MCCL_API mcclResult_t mcclGroupStart(void);
 MCCL_API mcclResult_t mcclGroupEnd(void);
 

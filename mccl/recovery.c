@@ -98,6 +98,7 @@ struct shrink {
   bool tolerant;       /* of ranks that die meanwhile */
   struct error failed; /* why the latest attempt did, unless it was for a known death */
   mcclComm_t child;
+  mcclComm_t *newcomm;
 };
 
 /* mcclInProgress if the survivors have become fewer, and may try again. */
@@ -197,10 +198,11 @@ static mcclResult_t read_list(struct rank_set *members, const struct mcclComm *c
                      comm->rank);
 }
 
-static mcclResult_t run_shrink(struct shrink *shrink) {
+static mcclResult_t run_shrink(void *state) {
+  struct shrink *shrink = state;
   struct mcclComm *comm = shrink->recovery.comm;
   mcclResult_t result = begin(&shrink->recovery);
-  if (result != mcclSuccess) return result;
+  if (result != mcclSuccess) return error_in("mcclCommShrink", result);
   /* Calls that fail report that to their own callers. */
   if (shrink->tolerant) mcclCommRevoke(comm, MCCL_REVOKE_DEFAULT);
   if (!shrink->tolerant) progress_drain(comm, false);
@@ -208,14 +210,17 @@ static mcclResult_t run_shrink(struct shrink *shrink) {
   do result = attempt(shrink);
   while (result == mcclInProgress);
   end(&shrink->recovery);
-  return result;
+  *shrink->newcomm = shrink->child;
+  return error_in("mcclCommShrink", result);
 }
 
 mcclResult_t mcclCommShrink(mcclComm_t comm, int *excludeRanksList, int excludeRanksCount,
                             mcclComm_t *newcomm, mcclConfig_t *config, int shrinkFlags) {
-  if (!newcomm) return error_in(__func__, refuse_null("newcomm"));
+  if (!newcomm) return group_refuse(error_in(__func__, refuse_null("newcomm")));
+  *newcomm = NULL;
   struct shrink shrink = {.recovery = {.comm = comm, .group.purpose = PURPOSE_SHRINK},
-                          .tolerant = shrinkFlags == MCCL_SHRINK_ABORT};
+                          .tolerant = shrinkFlags == MCCL_SHRINK_ABORT,
+                          .newcomm = newcomm};
   mcclResult_t result = comm_check(comm);
   if (result == mcclSuccess && !shrink.tolerant && shrinkFlags != MCCL_SHRINK_DEFAULT)
     result = error_raise(mcclInvalidArgument,
@@ -225,7 +230,6 @@ mcclResult_t mcclCommShrink(mcclComm_t comm, int *excludeRanksList, int excludeR
     result = read_list(&shrink.recovery.group.members, comm, excludeRanksList, excludeRanksCount);
   if (result == mcclSuccess) result = config_read(&shrink.recovery.config, config, comm);
   if (result == mcclSuccess) result = group_check_unrecorded(comm, NULL);
-  if (result == mcclSuccess) result = run_shrink(&shrink);
-  *newcomm = shrink.child;
-  return error_in(__func__, result);
+  if (result != mcclSuccess) return group_refuse(error_in(__func__, result));
+  return group_submit_job((struct job){run_shrink, &shrink, comm}, sizeof shrink);
 }

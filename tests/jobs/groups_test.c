@@ -156,6 +156,24 @@ static void a_recorded_split_keeps_its_parent(struct rank *self) {
   CHECK(part == NULL);
 }
 
+static void one_thread_shrinks_all_its_ranks_in_a_group(struct rank *self) {
+  (void)self;
+  mcclComm_t comms[3], smaller[2];
+  int excluded = 2, ranks = 0;
+  OK(mcclCommInitAll(comms, 3, NULL));
+  OK(mcclGroupStart());
+  for (int rank = 0; rank < 2; rank++)
+    OK(mcclCommShrink(comms[rank], &excluded, 1, &smaller[rank], NULL, MCCL_SHRINK_DEFAULT));
+  OK(mcclGroupEnd());
+  OK(mcclCommCount(smaller[1], &ranks));
+  CHECK_EQUAL(ranks, 2);
+  OK(mcclGroupStart());
+  for (int rank = 0; rank < 2; rank++) OK(mcclBarrier(smaller[rank], NULL));
+  OK(mcclGroupEnd());
+  for (int rank = 0; rank < 2; rank++) OK(mcclCommDestroy(smaller[rank]));
+  for (int rank = 0; rank < 3; rank++) OK(mcclCommDestroy(comms[rank]));
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM(only_the_outermost_end_runs_the_calls, .ranks = 2),
@@ -169,6 +187,7 @@ int main(int argc, char **argv) {
       ON_SHM(a_group_left_open_is_named_by_those_who_wait_for_it, .ranks = 2),
       ON_SHM(a_group_belongs_to_the_thread_that_opened_it, .ranks = 2),
       ON_SHM(a_recorded_split_keeps_its_parent, .ranks = 1),
+      ON_SHM(one_thread_shrinks_all_its_ranks_in_a_group, .ranks = 1, .manual_start = true),
   };
   return RUN_TESTS(tests, argc, argv);
 }
