@@ -334,7 +334,7 @@ MCCL_API mcclResult_t mcclStreamQuery(mcclStream_t stream);
  * nor make a blocking collective call on a communicator that has calls queued behind it. */
 typedef void (*mcclHostFn_t)(void *userData);
 MCCL_API mcclResult_t mcclLaunchHostFunc(mcclStream_t stream, mcclHostFn_t fn, void *userData);
-/* Queues a copy between buffers that do not overlap. */
+/* Queues a copy between buffers that do not overlap. In a group, it runs before the group. */
 MCCL_API mcclResult_t mcclMemcpyAsync(void *dst, const void *src, size_t bytes,
                                       mcclStream_t stream);
 

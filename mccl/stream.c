@@ -175,7 +175,8 @@ void stream_commit(struct command *command, struct operation *batch) {
 mcclResult_t stream_submit_task(mcclStream_t stream, const struct task_type *type, void *state,
                                 size_t state_bytes) {
   struct command *command = NULL;
-  mcclResult_t result = group_check_unrecorded(NULL, &stream);
+  mcclResult_t result =
+      type->overtakes_group ? mcclSuccess : group_refuse(group_check_unrecorded(NULL, &stream));
   if (result == mcclSuccess && !stream) result = type->run(state);
   if (result == mcclSuccess && stream) result = reserve(stream, type, state_bytes, &command);
   if (command) {

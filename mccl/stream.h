@@ -13,7 +13,8 @@ struct task_type {
   /* Called once, whether or not it ran: `failure` is NULL if it succeeded or was refused. It must
    * not block. May be NULL. */
   void (*end)(void *state, const struct error *failure);
-  bool is_instant; /* it never blocks, so any thread may run it, under the stream's lock */
+  bool is_instant;      /* it never blocks, so any thread may run it, under the stream's lock */
+  bool overtakes_group; /* it may be queued before calls that an open group has recorded */
 };
 
 /* Queues a task with a copy of `state`, or with a NULL stream runs it now. */

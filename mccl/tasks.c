@@ -52,7 +52,7 @@ static mcclResult_t check_copy(const struct copy *copy) {
 }
 
 mcclResult_t mcclMemcpyAsync(void *dst, const void *src, size_t bytes, mcclStream_t stream) {
-  static const struct task_type type = {.run = run_copy};
+  static const struct task_type type = {.run = run_copy, .overtakes_group = true};
   struct copy copy = {dst, src, bytes};
   mcclResult_t result = check_copy(&copy);
   if (result == mcclSuccess) result = stream_submit_task(stream, &type, &copy, sizeof copy);

@@ -174,6 +174,26 @@ static void one_thread_shrinks_all_its_ranks_in_a_group(struct rank *self) {
   for (int rank = 0; rank < 3; rank++) OK(mcclCommDestroy(comms[rank]));
 }
 
+/* NCCL programs copy a rank's own block in the loop that sends the others. */
+static void a_copy_goes_ahead_of_its_group_and_a_function_cancels_it(struct rank *self) {
+  mcclStream_t stream;
+  int values[3] = {7, 0, 0};
+  OK(mcclStreamCreate(&stream));
+  OK(mcclGroupStart());
+  OK(mcclAllReduce(&values[1], &values[2], 1, mcclInt, mcclSum, self->comm, stream));
+  OK(mcclMemcpyAsync(&values[1], &values[0], sizeof(int), stream));
+  OK(mcclGroupEnd());
+  OK(mcclStreamSynchronize(stream));
+  CHECK_EQUAL(values[2], 7 * self->ranks);
+
+  OK(mcclGroupStart());
+  OK(mcclAllReduce(values, values, 1, mcclInt, mcclSum, self->comm, stream));
+  FAILS(mcclLaunchHostFunc(stream, free, NULL), mcclInvalidUsage, "mcclGroupEnd");
+  FAILS(mcclGroupEnd(), mcclInvalidUsage, "still open");
+  OK(mcclStreamDestroy(stream));
+  CHECK_EQUAL(values[0], 7);
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM(only_the_outermost_end_runs_the_calls, .ranks = 2),
@@ -188,6 +208,7 @@ int main(int argc, char **argv) {
       ON_SHM(a_group_belongs_to_the_thread_that_opened_it, .ranks = 2),
       ON_SHM(a_recorded_split_keeps_its_parent, .ranks = 1),
       ON_SHM(one_thread_shrinks_all_its_ranks_in_a_group, .ranks = 1, .manual_start = true),
+      ON_SHM(a_copy_goes_ahead_of_its_group_and_a_function_cancels_it, .ranks = 2),
   };
   return RUN_TESTS(tests, argc, argv);
 }
