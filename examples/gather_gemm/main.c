@@ -180,6 +180,9 @@ static void report(const struct problem *problem, const double seconds[RUNS], do
          problem->ranks, options->m, options->k, options->n, options->wire_info.name,
          options->activation_name, seconds[COMPUTE_ONLY], seconds[GATHER_ONLY], seconds[SERIAL],
          seconds[OVERLAPPED], error);
+  if (fflush(stdout) == 0) return;
+  perror("gather_gemm: cannot write the report");
+  exit(EXIT_FAILURE);
 }
 
 int main(int argc, char **argv) {
