@@ -112,7 +112,7 @@ static bool has_ended(struct run *run, int rank) {
   if (!info.si_pid) return false;
   bool exited = info.si_code == CLD_EXITED;
   if (exited && info.si_status == EXIT_SKIPPED)
-    run->skipped = true;
+    run->skipped = !run->failed; /* a skip must not hide an earlier failure */
   else if (exited ? info.si_status != 0 : !(seat->doomed && info.si_status == SIGKILL))
     run->failed = true;
   seat->ended = true;
