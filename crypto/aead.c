@@ -32,8 +32,7 @@ static void map_generation(void) {
   if (!advised && !handled) generation = NULL;
 }
 
-/* Zero if forks cannot be noticed. */
-static uint64_t current_generation(void) {
+uint64_t aead_generation(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, map_generation);
   if (!generation) return 0;
@@ -61,7 +60,7 @@ struct aead *aead_create(enum aead_provider provider, const uint8_t key[AEAD_KEY
   struct aead *aead = malloc(sizeof *aead);
   if (!aead) return NULL;
   aead->provider = find_provider(provider);
-  aead->generation = current_generation();
+  aead->generation = aead_generation();
   aead->key = aead->provider && aead->generation ? aead->provider->create(key) : NULL;
   if (aead->key) return aead;
   free(aead);

@@ -17,6 +17,9 @@ bool aead_available(enum aead_provider provider);
 /* The name of the library that `provider` stands for on this machine. */
 const char *aead_provider_name(enum aead_provider provider);
 
+/* A number that no process forked from this one has. Zero if forks cannot be noticed. */
+uint64_t aead_generation(void);
+
 /* NULL if the provider is missing or memory is short. */
 struct aead *aead_create(enum aead_provider provider, const uint8_t key[AEAD_KEY_BYTES]);
 void aead_destroy(struct aead *aead);

@@ -48,6 +48,7 @@ static void make_endpoint(struct endpoint *endpoint, const struct network_option
   endpoint->ranks = options->ranks;
   endpoint->limits = parts->limits;
   endpoint->keys.provider = options->cipher;
+  endpoint->keys.generation = aead_generation();
   endpoint->keys.epoch_bits = parts->limits.epoch_bits;
   endpoint->port_count = parts->port_count;
   memcpy(endpoint->ports, parts->ports, sizeof endpoint->ports);

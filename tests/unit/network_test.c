@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -204,6 +205,25 @@ static void bad_ranks_and_cards_are_refused(void **state) {
   network_close(network);
 }
 
+/* The connection has no cipher yet, so the child would derive its parent's first key. */
+static void a_forked_child_sends_nothing_on_a_new_connection(void **state) {
+  (void)state;
+  static struct job job = {.ranks = 2};
+  open_all(&job);
+  struct network *network = job.networks[0];
+  struct reason reason;
+  assert_non_null(network_link(network, 1, CHANNEL_COLLECTIVE, &reason));
+  pid_t child = fork();
+  network_poll(network);
+  bool sent = network_read_counters(network).packets_sent > 0;
+  if (child == 0) _exit(sent);
+  int status = -1;
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_int_equal(status, 0);
+  assert_true(sent);
+  for (int rank = 0; rank < job.ranks; rank++) network_close(job.networks[rank]);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_pair_exchanges_messages),
@@ -213,6 +233,7 @@ int main(void) {
       cmocka_unit_test(a_sleeper_wakes_for_a_packet),
       cmocka_unit_test(a_peer_that_never_answers_is_named),
       cmocka_unit_test(bad_ranks_and_cards_are_refused),
+      cmocka_unit_test(a_forked_child_sends_nothing_on_a_new_connection),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

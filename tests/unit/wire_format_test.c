@@ -62,7 +62,8 @@ static void every_field_has_its_place_and_a_late_epoch_its_key(void **state) {
                           .released = {0x13, 0x14},
                           .probe = {0x1615, 0x1817, 0x1b1a19},
                           .horizon = 0x1c};
-  struct key_source source = {.secret = {{7}}, .epoch_bits = PROTOCOL_DEFAULTS.epoch_bits};
+  struct key_source source = {
+      .secret = {{7}}, .epoch_bits = PROTOCOL_DEFAULTS.epoch_bits, .generation = aead_generation()};
   struct keyring keyring = {.source = &source, .sender = {1, {0x11}}, .receiver = {0, {0x10}}};
   uint8_t datagram[PACKET_OVERHEAD_BYTES];
   packet_encode(&packet, datagram);

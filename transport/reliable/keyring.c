@@ -11,6 +11,7 @@ static void store_identity(uint8_t *bytes, const struct identity *identity) {
 }
 
 static struct aead *derive(const struct keyring *keyring, uint64_t epoch) {
+  if (keyring->source->generation != aead_generation()) return NULL;
   uint8_t context[2 * IDENTITY_BYTES + 8], key[AEAD_KEY_BYTES];
   store_identity(context, &keyring->sender);
   store_identity(context + IDENTITY_BYTES, &keyring->receiver);

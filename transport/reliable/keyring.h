@@ -12,6 +12,7 @@ struct key_source {
   struct secret secret;
   enum aead_provider provider;
   unsigned epoch_bits; /* a key seals 2^epoch_bits packets */
+  uint64_t generation; /* aead_generation() of the only process that may derive keys */
 };
 
 /* A rank, and the random number that makes its connections unlike any earlier ones. */
