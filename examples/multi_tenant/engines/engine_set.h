@@ -63,6 +63,7 @@ static inline struct engine_set set_without(struct engine_set a, const struct en
 
 /* The body may remove `engine` from the set. */
 #define for_each_engine(engine, set)                                                               \
-  for (int engine = set_next(set, 0); (engine) != NO_ENGINE; (engine) = set_next(set, (engine) + 1))
+  for (int(engine) = set_next(set, 0); (engine) != NO_ENGINE;                                      \
+       (engine) = set_next(set, (engine) + 1))
 
 #endif

@@ -12,9 +12,9 @@
 
 struct table {
   struct table_file *file;
-  int probe_fd;
   uint64_t ticket;
   int seat;
+  int probe_fd;
   struct engine_set usable, held;
 };
 
