@@ -171,16 +171,15 @@ static void share_a_link(struct scenario *scenario, enum collective collective,
            percent_of_rate(bytes_within(outcome.calls[job], both, 8 * MIB), both, 1000), low, 100);
 }
 
-/* The later job takes the standing queue for the length of the path, and gets more than its share.
- * The floor here and in shared_stream guards only against starvation. */
+/* The later job never sees the path without the first one's queue. */
 static void shared_host(struct scenario *scenario) {
-  share_a_link(scenario, COLLECTIVE_ALL_REDUCE, (const int[]){0, 1}, MIB, 15);
+  share_a_link(scenario, COLLECTIVE_ALL_REDUCE, (const int[]){0, 1}, MIB, 35);
 }
 
 /* Senders that never wait for an answer, so that nothing but congestion control drains the queue.
  */
 static void shared_stream(struct scenario *scenario) {
-  share_a_link(scenario, COLLECTIVE_GATHER, (const int[]){0, 1}, MIB, 15);
+  share_a_link(scenario, COLLECTIVE_GATHER, (const int[]){0, 1}, MIB, 35);
 }
 
 static void shared_switch(struct scenario *scenario) {
@@ -203,6 +202,15 @@ static void narrowing(struct scenario *scenario) {
   add_calls(add_job(scenario, 2), MOST_CALLS, COLLECTIVE_ALL_REDUCE, 9 * KIB);
   struct outcome outcome = run(scenario);
   expect_rate(scenario, 9 * KIB, outcome.calls[0][MOST_CALLS - 1], 25);
+}
+
+/* Each direction's acknowledgements queue behind the other's data. */
+static void two_way(struct scenario *scenario) {
+  add_rail(scenario, 1000, 10 * NS_PER_US, ETHERNET, 256 * KIB);
+  add_calls(add_job(scenario, 2), 4, COLLECTIVE_ALL_REDUCE, 16 * MIB);
+  struct outcome outcome = run(scenario);
+  struct period warm = {outcome.calls[0][0].end_ns, outcome.calls[0][3].end_ns};
+  expect_rate(scenario, 3 * 16.0 * MIB, warm, 85);
 }
 
 /* Rails of 1 and 3 Gb/s. The faster is dead from the third call to the fifth. */
@@ -236,6 +244,7 @@ static const struct {
     {"shared-switch", shared_switch},
     {"random-loss", random_loss},
     {"narrowing", narrowing},
+    {"two-way", two_way},
     {"rails", rails},
     {"128-ranks", ranks_128},
 };

@@ -73,6 +73,20 @@ static void loss_counts_if_heavy_or_behind_a_queue(void **state) {
               SETTLED_BYTES);
 }
 
+static void a_short_path_keeps_its_window_within_the_cache(void **state) {
+  (void)state;
+  struct congestion congestion;
+  congestion_init(&congestion);
+  for (uint64_t round = 1; round < 20; round++) {
+    uint64_t bytes = congestion.window_bytes;
+    congestion_on_sent(&congestion, bytes, 0);
+    congestion_on_delay(&congestion, (struct delay_sample){.round_trip_ns = 5 * NS_PER_US}, 0);
+    congestion_on_resolved(&congestion, bytes, 1, false, true);
+    congestion_on_progress(&congestion, round, round);
+  }
+  assert_int_equal(congestion.window_bytes, 512 << 10);
+}
+
 static void one_queue_is_answered_once(void **state) {
   (void)state;
   struct conditions queue = {.queue_us = 2000};
@@ -85,6 +99,7 @@ int main(void) {
       cmocka_unit_test(a_queue_shrinks_the_window),
       cmocka_unit_test(delay_from_elsewhere_is_not_congestion),
       cmocka_unit_test(loss_counts_if_heavy_or_behind_a_queue),
+      cmocka_unit_test(a_short_path_keeps_its_window_within_the_cache),
       cmocka_unit_test(one_queue_is_answered_once),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

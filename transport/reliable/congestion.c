@@ -6,13 +6,16 @@
 enum {
   INITIAL_WINDOW_BYTES = 32 << 10,
   LEAST_WINDOW_BYTES = 3 << 10,
-  LARGEST_WINDOW_BYTES = 64 << 20,
+  /* On a short path, more than this only waits in the receiver's socket and falls out of cache. A
+   * longer one may have what this many bytes a nanosecond would fill. */
+  CACHED_WINDOW_BYTES = 512 << 10,
+  FASTEST_BYTES_PER_NS = 50,
   STEP_BYTES = 1500,
   /* Smaller batches cost more in system calls than they gain in smoothness. */
   WORTHWHILE_BATCH_BYTES = 16 << 10,
   /* Each path may queue this much beyond TARGET_NS. A slow path thus bears more delay than a fast
    * one, which evens out their rates. */
-  OWN_QUEUE_BYTES = 4 << 10,
+  OWN_QUEUE_BYTES = 12 << 10,
   /* Loss is heavy above one packet in this many, over at least so many packets and batches. */
   HEAVY_LOSS = 8,
   LOSS_PACKETS = 192,
@@ -20,7 +23,7 @@ enum {
 };
 
 /* Long enough to keep a link busy while a rank wakes up, and well within a shallow queue. */
-#define TARGET_NS (500 * NS_PER_US)
+#define TARGET_NS (600 * NS_PER_US)
 /* Less delay than this can be the kernels' own work on a batch. */
 #define NOISE_NS (350 * NS_PER_US)
 /* Pacing lets this much time's worth go at once, since sleeps are no more exact. */
@@ -81,7 +84,7 @@ void congestion_on_delay(struct congestion *congestion, struct delay_sample samp
   track_round_trip(congestion, sample.round_trip_ns, now_ns);
   uint64_t queue_ns = excess(measure_queue_ns(congestion, sample), sample.sending_ns);
   struct round *round = &congestion->round;
-  round->least_queue_ns = round->samples++ ? least(round->least_queue_ns, queue_ns) : queue_ns;
+  round->samples++;
   round->summed_queue_ns += queue_ns;
   round->marks += sample.congested;
 }
@@ -108,10 +111,17 @@ static bool judge_loss_heavy(struct congestion *congestion) {
 
 static double smaller(double a, double b) { return a < b ? a : b; }
 
-/* The queue that stood throughout; or, where bursts fill one that drains in between, half its mean.
- */
 static uint64_t round_queue_ns(const struct round *round) {
-  return most(round->least_queue_ns, round->summed_queue_ns / most(round->samples, 1) / 2);
+  return round->summed_queue_ns / most(round->samples, 1);
+}
+
+/* A job that starts behind another's queue takes that queue for the length of the path, and would
+ * add its own on top. So a path bears less delay the longer it seems to be, down to a floor. */
+static uint64_t target_ns(const struct congestion *congestion) {
+  uint64_t own_ns = OWN_QUEUE_BYTES * congestion->round_trip_ns / congestion->window_bytes;
+  uint64_t length_ns = congestion->least_round_trip_ns;
+  uint64_t floor_ns = most(own_ns, NOISE_NS) / 2 + length_ns / 32;
+  return most(excess(TARGET_NS + own_ns, length_ns), floor_ns);
 }
 
 /* 1 if the round saw no congestion. */
@@ -119,12 +129,10 @@ static double shrink_factor(struct congestion *congestion) {
   const struct round *round = &congestion->round;
   uint64_t queue_ns = round_queue_ns(round);
   double factor = 1;
-  uint64_t target_ns =
-      TARGET_NS + OWN_QUEUE_BYTES * congestion->round_trip_ns / congestion->window_bytes;
+  uint64_t over_ns = excess(queue_ns, target_ns(congestion));
   /* A trickle is no cause of a queue. */
-  if (queue_ns > target_ns && round->peak_bytes > LEAST_WINDOW_BYTES)
-    factor -=
-        (double)(queue_ns - target_ns) / (double)(congestion->least_round_trip_ns + queue_ns) / 2;
+  if (over_ns && round->peak_bytes > LEAST_WINDOW_BYTES)
+    factor -= (double)over_ns / (double)(congestion->least_round_trip_ns + queue_ns) / 2;
   if (round->marks)
     factor =
         smaller(factor, smaller(LIGHTEST_MARK_FACTOR, 1 - 0.3 * round->marks / round->samples));
@@ -137,7 +145,9 @@ static void grow(struct congestion *congestion) {
   uint64_t window = congestion->window_bytes, step = congestion->step_bytes;
   /* A window that is not used proves nothing. */
   if (congestion->round.peak_bytes < (step ? window / 2 : window / 4)) return;
-  congestion->window_bytes = least(window + (step ? step : window), LARGEST_WINDOW_BYTES);
+  uint64_t largest =
+      most(CACHED_WINDOW_BYTES, FASTEST_BYTES_PER_NS * congestion->least_round_trip_ns);
+  congestion->window_bytes = least(window + (step ? step : window), largest);
   if (!step) return;
   /* While there is no queue at all the link has room, and the steps lengthen. */
   bool empty = round_queue_ns(&congestion->round) < NOISE_NS / 2;

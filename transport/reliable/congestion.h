@@ -1,6 +1,6 @@
 /* One path's congestion window.
  *
- * Once a round trip, the window shrinks if the round met a standing queue, an ECN mark, or loss
+ * Once a round trip, the window shrinks if the round met a long queue, an ECN mark, or loss
  * together with a queue, and grows otherwise. Loss without a queue is taken for noise unless it is
  * heavy. Delay is measured one way and between the hosts' kernels, so that neither the traffic in
  * the other direction nor a rank that is not running counts as congestion. */
@@ -29,7 +29,7 @@ struct congestion {
   struct round {
     uint64_t end_counter; /* it ends when this packet, or a later one, has arrived */
     uint64_t peak_bytes;
-    uint64_t least_queue_ns, summed_queue_ns;
+    uint64_t summed_queue_ns;
     uint32_t samples, marks;
     bool lost;
     bool stale; /* its packets left before the window last shrank */

@@ -4,6 +4,9 @@
 /* As much as an Ethernet frame holds. */
 enum { SMALL_BYTES = 1500 };
 
+/* Round trips that differ by less are alike. */
+#define JITTER_NS (50 * NS_PER_US)
+
 static bool has_sent(enum transmit_result result) {
   return result == TRANSMIT_SENT || result == TRANSMIT_SENT_BULK;
 }
@@ -202,6 +205,19 @@ static enum transmit_result offer_to_path(struct connection *connection, unsigne
   return piece.span.bytes > SMALL_BYTES ? TRANSMIT_SENT_BULK : TRANSMIT_SENT;
 }
 
+/* The path used last, unless another is much quicker. */
+static unsigned path_for_small(const struct connection *connection) {
+  unsigned best = connection->current_path;
+  for (unsigned i = 0; i < connection->path_count; i++) {
+    const struct path *path = &connection->paths[i];
+    uint64_t round_trip_ns = path->congestion.least_round_trip_ns;
+    if (path_carries_data(connection, path) && round_trip_ns &&
+        2 * round_trip_ns + JITTER_NS < connection->paths[best].congestion.least_round_trip_ns)
+      best = i;
+  }
+  return best;
+}
+
 /* Bulk data takes the paths in turn. Small messages keep to one, and so arrive in order. */
 static enum transmit_result transmit_data(struct connection *connection, uint64_t now_ns) {
   if (!connection_has_backlog(connection) || connection->flight_count == MAX_FLIGHTS)
@@ -212,9 +228,10 @@ static enum transmit_result transmit_data(struct connection *connection, uint64_
   bool bulk = piece.span.bytes > PACKET_MAX_BYTES;
   connection->spraying |= bulk;
 
+  unsigned first = bulk ? connection->current_path + 1 : path_for_small(connection);
   enum transmit_result result = TRANSMIT_IDLE;
   for (unsigned i = 0; i < connection->path_count && !has_sent(result); i++) {
-    unsigned index = (connection->current_path + bulk + i) % connection->path_count;
+    unsigned index = (first + i) % connection->path_count;
     enum transmit_result answer = offer_to_path(connection, index, channel, piece, now_ns);
     if (answer != TRANSMIT_IDLE) result = answer;
   }
