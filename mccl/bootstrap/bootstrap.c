@@ -134,11 +134,12 @@ static void on_dialled(void *context, struct channel *channel, struct dial_failu
 
 /* One turn of the loop, and the hook if it is due. */
 static void turn(struct bootstrap *bootstrap, uint64_t deadline_ns) {
-  if (!loop_turn(bootstrap->loop, earlier(deadline_ns, bootstrap->next_hook_ns)))
+  struct waiting_hook hook = bootstrap->options.waiting;
+  if (hook.check) deadline_ns = earlier(deadline_ns, bootstrap->next_hook_ns);
+  if (!loop_turn(bootstrap->loop, deadline_ns))
     fail(bootstrap, error_raise(mcclSystemError, "the process is exiting"));
   if (clock_now_ns() < bootstrap->next_hook_ns) return;
   bootstrap->next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS);
-  struct waiting_hook hook = bootstrap->options.waiting;
   if (!hook.check || bootstrap->failure.code != mcclSuccess) return;
   guard_release();
   mcclResult_t result = hook.check(hook.context);

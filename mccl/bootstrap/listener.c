@@ -19,6 +19,9 @@ enum {
 
 /* A rank that is dropped for being this slow just dials again. */
 static const uint64_t handshake_limit_ns = 5 * NS_PER_S;
+/* Work is already spent on a client whose first flight was good. When thousands come at once, to
+ * drop those would only make them all start again, so they get that limit this many times over. */
+enum { MAX_RENEWALS = 11 };
 static const uint64_t pause_ns = 20 * NS_PER_MS;
 
 /* A listening socket. */
@@ -34,6 +37,7 @@ struct stranger {
   struct listener *listener;
   struct channel *channel;
   uint64_t deadline_ns;
+  int renewals;
 };
 
 struct listener {
@@ -41,7 +45,7 @@ struct listener {
   struct listener_options options;
   struct door doors[MAX_DOORS];
   int door_count;
-  TAILQ_HEAD(, stranger) strangers; /* oldest first */
+  TAILQ_HEAD(, stranger) strangers; /* by deadline */
   int stranger_count, expected;
   struct alarm *alarm;
   struct listener_counters counters;
@@ -89,7 +93,14 @@ static void on_alarm(void *context) {
   struct stranger *stranger = TAILQ_FIRST(&listener->strangers);
   while (stranger && stranger->deadline_ns <= clock_now_ns()) {
     struct stranger *next = TAILQ_NEXT(stranger, link);
-    drop(listener, stranger);
+    if (channel_has_spoken(stranger->channel) && stranger->renewals++ < MAX_RENEWALS) {
+      stranger->deadline_ns = deadline_after(handshake_limit_ns);
+      TAILQ_REMOVE(&listener->strangers, stranger, link);
+      TAILQ_INSERT_TAIL(&listener->strangers, stranger, link);
+      if (!next) next = stranger;
+    } else {
+      drop(listener, stranger);
+    }
     stranger = next;
   }
   if (stranger) alarm_set(listener->alarm, stranger->deadline_ns);
