@@ -2,15 +2,15 @@
 #include <cblas.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "engines/cores.h"
-#include "engines/lease.h"
+#include "engines/table_file.h"
+#include "program/bench.h"
 #include "program/options.h"
 #include "program/report.h"
 #include "program/simulation.h"
 
-enum { SIMULATED_ENGINES = 16, FEWEST_TENANTS = 4, BENCH_PAIRS = 1000000 };
+enum { SIMULATED_ENGINES = 16, FEWEST_TENANTS = 4 };
 
 static void check(mcclResult_t result) {
   if (result == mcclSuccess) return;
@@ -59,18 +59,12 @@ static struct host describe_host(const struct options *options) {
 }
 
 static void bench(const struct host *host, bool json) {
-  struct table table;
-  check(table_join(&table, host->table_fd, &host->engines));
-  struct leases leases = {.table = &table};
-  int64_t start_ns = moment_now();
-  for (int i = 0; i < BENCH_PAIRS; i++) {
-    virtual_engine engine;
-    check(lease_acquire(&leases, 1, 1, &engine));
-    check(lease_release(&leases, engine));
-  }
-  printf(json ? "{\"acquire_release_ns\": %.1f}\n" : "an acquire and a release take %.1f ns\n",
-         (double)(moment_now() - start_ns) / BENCH_PAIRS);
-  table_leave(&table);
+  struct timings timings;
+  check(bench_run(host, &timings));
+  printf(json ? "{\"acquire_release_ns\": %.1f, \"reclaim_ms\": %.1f}\n"
+              : "an acquire and a release take %.1f ns\n"
+                "a waiter had a killed tenant's engines within %.1f ms\n",
+         timings.pair_ns, (double)timings.reclaim_ns / MILLISECOND);
 }
 
 static void simulate(struct comparison *comparison) {

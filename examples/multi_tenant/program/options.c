@@ -20,7 +20,7 @@ static const char USAGE[] =
     "  --shared        use this user's table for the host, not a private one\n"
     "  --table PATH    use the table in this file\n"
     "  --simulate      run the static split and the runtime in virtual time\n"
-    "  --bench         time an uncontended acquire and release\n"
+    "  --bench         time an acquire and release, and the recovery from a kill\n"
     "  --json          print one JSON object\n";
 
 void options_refuse(const char *flag, const char *mend) {
