@@ -121,6 +121,7 @@ void recorder_refresh(struct mcclComm *comm) {
     return;
   }
   operation_record(operation, &page->stalled);
+  if (comm->recorder.track) trace_flush(); /* a job that hangs is likely to be killed */
   page->waits_for = watchdog_awaited(comm, operation);
   page->waiting_since_ns = comm->watchdog.checked_ns - operation->stall.for_ns;
 }
