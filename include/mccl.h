@@ -157,7 +157,8 @@ MCCL_API mcclResult_t mcclCommInitAll(mcclComm_t *comms, int ndev, const int *de
 MCCL_API mcclResult_t mcclCommSplit(mcclComm_t comm, int color, int key, mcclComm_t *newcomm,
                                     mcclConfig_t *config);
 
-/* Waits for this rank's queued calls and refuses new ones. */
+/* Waits for this rank's queued calls, and up to 10 s more for their data to leave this host. From
+ * then on it refuses new calls. */
 MCCL_API mcclResult_t mcclCommFinalize(mcclComm_t comm);
 /* Finalizes, gives unacknowledged data up to a second, and frees. Needs no other rank. */
 MCCL_API mcclResult_t mcclCommDestroy(mcclComm_t comm);

@@ -22,6 +22,8 @@ enum {
  * next to nothing. */
 static const uint64_t YIELD_FOR_NS = 2 * NS_PER_MS;
 static const uint64_t INTERRUPT_CHECK_NS = 50 * NS_PER_MS;
+/* Not the timeout, because the peer may have left without the need for that data. */
+static const uint64_t BACKLOG_NS = 10 * NS_PER_S;
 
 /* For counters that only the lock's holder writes, and others merely glance at. */
 #define ADD_UNDER_LOCK(counter, amount)                                                            \
@@ -306,6 +308,14 @@ void progress_wait(struct mcclComm *comm, const _Atomic uint32_t *word, uint32_t
   comm_unlock(comm);
 }
 
+/* A call ends once its data is in the links, so a slow peer can leave some of that unsent. */
+static void await_backlog(struct mcclComm *comm, struct wait *wait) {
+  wait->deadline_ns = clock_now_ns() + BACKLOG_NS;
+  while (comm->health == COMM_HEALTHY && comm->fabric.network &&
+         network_has_backlog(comm->fabric.network) && clock_now_ns() < wait->deadline_ns)
+    doze(comm, wait);
+}
+
 mcclResult_t progress_drain(struct mcclComm *comm, bool finalize) {
   comm_lock(comm);
   comm->holds++;
@@ -324,6 +334,7 @@ mcclResult_t progress_drain(struct mcclComm *comm, bool finalize) {
                                   "commands on their streams",
                                   comm->rank, comm->unfinished));
   }
+  await_backlog(comm, &wait);
   mcclResult_t result = comm_has_failed(comm) ? error_rethrow(&comm->failure) : mcclSuccess;
   comm_unlock_and_release(comm);
   return result;

@@ -1,4 +1,6 @@
 /* Ranks that are alive but late, stopped or absent. */
+#include <stdlib.h>
+
 #include "tests/support/bulk.h"
 #include "tests/support/job.h"
 
@@ -64,6 +66,25 @@ static void a_rank_stopped_for_three_seconds_changes_nothing(struct rank *self) 
   }
 }
 
+/* Rank 1's call ends once its data is in the link, most of it still unsent. */
+static void a_rank_that_leaves_first_sends_what_its_calls_have_left(struct rank *self) {
+  const size_t count = 256 * KI;
+  uint32_t *mine = pattern_create(count, (uint32_t)self->index);
+  uint32_t *all = allocate(2 * count, sizeof *all);
+  mcclStream_t stream;
+  OK(mcclStreamCreate(&stream));
+  if (self->index == 1) rank_await_stop(self, 0);
+  OK(mcclGather(mine, all, count, mcclUint32, 0, self->comm, stream));
+  if (self->index == 0) {
+    CHECK_EQUAL(mcclStreamWait(stream, 0.05), mcclInProgress);
+    rank_stop_after(self, 0, 2);
+  }
+  OK(mcclStreamDestroy(stream));
+  if (self->index == 0) pattern_check(all + count, count, 1);
+  free(all);
+  free(mine);
+}
+
 /* Two such waits in a row are longer than the timeout, which must start afresh with each call. */
 static void a_rank_late_by_most_of_the_timeout_changes_nothing(struct rank *self) {
   OK(mcclCommSetTimeout(self->comm, 2));
@@ -95,6 +116,7 @@ int main(int argc, char **argv) {
       ON_SHM(a_rank_that_never_joins_is_named_at_the_timeout, .ranks = 3, .manual_start = true),
       ON_SHM_AND_UDP(a_rank_stopped_for_three_seconds_changes_nothing, .ranks = 3),
       ON_SHM_AND_UDP(a_rank_late_by_most_of_the_timeout_changes_nothing, .ranks = 3),
+      ON_UDP(a_rank_that_leaves_first_sends_what_its_calls_have_left, .ranks = 2),
       ON_MIX(idle_time_does_not_count_against_the_timeout, .ranks = 3),
   };
   return RUN_TESTS(tests, argc, argv);
