@@ -4,14 +4,7 @@
 
 #include <endian.h>
 #include <stdint.h>
-#include <stdlib.h> //DBG
 #include <string.h>
-#define K(n, d)                                                                                    \
-  ({                                                                                               \
-    static long v = -1;                                                                            \
-    if (v < 0) v = getenv("K" n) ? atol(getenv("K" n)) : d;                                        \
-    (uint64_t) v;                                                                                  \
-  }) // DBG
 
 static inline void store_le(uint8_t *bytes, uint64_t value, size_t size) {
   value = htole64(value);
