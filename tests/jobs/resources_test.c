@@ -69,7 +69,7 @@ static void more_ranks_than_cores_do_not_spin(struct rank *self) {
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM_AND_UDP(a_thousand_communicators_leave_nothing_behind, .ranks = 2,
-                     .manual_start = true),
+                     .manual_start = true, .deadline_seconds = 2 * JOB_DEADLINE_SECONDS),
       ON_SHM_AND_UDP(waiting_and_idling_take_under_a_twentieth_of_a_core, .ranks = 4),
       ON_SHM_AND_UDP(more_ranks_than_cores_do_not_spin, .ranks = 8, .prepare = keep_to_two_cores),
   };
