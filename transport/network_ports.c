@@ -49,13 +49,13 @@ static int choose_interfaces(const struct network_options *options, struct inter
 
 /* The first address must open. Another may not, being still tentative, say, and is left out. */
 static bool open_udp_ports(const struct network_options *options, struct network_parts *parts,
-                           struct reason *reason) {
+                           int capacity, struct reason *reason) {
   struct interface list[MAX_ADDRESSES];
   int count = interfaces_list(options->interfaces, list, MAX_ADDRESSES, reason);
   if (count == 0) return false;
   count = choose_interfaces(options, list, count);
   struct udp_options udp = {.ports = options->ports, .one_machine = options->one_machine};
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < count && i < capacity; i++) {
     struct port *port = udp_open(&list[i], &udp, reason);
     if (port)
       parts->ports[parts->port_count++] = port;
@@ -65,15 +65,24 @@ static bool open_udp_ports(const struct network_options *options, struct network
   return true;
 }
 
-/* UDP goes first, and takes at most MAX_UDP_PORTS; with `auto`, verbs may be missing. */
+/* With `auto`, verbs may be missing. It has first call on the card's places, and UDP is listed
+ * first. */
 static bool open_ports(const struct network_options *options, struct network_parts *parts,
                        struct reason *reason) {
-  if (options->kind != NETWORK_VERBS && !open_udp_ports(options, parts, reason)) return false;
-  if (options->kind == NETWORK_UDP) return true;
+  bool wants_udp = options->kind != NETWORK_VERBS;
   struct verbs_options verbs = {options->devices, options->gid_index, options->route};
-  parts->port_count += verbs_open(&verbs, parts->ports + parts->port_count,
-                                  (int)(MAX_PORTS - parts->port_count), reason);
-  return parts->port_count > 0;
+  struct port *devices[MAX_PORTS];
+  int count = 0;
+  if (options->kind != NETWORK_UDP)
+    count = verbs_open(&verbs, devices, MAX_PORTS - wants_udp, reason);
+  bool opened = wants_udp ? open_udp_ports(options, parts, MAX_PORTS - count, reason) : count > 0;
+  for (int i = 0; i < count; i++) {
+    if (opened)
+      parts->ports[parts->port_count++] = devices[i];
+    else
+      devices[i]->ops->close(devices[i]);
+  }
+  return opened;
 }
 
 struct network *network_open(const struct network_options *options, struct network_card *card,
