@@ -81,6 +81,8 @@ TEST(damage_to_a_table_in_use_is_reported) {
   overwrite(fd, offsetof(struct table_file, owners), 0);
   FAILS(lease_release(&leases, engine), mcclSystemError, "damaged");
   FAILS(lease_acquire(&leases, 1, 1, &engine), mcclSystemError, "damaged");
+  unlink("table");
+  FAILS(table_sweep(&table), mcclSystemError, "removed");
 }
 
 TEST(a_link_or_a_table_that_others_can_write_is_refused) {

@@ -74,6 +74,9 @@ TEST(leased_engines_are_left_alone) {
   OK(lease_acquire(&leases, 1, 0, &engine));
   runtime.timeout_ns = 20 * MILLISECOND;
   FAILS(runtime_before_layer(&runtime, &RELAXED), mcclTimeout, "keeps its leases");
+  runtime.table = &tables[0];
+  FAILS(runtime_before_layer(&runtime, &RELAXED), mcclInvalidUsage, "has leases");
+  OK(lease_release(&leases, engine));
 }
 
 TEST(a_layer_without_work_is_refused) {

@@ -10,6 +10,7 @@ enum { TILES = 13, LAYERS = 50 };
 struct probe {
   struct table table;
   struct tenant tenant;
+  mcclComm_t comm;
   int runs[TILES];
   atomic_int strays; /* tiles that ran on a core that the tenant did not hold */
 };
@@ -30,7 +31,8 @@ static void start(struct probe *probe, int fd, const struct engine_set *usable,
 }
 
 static void launch(struct probe *probe, bool keep_engines) {
-  struct layer layer = {{run_tile, probe, TILES}, moment_now() + MILLISECOND, 1, 2, keep_engines};
+  struct layer layer = {
+      {run_tile, probe, TILES}, moment_now() + MILLISECOND, 1, 2, keep_engines, probe->comm};
   OK(tenant_launch(&probe->tenant, &layer));
 }
 
@@ -87,8 +89,22 @@ TEST(three_ranks_on_one_engine_run_collectives_between_layers) {
   for (int rank = 0; rank < RANKS; rank++) mcclCommDestroy(comms[rank]);
 }
 
+TEST(a_failed_layer_fails_the_collective_on_the_other_ranks) {
+  mcclComm_t comms[2];
+  OK(fault_from_mccl(mcclCommInitAll(comms, 2, NULL)));
+  struct probe probe;
+  start(&probe, private_table(), NULL, BY_LEASES);
+  probe.comm = comms[0];
+  launch(&probe, false);
+  assert_int_equal(mcclBarrier(comms[1], NULL), mcclRemoteError);
+  FAILS(tenant_synchronize(&probe.tenant), mcclInvalidUsage, "acquire one first");
+  finish(&probe, 0);
+  for (int rank = 0; rank < 2; rank++) mcclCommAbort(comms[rank]);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_failed_layer_fails_the_collective_on_the_other_ranks),
       cmocka_unit_test(each_tile_runs_once_and_on_an_engine_of_its_tenant),
       cmocka_unit_test(a_layer_without_a_lease_fails_and_the_tenant_goes_on),
       cmocka_unit_test(three_ranks_on_one_engine_run_collectives_between_layers)};

@@ -18,12 +18,12 @@ mcclResult_t crew_create(struct crew **crew, const struct engine_set *home);
 void crew_destroy(struct crew *crew);
 
 /* Runs each tile once, with a thread pinned to each of `engines` (up to MAX_WIDTH), or with the
- * caller alone if there are none. All these calls must come from one thread. */
+ * caller alone if there are none. The caller is always the same thread. */
 mcclResult_t crew_run_on(struct crew *crew, const struct tiles *tiles,
                          const struct engine_set *engines);
 /* The same with `width` threads, which the kernel places. */
 mcclResult_t crew_run_loose(struct crew *crew, const struct tiles *tiles, int width);
-/* Unpins the caller, so that it does not wake behind the next owner of its engine. */
+/* Unpins that thread, so that it does not wake behind the next owner of its engine. */
 mcclResult_t crew_go_home(struct crew *crew);
 
 #endif

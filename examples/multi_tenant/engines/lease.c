@@ -62,6 +62,7 @@ mcclResult_t lease_acquire(struct leases *leases, int count, double seconds,
   mcclResult_t result = claim_all(table, count, &claimed);
   if (result == mcclInProgress) result = wait_and_claim(table, count, seconds, &claimed);
   if (result != mcclSuccess) return result;
+  table->leased += count;
   for_each_engine(engine, &claimed) {
     /* The ticket keeps the ids of two tenants apart. */
     leases->ids[engine] = (table->ticket + ++leases->issued) * MAX_ENGINES + (uint64_t)engine;
@@ -76,5 +77,6 @@ mcclResult_t lease_release(struct leases *leases, virtual_engine engine) {
     return fault(mcclInvalidUsage, "this tenant does not hold that virtual engine: it was "
                                    "released already, or never acquired");
   leases->ids[physical] = 0;
+  leases->table->leased--;
   return table_release(leases->table, physical);
 }

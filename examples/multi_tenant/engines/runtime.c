@@ -59,7 +59,13 @@ static mcclResult_t wait_for_engines(struct runtime *runtime, const struct deman
                (double)runtime->timeout_ns / SECOND);
 }
 
+static mcclResult_t refuse_leases(void) {
+  return fault(mcclInvalidUsage,
+               "a tenant cannot use the runtime while it has leases: release them");
+}
+
 mcclResult_t runtime_before_layer(struct runtime *runtime, const struct outlook *outlook) {
+  if (runtime->table->leased > 0) return refuse_leases();
   if (!(outlook->layer_work > 0 && outlook->remaining_work >= outlook->layer_work) ||
       !isfinite(outlook->remaining_work) || outlook->widest < 1)
     return fault(mcclInvalidArgument, "a layer needs some work, no more than remains of its "
@@ -72,8 +78,8 @@ mcclResult_t runtime_before_layer(struct runtime *runtime, const struct outlook 
   double layer_ns = (double)demand.remaining_ns[1] * outlook->layer_work / outlook->remaining_work;
   mcclResult_t result = wait_for_engines(runtime, &demand, (int64_t)layer_ns + SILENCE_NS);
   if (result != mcclSuccess) {
-    table_withdraw(runtime->table);
     table_release_all(runtime->table);
+    table_withdraw(runtime->table);
   }
   return result;
 }
@@ -84,7 +90,9 @@ void runtime_after_layer(struct runtime *runtime, double layer_work, int64_t too
 }
 
 mcclResult_t runtime_rest(struct runtime *runtime) {
-  table_withdraw(runtime->table);
+  if (runtime->table->leased > 0) return refuse_leases();
+  /* In this order, a tenant that is stopped in between counts as stalled. */
   mcclResult_t result = table_release_all(runtime->table);
+  table_withdraw(runtime->table);
   return result == mcclSuccess ? settle(runtime, moment_now()) : result;
 }

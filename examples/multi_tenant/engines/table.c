@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -57,6 +58,11 @@ static mcclResult_t take_seat(struct table *table) {
                MAX_TENANTS);
 }
 
+static bool has_name(const struct table *table) {
+  struct stat status;
+  return fstat(table->probe_fd, &status) == 0 && status.st_nlink > 0;
+}
+
 mcclResult_t table_join(struct table *table, int fd, const struct engine_set *usable) {
   *table = (struct table){.probe_fd = -1};
   uint64_t random;
@@ -65,6 +71,7 @@ mcclResult_t table_join(struct table *table, int fd, const struct engine_set *us
   table->ticket = ticket_from(random);
   table->probe_fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
   if (table->probe_fd < 0) return fault_from_errno("keep the engine table open");
+  table->named = has_name(table);
   if (usable) table->usable = *usable;
   mcclResult_t result = usable ? mcclSuccess : cores_usable(&table->usable);
   if (result == mcclSuccess) result = map_and_lock(table, fd);
@@ -119,6 +126,9 @@ static bool vacate_if_dead(const struct table *table, _Atomic uint64_t *word) {
 }
 
 mcclResult_t table_sweep(struct table *table) {
+  /* The next tenant would make a second table for the same cores. */
+  if (table->named && !has_name(table))
+    return fault(mcclSystemError, "the engine table was removed while in use: open it again");
   bool sound = table->file->magic == TABLE_MAGIC;
   for (int seat = 0; seat < MAX_TENANTS; seat++)
     sound = sound && vacate_if_dead(table, &table->file->seats[seat].ticket);

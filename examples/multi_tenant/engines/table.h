@@ -16,6 +16,8 @@ struct table {
   int seat;
   int probe_fd;
   struct engine_set usable, held;
+  int leased; /* of those held, by lease.h */
+  bool named;
 };
 
 /* `fd` is from table_file.h, and stays the caller's. A NULL `usable` means cores_usable. */

@@ -10,6 +10,11 @@ struct command {
   struct layer layer;
 };
 
+static mcclResult_t rest(struct tenant *tenant) {
+  mcclResult_t result = runtime_rest(&tenant->runtime);
+  return result == mcclSuccess ? crew_go_home(tenant->crew) : result;
+}
+
 static mcclResult_t run_by_runtime(struct tenant *tenant, const struct layer *layer) {
   struct runtime *runtime = &tenant->runtime;
   struct outlook outlook = {layer->deadline_ns, layer->work, layer->remaining_work,
@@ -21,8 +26,7 @@ static mcclResult_t run_by_runtime(struct tenant *tenant, const struct layer *la
   if (result == mcclSuccess) runtime_after_layer(runtime, layer->work, moment_now() - start_ns);
   if (result == mcclSuccess && layer->keep_engines) return result;
 
-  mcclResult_t rested = runtime_rest(runtime);
-  if (rested == mcclSuccess) rested = crew_go_home(tenant->crew);
+  mcclResult_t rested = rest(tenant);
   return result != mcclSuccess ? result : rested;
 }
 
@@ -39,10 +43,12 @@ static mcclResult_t run_layer(struct tenant *tenant, const struct layer *layer) 
 static void run_command(void *argument) {
   const struct command *command = argument;
   struct tenant *tenant = command->tenant;
-  if (tenant->failure != mcclSuccess) return;
-  tenant->failure = run_layer(tenant, &command->layer);
-  if (tenant->failure != mcclSuccess)
+  if (tenant->failure == mcclSuccess) {
+    tenant->failure = run_layer(tenant, &command->layer);
+    if (tenant->failure == mcclSuccess) return;
     snprintf(tenant->failure_text, sizeof tenant->failure_text, "%s", fault_text());
+  }
+  if (command->layer.comm) mcclCommRevoke(command->layer.comm, MCCL_REVOKE_DEFAULT);
 }
 
 mcclResult_t tenant_start(struct tenant *tenant, struct table *table, enum placement placement,
@@ -82,7 +88,7 @@ mcclResult_t tenant_synchronize(struct tenant *tenant) {
   tenant->failure = mcclSuccess;
   /* The last layer kept its engines for one that never came. */
   if (tenant->placement == BY_RUNTIME && set_count(&tenant->runtime.table->held) > 0) {
-    mcclResult_t rested = runtime_rest(&tenant->runtime);
+    mcclResult_t rested = rest(tenant);
     if (result == mcclSuccess) result = rested;
   }
   return result;

@@ -20,6 +20,8 @@ struct layer {
   double work, remaining_work; /* as in struct outlook */
   /* Set it only if the very next command on the stream is another layer. */
   bool keep_engines;
+  /* Unless NULL, it is revoked if the layer fails, so no rank takes a result that was not made. */
+  mcclComm_t comm;
 };
 
 struct tenant {
@@ -39,7 +41,7 @@ mcclResult_t tenant_start(struct tenant *tenant, struct table *table, enum place
 void tenant_stop(struct tenant *tenant);
 
 /* Queues a copy of `layer`. Once a layer has failed, those behind it are skipped until
- * tenant_synchronize has reported that. Collectives still run, so the other ranks do not hang. */
+ * tenant_synchronize has reported that.  */
 mcclResult_t tenant_launch(struct tenant *tenant, const struct layer *layer);
 mcclResult_t tenant_synchronize(struct tenant *tenant);
 

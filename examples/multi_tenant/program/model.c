@@ -52,7 +52,8 @@ mcclResult_t model_serve(struct model *model, struct tenant *tenant, int layers,
                           .deadline_ns = deadline_ns,
                           .work = 1,
                           .remaining_work = layers - i,
-                          .keep_engines = !model->comm && i + 1 < layers};
+                          .keep_engines = !model->comm && i + 1 < layers,
+                          .comm = model->comm};
     result = tenant_launch(tenant, &layer);
     if (result == mcclSuccess && model->comm)
       result = fault_from_mccl(mcclAllReduce(product->y, product->y, ACTIVATIONS, mcclFloat32,
