@@ -43,6 +43,23 @@ def test_dropped_work_finishes_and_frees_its_tensors(launch):
     launch(body)
 
 
+def test_work_keeps_the_memory_that_its_tensor_gives_up(launch_once):
+    def body(job):
+        tensors = [torch.ones(2_000_000), torch.ones(2_000_000, 2)[:, 0]]
+        if job.rank > 0:
+            job.meet("swapped")
+        works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+        if job.rank == 0:
+            for tensor in tensors:
+                tensor.data = torch.empty(0)
+            job.meet("swapped")
+        for work in works:
+            work.wait()
+        assert all((tensor == job.size).all() for tensor in tensors)
+
+    launch_once(body, 2)
+
+
 def test_many_futures_share_a_few_threads(launch):
     def body(job):
         before = len(os.listdir("/proc/self/task"))  # noqa: PTH208

@@ -42,7 +42,7 @@ def test_ranks_that_start_together_compile_once(cache, compiler, launch_once, tm
     launch_once(body, 6, join=False)
     assert (tmp_path / "runs").read_text() == "run\n"
     assert capfd.readouterr().err.count("compiling the backend") == 1
-    assert cache.stat().st_mode & 0o777 == 0o700
+    assert cache.stat().st_mode & 0o022 == 0
 
 
 def test_another_torch_gets_another_backend(cache, compiler, monkeypatch):
@@ -80,11 +80,11 @@ def test_the_package_asks_for_the_torch_that_it_supports():
     assert bounds == {f">={major}.{oldest}", f"<{major}.{newest + 1}"}
 
 
-@pytest.mark.parametrize("shared", ["folder", "file"])
+@pytest.mark.parametrize("shared", ["parent", "folder", "file"])
 def test_a_cache_that_others_can_write_is_refused(cache, compiler, shared):
     compiler('touch "$2"')
     backend = compiled_backend()
-    (cache if shared == "folder" else backend).chmod(0o777)
+    {"parent": cache.parent, "folder": cache, "file": backend}[shared].chmod(0o777)
     with pytest.raises(BuildError, match="other users can write"):
         compiled_backend()
 

@@ -19,7 +19,7 @@ def test_subgroups_and_splits(launch):
         if job.rank in (1, 3):
             job.check_group_works(group)
         members = list(job.ranks)[job.rank % 2 :: 2]
-        half = dist.group.WORLD.split_group(members, group_name=f"half{members[0]}")
+        half = dist.group.WORLD.split_group(members, group_name="half")
         tensor = torch.tensor([job.rank])
         half.allreduce([tensor]).wait()
         assert tensor == sum(members)

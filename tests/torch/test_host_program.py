@@ -49,6 +49,24 @@ def test_ctrl_c_ends_any_wait(launch, wait):
     launch(body, 2)
 
 
+def test_ctrl_c_spares_a_future_that_nobody_waits_for(launch_once):
+    def body(job):
+        if job.rank == 1:
+            job.meet("caught")
+        future = dist.all_reduce(torch.ones(1), async_op=True).get_future()
+        if job.rank == 0:
+            signal_soon(signal.SIGINT)
+            with raises_promptly(KeyboardInterrupt):
+                time.sleep(60)
+            busy_until = time.monotonic() + 1
+            while time.monotonic() < busy_until:
+                time.sleep(0.001)
+            job.meet("caught")
+        assert future.wait()[0] == job.size
+
+    launch_once(body, 2)
+
+
 def test_ctrl_c_ends_start_up(launch_once):
     def body(job):
         signal_soon(signal.SIGINT)

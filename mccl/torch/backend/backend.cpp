@@ -46,9 +46,12 @@ BackendPtr Backend::split(const StorePtr &store, const std::vector<int> &ranks,
   for (const int rank : ranks) checked_rank("split_group", "member", rank, size_);
   const auto place = std::ranges::find(ranks, rank_);
   if (place == ranks.end()) return nullptr;
+  // The parts of one split may share a name, and then torch gives them the same keys.
+  const size_t members = std::hash<std::string>()(c10::Join(",", ranks));
+  const StorePtr own = c10::make_intrusive<c10d::PrefixStore>(c10::str(members), store);
   const py::gil_scoped_acquire gil;
   const auto join = py::module_::import("mccl_torch._group").attr("join");
-  return join(store, place - ranks.begin(), ranks.size(), options->timeout, options->group_name)
+  return join(own, place - ranks.begin(), ranks.size(), options->timeout, options->group_name)
       .cast<BackendPtr>();
 }
 

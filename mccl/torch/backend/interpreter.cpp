@@ -12,6 +12,7 @@ namespace {
 thread_local bool handling_signals = false;
 
 std::atomic<unsigned> ctrl_c_presses{0};
+std::atomic<unsigned> ctrl_c_answered{0};
 // The GIL guards these two, and keeps signal.signal() from running between a look and a change.
 unsigned ctrl_c_watches = 0;
 struct sigaction python_action;
@@ -19,6 +20,11 @@ struct sigaction python_action;
 void count_ctrl_c(int signal_number) {
   python_action.sa_handler(signal_number);
   ctrl_c_presses++;
+}
+
+int answer_ctrl_c(void * /*unused*/) {
+  ctrl_c_answered = ctrl_c_presses.load();
+  return 0;
 }
 
 bool counting_ctrl_c() {
@@ -66,7 +72,7 @@ std::exception_ptr run_signal_handlers() {
 
 bool in_signal_handler() { return handling_signals; }
 
-CtrlCWatch::CtrlCWatch() : presses_before_(ctrl_c_presses) {
+CtrlCWatch::CtrlCWatch() : presses_seen_(ctrl_c_presses) {
   if (!Py_IsInitialized()) return;
   const py::gil_scoped_acquire gil;
   ctrl_c_watches++;
@@ -79,7 +85,17 @@ CtrlCWatch::~CtrlCWatch() {
   if (--ctrl_c_watches == 0 && counting_ctrl_c()) sigaction(SIGINT, &python_action, nullptr);
 }
 
-bool CtrlCWatch::pressed() const { return ctrl_c_presses != presses_before_; }
+bool CtrlCWatch::unanswered() {
+  if (asked_ && ctrl_c_answered < presses_seen_) return true;
+  const unsigned presses = ctrl_c_presses;
+  asked_ = presses != presses_seen_;
+  presses_seen_ = presses;
+  if (asked_ && Py_IsInitialized()) {
+    const py::gil_scoped_acquire gil;
+    Py_AddPendingCall(answer_ctrl_c, nullptr);
+  }
+  return false;
+}
 
 Birthplace::Birthplace() : forks_(forks) {}
 

@@ -36,10 +36,13 @@ public:
   CtrlCWatch(const CtrlCWatch &) = delete;
   CtrlCWatch &operator=(const CtrlCWatch &) = delete;
 
-  bool pressed() const;
+  // Poll this: whether Ctrl-C came before the last poll, and the main thread has run no Python
+  // since.
+  bool unanswered();
 
 private:
-  unsigned presses_before_;
+  unsigned presses_seen_;
+  bool asked_ = false;
 };
 
 // Remembers the process in which its owner was made. A forked child has neither the threads nor the

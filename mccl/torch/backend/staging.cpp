@@ -57,11 +57,12 @@ Blocks blocks_at(c10::ArrayRef<char *> starts, at::TensorList tensors, const Ele
 
 } // namespace
 
-char *Staging::stand_in(const at::Tensor &tensor, const Elements &elements, bool filled) {
+at::Tensor Staging::stand_in(const at::Tensor &tensor, const Elements &elements, bool filled) {
   const Untracked untracked;
-  held_.push_back(at::empty(tensor.sizes(), elements.carrier));
-  if (filled) held_.back().copy_(tensor);
-  return data_of(held_.back());
+  auto copy = at::empty(tensor.sizes(), elements.carrier);
+  if (filled) copy.copy_(tensor);
+  held_.push_back(copy.storage());
+  return copy;
 }
 
 bool Staging::overlaps_output(const void *data, size_t bytes) const {
@@ -76,7 +77,7 @@ char *Staging::writable(const at::Tensor &tensor, const Elements &elements, bool
   if (usable_as_is(tensor, elements)) {
     auto *data = static_cast<char *>(tensor.mutable_data_ptr());
     if (!overlaps_output(data, tensor.nbytes())) {
-      held_.push_back(tensor);
+      held_.push_back(tensor.storage());
       written_.push_back({address_of(data), address_of(data) + tensor.nbytes()});
       return data;
     }
@@ -84,9 +85,9 @@ char *Staging::writable(const at::Tensor &tensor, const Elements &elements, bool
   TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
                     "mccl: cannot write to a tensor whose elements share memory, as after "
                     "expand(): clone() it first");
-  char *data = stand_in(tensor, elements, filled);
-  copies_.emplace_back(tensor, held_.back());
-  return data;
+  const Untracked untracked;
+  copies_.emplace_back(tensor.alias(), stand_in(tensor, elements, filled));
+  return data_of(copies_.back().second);
 }
 
 char *Staging::output(const at::Tensor &tensor, const Elements &elements) {
@@ -100,11 +101,11 @@ char *Staging::in_place(const at::Tensor &tensor, const Elements &elements) {
 char *Staging::input(const at::Tensor &tensor, const Elements &elements, const void *shared,
                      size_t offset) {
   check_tensor(tensor, elements);
-  if (!usable_as_is(tensor, elements)) return stand_in(tensor, elements, true);
+  if (!usable_as_is(tensor, elements)) return data_of(stand_in(tensor, elements, true));
   char *data = data_of(tensor);
   if (address_of(data) + offset != address_of(shared) && overlaps_output(data, tensor.nbytes()))
-    return stand_in(tensor, elements, true);
-  held_.push_back(tensor);
+    return data_of(stand_in(tensor, elements, true));
+  held_.push_back(tensor.storage());
   return data;
 }
 
@@ -133,17 +134,18 @@ char *Staging::packed_inputs(at::TensorList tensors, const Elements &elements) {
     total += tensor.numel();
   }
   if (packed) {
-    held_.append(tensors.begin(), tensors.end());
+    for (const auto &tensor : tensors) held_.push_back(tensor.storage());
     return data_of(tensors[0]);
   }
   const Untracked untracked;
-  held_.push_back(at::empty({total}, elements.carrier));
+  const auto copy = at::empty({total}, elements.carrier);
+  held_.push_back(copy.storage());
   int64_t offset = 0;
   for (const auto &tensor : tensors) {
-    held_.back().narrow(0, offset, tensor.numel()).view(tensor.sizes()).copy_(tensor);
+    copy.narrow(0, offset, tensor.numel()).view(tensor.sizes()).copy_(tensor);
     offset += tensor.numel();
   }
-  return data_of(held_.back());
+  return data_of(copy);
 }
 
 void Staging::copy_back() const {

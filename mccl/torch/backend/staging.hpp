@@ -55,11 +55,12 @@ private:
     uintptr_t begin, end;
   };
 
-  char *stand_in(const at::Tensor &tensor, const Elements &elements, bool filled);
+  at::Tensor stand_in(const at::Tensor &tensor, const Elements &elements, bool filled);
   char *writable(const at::Tensor &tensor, const Elements &elements, bool filled);
   bool overlaps_output(const void *data, size_t bytes) const;
 
-  c10::SmallVector<at::Tensor, 2> held_;
+  // Storage, because `tensor.data = ...` takes a tensor's memory from under it.
+  c10::SmallVector<c10::Storage, 2> held_;
   c10::SmallVector<Range, 2> written_;
   std::vector<std::pair<at::Tensor, at::Tensor>> copies_; // to, from
   std::vector<std::shared_ptr<void>> kept_;

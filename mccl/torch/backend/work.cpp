@@ -12,6 +12,8 @@ namespace {
 
 // How long a waiting thread goes without looking for signals.
 constexpr double kSliceSeconds = 0.1;
+// Most futures are done by then, and are spared the GIL that watching for Ctrl-C takes.
+constexpr double kUnwatchedSeconds = 0.01;
 
 std::shared_ptr<mcclStream> make_stream() {
   mcclStream_t stream = nullptr;
@@ -75,10 +77,10 @@ bool Work::advance_until(Clock::time_point deadline) {
 }
 
 void Work::watch() {
-  if (advance(kSliceSeconds)) return;
-  const CtrlCWatch ctrl_c;
+  if (advance(kUnwatchedSeconds)) return;
+  CtrlCWatch ctrl_c;
   while (!advance(kSliceSeconds))
-    if (ctrl_c.pressed() && !interrupted_.exchange(true)) communicator_->revoke();
+    if (ctrl_c.unanswered() && !interrupted_.exchange(true)) communicator_->revoke();
 }
 
 void Work::fill(c10::ivalue::Future &future) const {

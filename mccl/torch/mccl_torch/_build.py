@@ -1,5 +1,6 @@
 """Compiles the C++ backend for the torch at hand, once, however many ranks ask at the same time."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
@@ -10,7 +11,9 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 from pathlib import Path
+from typing import TextIO
 
 import torch
 
@@ -21,6 +24,7 @@ LIBRARY = PACKAGE / "lib" / "libmccl.so.0"
 TORCH_LIBRARIES = Path(torch.__file__).parent / "lib"
 OLDEST_TORCH, NEWEST_TORCH = (2, 14), (2, 16)
 COMPILE_SECONDS = 1800
+PATIENCE_SECONDS = 120  # until a rank says that it waits for another to compile
 ERROR_LINES = 30
 FLAGS = ["-std=c++20", "-O2", "-fopenmp-simd", "-fPIC", "-shared", "-fvisibility=hidden", "-s"]
 
@@ -115,8 +119,20 @@ def _compile(target: Path) -> None:
             problem = f"{command[0]} failed to compile the backend, which needs C++20 (set CXX):"
             raise BuildError("\n".join([problem, *lines]))
         sys.stderr.write(run.stderr.decode(errors="replace"))
-        output.chmod(0o700)
+        output.chmod(0o755)
         output.replace(target)
+
+
+def _take_turn(lock: TextIO) -> None:
+    """Lock the file, until it is closed or this process is killed."""
+    for waited in range(COMPILE_SECONDS):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        if waited == PATIENCE_SECONDS:
+            print(f"mccl: still waiting for the compiler that holds {lock.name}", file=sys.stderr)
+        time.sleep(1)
+    raise BuildError(f"another process has held {lock.name} for {COMPILE_SECONDS} s: end it")
 
 
 def compiled_backend() -> Path:
@@ -129,7 +145,7 @@ def compiled_backend() -> Path:
         target = _cache.folder(name) / name
         if not target.exists():
             with target.with_suffix(".lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)  # released even if its holder is killed
+                _take_turn(lock)
                 if not target.exists():
                     _compile(target)
         _cache.check_private(target)

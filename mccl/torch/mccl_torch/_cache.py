@@ -18,7 +18,7 @@ def _candidates() -> list[Path]:
 
 
 def check_private(path: Path) -> None:
-    """Raise PermissionError if anyone else could have written `path`, or could redirect it."""
+    """Raise PermissionError if anyone else could have written `path`, or owns the link to it."""
     target = path.stat()
     if not {target.st_uid, path.lstat().st_uid} <= {os.geteuid(), 0}:
         raise PermissionError(f"{path} belongs to another user")
@@ -41,5 +41,9 @@ def folder(name: str) -> Path:
 
 
 def _prepare(path: Path) -> None:
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.mkdir(mode=0o755, parents=True, exist_ok=True)
     check_private(path)
+    for parent in path.resolve().parents:
+        mode = parent.stat().st_mode
+        if mode & stat.S_IWOTH and not mode & stat.S_ISVTX:
+            raise PermissionError(f"other users can write to {parent}, and so replace {path}")
