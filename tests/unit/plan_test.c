@@ -192,7 +192,7 @@ static void give(struct game *game, int rank, const struct step *step, struct op
 
 static bool take_step(struct game *game, int rank) {
   struct player *player = &game->players[rank];
-  if (player->next_step == player->plan->step_count) return false;
+  if (!player->plan || player->next_step == player->plan->step_count) return false;
   const struct step *step = &player->plan->steps[player->next_step];
   const struct operand *operands = &player->plan->operands[step->first];
   if (!is_ready(game, rank, step, operands)) return false;
@@ -241,7 +241,7 @@ static void check_outcome(const struct game *game) {
   int ranks = game->shape.ranks;
   for (int rank = 0; rank < ranks; rank++) {
     const struct player *player = &game->players[rank];
-    assert_int_equal(player->next_step, player->plan->step_count);
+    assert_true(player->plan && player->next_step == player->plan->step_count);
     if (subject->goal == MET)
       assert_int_equal(__builtin_popcountll(player->heard), ranks < 64 ? ranks : 64);
   }
@@ -263,11 +263,18 @@ static void seat(struct game *game, int rank, struct cell *cells) {
                             .input = cells,
                             .output = in_place ? cells : cells + shape.ranks,
                             .heard = UINT64_C(1) << rank % 64};
-  if (!player->plan) abort();
   if (in_place && game->input_blocks < game->output_blocks) player->input += rank;
   if (in_place && game->input_blocks > game->output_blocks) player->output += rank;
   for (int block = 0; block < game->input_blocks; block++)
     player->input[block].value = contribution(rank, block);
+}
+
+static void run_until_stuck(struct game *game) {
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (int rank = 0; rank < game->shape.ranks; rank++)
+      while (take_step(game, rank)) moved = true;
+  }
 }
 
 static void play(const struct subject *subject, const struct shape *shape, bool in_place) {
@@ -283,14 +290,10 @@ static void play(const struct subject *subject, const struct shape *shape, bool 
                       .players = calloc(ranks, sizeof(struct player)),
                       .queues = calloc(ranks * ranks, sizeof(struct queue))};
   struct cell *cells = calloc(2 * ranks * ranks, sizeof *cells);
-  if (shape->ranks < 1 || !cells || !game.players || !game.queues) abort();
+  if (!cells || !game.players || !game.queues) abort();
   for (int rank = 0; rank < game.shape.ranks; rank++)
     seat(&game, rank, cells + 2 * ranks * (size_t)rank);
-  for (bool moved = true; moved;) {
-    moved = false;
-    for (int rank = 0; rank < shape->ranks; rank++)
-      while (take_step(&game, rank)) moved = true;
-  }
+  run_until_stuck(&game);
   check_outcome(&game);
   for (size_t rank = 0; rank < ranks; rank++) plan_free(game.players[rank].plan);
   free(cells);
