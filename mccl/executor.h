@@ -54,6 +54,15 @@ void executor_free(struct executor *executor);
 /* `call` must stay in place until it has finished. */
 mcclResult_t executor_begin(struct executor *executor, struct call *call);
 
+/* Whether the call that has just begun would lend tiles, and a way to have it copy them instead. */
+static inline bool executor_would_lend(const struct executor *executor) {
+  return !executor->run.is_short && executor->run.lends_output && !executor->run.call->view;
+}
+
+static inline void executor_forgo_loans(struct executor *executor) {
+  executor->run.lends_input = executor->run.lends_output = false;
+}
+
 /* Moves each step on by at most one tile, and sets `*moved` if any did. Returns mcclInProgress,
  * mcclSuccess once the call has finished, or an error after which the links are useless. */
 mcclResult_t executor_advance(struct executor *executor, bool *moved);

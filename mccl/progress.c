@@ -75,6 +75,10 @@ static bool advance_collective(struct mcclComm *comm) {
     recorder_note_start(&comm->recorder, operation);
     watchdog_note_call(&comm->watchdog, &operation->call.signature);
     result = executor_begin(executor, &operation->call);
+    /* On a crowded machine a call's time says more about the scheduler than about the copy. */
+    if (result == mcclSuccess && executor_would_lend(executor) && !comm->fabric.crowded &&
+        !loan_trials_begin(&comm->loan_trials, &operation->call, clock_now_ns))
+      executor_forgo_loans(executor);
   }
   if (result == mcclSuccess) result = executor_advance(executor, &moved);
   comm->collective_moves += moved;
@@ -88,6 +92,7 @@ static bool advance_collective(struct mcclComm *comm) {
   }
   if (result == mcclInProgress) return moved;
   comm->running = false;
+  if (comm->loan_trials.timed) loan_trials_end(&comm->loan_trials, clock_now_ns());
   watchdog_note_return(&comm->watchdog);
   finish(comm, operation, mcclSuccess);
   return true;
