@@ -113,8 +113,9 @@ mcclResult_t collective_prepare_even(struct operation *operation, const struct r
   return check_buffers(operation);
 }
 
-static mcclResult_t call_even(const struct request *request, const void *sendbuff, void *recvbuff,
-                              mcclStream_t stream) {
+__attribute__((flatten)) static mcclResult_t call_even(const struct request *request,
+                                                       const void *sendbuff, void *recvbuff,
+                                                       mcclStream_t stream) {
   struct operation operation;
   mcclResult_t checked = collective_prepare_even(&operation, request, sendbuff, recvbuff);
   return collective_submit(&operation, checked, stream);

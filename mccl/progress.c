@@ -230,7 +230,7 @@ static void doze(struct mcclComm *comm, struct wait *wait) {
   check_interrupt(comm, wait, clock_now_ns());
 }
 
-static void await(struct mcclComm *comm, struct wait *wait) {
+__attribute__((noinline)) static void await(struct mcclComm *comm, struct wait *wait) {
   drive(comm, wait);
   background_take_over(comm);
   if (is_over(wait)) return;
@@ -258,6 +258,20 @@ static void start(struct mcclComm *comm, struct operation *operation) {
   if (result != mcclSuccess) comm_fail(comm, result);
 }
 
+/* A small call on an otherwise idle host mostly ends within a few passes, which need none of a
+ * driver's bookkeeping. Returns whether it has. */
+__attribute__((flatten)) static bool hurry(struct mcclComm *comm,
+                                           const struct operation *operation) {
+  if (operation->is_transfer || comm->unfinished > 1 || comm->fabric.network ||
+      comm->fabric.crowded)
+    return false;
+  for (int pass = 0; pass < SPINS_BEFORE_SUSPICION && !comm_has_failed(comm); pass++) {
+    advance_collective(comm);
+    if (!comm->running || !comm->executor.run.is_short) break;
+  }
+  return atomic_load_explicit(&operation->finished, memory_order_relaxed);
+}
+
 mcclResult_t progress_run(struct operation *operation) {
   struct mcclComm *comm = operation->comm;
   comm_lock(comm);
@@ -265,7 +279,8 @@ mcclResult_t progress_run(struct operation *operation) {
   bool issued = issue(comm, operation);
   if (issued) {
     start(comm, operation);
-    await(comm, &(struct wait){&operation->finished, 0, NEVER_NS, true, 0});
+    if (!hurry(comm, operation))
+      await(comm, &(struct wait){&operation->finished, 0, NEVER_NS, true, 0});
   }
   mcclResult_t result =
       issued && operation->result == mcclSuccess ? mcclSuccess : operation_raise(operation);
