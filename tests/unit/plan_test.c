@@ -220,8 +220,8 @@ static void check_block(const struct game *game, int block) {
   const struct subject *subject = game->subject;
   const struct shape *shape = &game->shape;
   struct symbol expected = folded_in_order(shape, block);
-  if (subject->traits & ANY_ORDER)
-    expected.order = game->players[shape->root].output[block].value.order;
+  const struct cell *at_root = game->players[shape->root].output;
+  if ((subject->traits & ANY_ORDER) && at_root) expected.order = at_root[block].value.order;
   for (int rank = 0; rank < shape->ranks; rank++) {
     if ((subject->traits & ROOT_ONLY) && rank != shape->root) continue;
     if (subject->goal == SCATTERED_REDUCED) expected = folded_in_order(shape, rank);
@@ -229,7 +229,8 @@ static void check_block(const struct game *game, int block) {
     if (subject->goal == SCATTERED) expected = contribution(shape->root, rank);
     if (subject->goal == EXCHANGED) expected = contribution(block, rank);
     if (subject->goal == BROADCAST) expected = contribution(shape->root, 0);
-    struct symbol got = game->players[rank].output[block].value;
+    const struct cell *output = game->players[rank].output;
+    struct symbol got = output ? output[block].value : (struct symbol){0};
     assert_int_equal(got.members, expected.members);
     if (subject->goal != SCATTERED_REDUCED || !(subject->traits & ANY_ORDER))
       assert_int_equal(got.order, expected.order);
