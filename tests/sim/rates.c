@@ -218,7 +218,7 @@ static void rails(struct scenario *scenario) {
   add_rail(scenario, 1000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
   add_rail(scenario, 3000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
   add_calls(add_job(scenario, 2), MOST_CALLS, COLLECTIVE_ALL_REDUCE, 16 * MIB);
-  struct period dead = {100 * NS_PER_MS, 400 * NS_PER_MS};
+  struct period dead = {100 * NS_PER_MS, 540 * NS_PER_MS};
   add_fault(scenario, (struct fault){FAULT_DEAD_PATH, dead.start_ns, dead.end_ns, .rail = 1,
                                      .permille = 1000});
   struct outcome outcome = run(scenario);

@@ -22,8 +22,8 @@ enum {
   LOSS_BATCHES = 32,
 };
 
-/* Long enough to keep a link busy while a rank wakes up, and well within a shallow queue. */
-#define TARGET_NS (600 * NS_PER_US)
+/* Long enough to keep a link busy while a rank wakes up. In a shallower queue, loss tells first. */
+#define TARGET_NS (1400 * NS_PER_US)
 /* Less delay than this can be the kernels' own work on a batch. */
 #define NOISE_NS (350 * NS_PER_US)
 /* Pacing lets this much time's worth go at once, since sleeps are no more exact. */
