@@ -47,6 +47,9 @@ static struct host describe_host(const struct options *options) {
     if (workload->tenants < FEWEST_TENANTS) workload->tenants = FEWEST_TENANTS;
     if (workload->tenants > MOST_TENANTS) workload->tenants = MOST_TENANTS;
   }
+  /* Tenants that are pinned to one core disturb each other, and a static split would have no
+   * chance. */
+  if (workload->target == 0) workload->target = workload->tenants > workload->engines ? 2 : 1.25;
   if (options->simulate && workload->tenants > workload->engines)
     options_refuse("--simulate", "give at least as many --engines as --tenants");
   if (options->shared && table_file_open(options->table, &host.table_fd) != mcclSuccess) {

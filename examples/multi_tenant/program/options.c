@@ -14,7 +14,8 @@ static const char USAGE[] =
     "  --tenants N     how many (one for two engines, and at least 4)\n"
     "  --engines N     use only so many cores (all that are usable; 16 when simulating)\n"
     "  --ranks N       make the last tenant a job of N ranks that all-reduce between layers (1)\n"
-    "  --target X      latency targets, in units of a request's time on its static share (1.25)\n"
+    "  --target X      latency targets, in units of a request's time on its static share\n"
+    "                  (1.25, or 2 if tenants outnumber the engines)\n"
     "  --seconds S     how long requests arrive in each of the runs (2.5)\n"
     "  --seed N        of the arrivals (1)\n"
     "  --shared        use this user's table for the host, not a private one\n"
@@ -58,7 +59,7 @@ struct options options_parse(int argc, char **argv) {
                                         {"json", no_argument, NULL, 'j'},
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
-  struct options options = {.workload = {.target = 1.25, .seconds = 2.5, .seed = 1}, .ranks = 1};
+  struct options options = {.workload = {.seconds = 2.5, .seed = 1}, .ranks = 1};
   struct workload *workload = &options.workload;
   for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
     switch (flag) {
