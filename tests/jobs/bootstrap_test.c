@@ -159,6 +159,7 @@ static void strays_make_way(struct rank *self) {
     const char junk[] = "GET / HTTP/1.1\r\n\r\n";
     CHECK_EQUAL(write(connect_stray(&id), junk, sizeof junk), sizeof junk);
   }
+  rank_meet(self); /* a rank that had joined would make room for more strays */
   struct member member;
   OK(member_join_as(&member, &id, self->index, self->ranks));
   gather_and_leave(&member, 1);
