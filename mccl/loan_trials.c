@@ -15,7 +15,6 @@ enum {
 static struct loan_trial *trial_for(struct loan_trials *trials, const struct call *call,
                                     size_t bytes) {
   int size_class = 63 - __builtin_clzll(bytes >> SMALLEST_CLASS_BITS | 1);
-  if (size_class >= TRIAL_SIZE_CLASSES) size_class = TRIAL_SIZE_CLASSES - 1;
   bool in_place = call->input.base == call->output.base;
   return &trials->trials[call->signature.collective][in_place][size_class];
 }
@@ -23,6 +22,7 @@ static struct loan_trial *trial_for(struct loan_trials *trials, const struct cal
 bool loan_trials_begin(struct loan_trials *trials, const struct call *call,
                        uint64_t (*now_ns)(void)) {
   size_t bytes = call->signature.count * call->element_bytes;
+  if (bytes >> SMALLEST_CLASS_BITS >> TRIAL_SIZE_CLASSES != 0) return true;
   /* An uneven call has no size that all ranks know, and nothing beats a buffer that peers map. */
   if (bytes == 0 || arena_locate(call->input.base).descriptor >= 0) return true;
   struct loan_trial *trial = trial_for(trials, call, bytes);

@@ -8,7 +8,8 @@
 
 #include "mccl/call.h"
 
-enum { TRIAL_SIZE_CLASSES = 16 };
+/* From 8 KiB to 4 MiB. Larger calls run from main memory, where one copy always wins. */
+enum { TRIAL_SIZE_CLASSES = 9 };
 
 /* For the calls of one collective whose sizes are within a factor of two. */
 struct loan_trial {

@@ -29,7 +29,8 @@ static void each_size_takes_the_faster_way_and_follows_a_change(void **state) {
   (void)state;
   static struct loan_trials trials;
   assert_int_equal(run_calls(&trials, 1 << 14, 256, 900, 600), 4);
-  assert_int_equal(run_calls(&trials, (size_t)1 << 40, 256, 600, 900), 252);
+  assert_int_equal(run_calls(&trials, 1 << 19, 256, 600, 900), 252);
+  assert_int_equal(run_calls(&trials, 1 << 20, 256, 900, 600), 256);
   assert_int_equal(run_calls(&trials, 1 << 14, 256, 900, 1800), 252);
 }
 
