@@ -82,7 +82,10 @@ static void on_message(void *context, const struct message *message) {
   } else if (message->type == MESSAGE_FAILURE) {
     fail(bootstrap, error_rethrow(&message->failure));
   } else if (message->type == MESSAGE_GOODBYE) {
-    fail(bootstrap, error_raise(mcclRemoteError, "another rank ended start-up before this one"));
+    /* Not raised: it often follows the last answer, and start-up then succeeds. */
+    static const struct error ended = {mcclRemoteError,
+                                       "another rank ended start-up before this one"};
+    if (bootstrap->failure.code == mcclSuccess) bootstrap->failure = ended;
   } else {
     fail(bootstrap,
          error_raise(mcclInternalError, "the meeting point broke the order of start-up"));

@@ -143,6 +143,7 @@ static void the_variables_serve_again_even_with_a_slow_rank(struct rank *self) {
   for (int round = 0; round < 2 * self->ranks; round++) {
     mcclComm_t comm;
     OK(mcclCommInitFromEnv(&comm, NULL));
+    CHECK(mcclGetLastError(comm)[0] == '\0');
     check_place(comm, self->index, self->ranks);
     OK(checked_all_reduce(comm, 20 * KI, (uint32_t)round));
     if (round % self->ranks == self->index) sleep_seconds(0.05);
