@@ -111,13 +111,13 @@ need() {
   if ! command -v apt-get >/dev/null; then
     echo "This system has no apt-get. If the next step fails, install its own versions of them."
   elif ((EUID == 0)); then
-    echo "Installing them with apt-get"
+    echo "Installing them and their dependencies with apt-get"
     install_packages "" "${missing[@]}"
   elif can_sudo; then
-    echo "Installing them with sudo apt-get"
+    echo "Installing them and their dependencies with sudo apt-get"
     install_packages sudo "${missing[@]}"
   else
-    echo "Unpacking them into $unpacked, which needs no privilege"
+    echo "Unpacking them and their dependencies into $unpacked, which needs no privilege"
     unpack_packages "${missing[@]}"
   fi || {
     echo "Could not get the packages. As root, run: apt-get install ${missing[*]}" >&2

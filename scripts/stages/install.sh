@@ -1,5 +1,5 @@
 # A user's build, installed and then moved, and programs outside the project that use it.
-need build cxx test
+need build cxx
 prefix=$work/install/moved
 outside=$PWD/tests/install
 
@@ -29,7 +29,7 @@ run_ranks() { timeout 60 "$prefix/bin/mccl" run -n 2 "$@"; }
 
 # outside_project_runs FOLDER CMAKE_ARGUMENT...
 outside_project_runs() {
-  quietly cmake -S "$outside" -B "$1" -G Ninja "${@:2}"
+  quietly cmake -S "$outside" -B "$1" "${@:2}"
   quietly cmake --build "$1" --parallel "$cores"
   run_ranks "$1/with_shared"
   run_ranks "$1/with_static"
