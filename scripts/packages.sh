@@ -48,6 +48,9 @@ use_unpacked_packages() {
     CPLUS_INCLUDE_PATH=$(printf %s: "$usr"/include/c++/*)$C_INCLUDE_PATH
     export CPLUS_INCLUDE_PATH
   fi
+  if [[ -e $usr/bin/git ]]; then
+    export GIT_EXEC_PATH=$usr/lib/git-core GIT_TEMPLATE_DIR=$usr/share/git-core/templates
+  fi
   export PKG_CONFIG_PATH=$usr/lib/$triplet/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
   export CMAKE_PREFIX_PATH=$usr${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 }
