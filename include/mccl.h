@@ -299,7 +299,8 @@ typedef struct {
   { sizeof(mcclRecvStatus_t), 0, 0, 0 }
 
 /* Tags are from 0 to INT_MAX. The message may be shorter than `capacity`, and `peer` may be
- * MCCL_ANY_SOURCE. `status`, unless NULL, is filled when the receive finishes. */
+ * MCCL_ANY_SOURCE: such a receive fails once all other ranks have left and nothing matches it.
+ * `status`, unless NULL, is filled when the receive finishes. */
 MCCL_API mcclResult_t mcclSendTagged(const void *sendbuff, size_t count, mcclDataType_t datatype,
                                      int peer, int tag, mcclComm_t comm, mcclStream_t stream);
 MCCL_API mcclResult_t mcclRecvTagged(void *recvbuff, size_t capacity, mcclDataType_t datatype,

@@ -175,6 +175,19 @@ static void check_presence(struct mcclComm *comm, const struct operation *operat
     ask(comm, awaited, now_ns);
 }
 
+static void check_for_senders(struct mcclComm *comm, const struct operation *operation,
+                              uint64_t now_ns) {
+  struct watchdog *watchdog = &comm->watchdog;
+  if (!control_is_deserted(comm->control)) return;
+  if (watchdog->deserted_ns == 0) watchdog->deserted_ns = now_ns;
+  /* The last one's message may have come in since this operation last looked. */
+  if (now_ns - watchdog->deserted_ns < ASK_AFTER_NS) return;
+  comm_fail(comm, error_raise(mcclRemoteError,
+                              "every other rank has left the communicator or exited, while rank %d "
+                              "waits in %s",
+                              comm->rank, operation_format(operation).text));
+}
+
 static uint64_t stalled_for(struct stall *stall, uint64_t activity, uint64_t elapsed_ns) {
   bool still = stall->seen && stall->activity == activity;
   *stall = (struct stall){activity, still ? stall->for_ns + elapsed_ns : 0, true};
@@ -193,6 +206,8 @@ static bool watch(struct mcclComm *comm, struct operation *operation, uint64_t a
     investigate(comm, operation, awaited, now_ns);
   else if (awaited >= 0)
     check_presence(comm, operation, awaited, now_ns);
+  else if (operation->is_transfer && operation->transfer.peer == MCCL_ANY_SOURCE)
+    check_for_senders(comm, operation, now_ns);
   return timed_out;
 }
 

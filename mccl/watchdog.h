@@ -21,7 +21,8 @@ struct watchdog {
   struct peer_news *peers;
 
   uint64_t checked_ns;
-  uint64_t survey_ns; /* when it asked about an operation that has timed out; else 0 */
+  uint64_t survey_ns;   /* when it asked about an operation that has timed out; else 0 */
+  uint64_t deserted_ns; /* when it saw that all other ranks had left; else 0 */
 };
 
 /* A zeroed watchdog may be freed. */

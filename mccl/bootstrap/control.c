@@ -30,6 +30,7 @@ struct control {
   pthread_t thread;
   bool has_thread;
   atomic_int holds;
+  atomic_bool deserted;
   struct loop *loop;
   struct council *council;
 
@@ -76,6 +77,7 @@ static void on_settled(void *context) {
   struct control *control = context;
   control->settling = false;
   mend_ring(control);
+  control->deserted = control->ranks > 1 && next_in_ring(control) == control->rank;
   for (int rank = 0; rank < control->ranks; rank++)
     if (control->questions[rank] != QUESTION_NONE && peers_is_gone(control->peers, rank))
       report(control, rank, NULL);
@@ -170,7 +172,6 @@ static void on_peer_message(void *context, int rank, const struct message *messa
 /* Trades news with the other threads, then acts without the mutex, since hooks take locks of their
  * own. Returns whether to go on. */
 static bool serve_requests(struct control *control) {
-
   int next = (control->rank + 1) % control->ranks;
   pthread_mutex_lock(&control->mutex);
   struct message failure = {.type = MESSAGE_FAILURE, .failure = control->to_flood};
@@ -216,7 +217,6 @@ static void *run_control(void *argument) {
   council_adjourn(control->council);
   part(control);
   guard_leave_thread();
-
   return NULL;
 }
 
@@ -291,7 +291,6 @@ mcclResult_t control_start(struct bootstrap *bootstrap, const struct membership 
                            .holds = 1,
                            .hooks = *hooks,
                            .questions = calloc((size_t)membership->ranks, sizeof *made->questions),
-
                            .next_state = PEER_DIALLING};
   pthread_mutex_init(&made->mutex, NULL);
   thread_cond_init(&made->changed);
@@ -343,6 +342,8 @@ int control_first_gone(struct control *control, const struct rank_set *among) {
   return council_first_gone(control->council, among);
 }
 
+bool control_is_deserted(const struct control *control) { return control && control->deserted; }
+
 void control_stop(struct control *control) {
   if (!begin_request(control)) return;
   control->stopping = true;
@@ -364,6 +365,5 @@ void control_release(struct control *control) {
   pthread_cond_destroy(&control->changed);
   pthread_mutex_destroy(&control->mutex);
   free(control->questions);
-
   free(control);
 }

@@ -50,6 +50,9 @@ mcclResult_t control_agree(struct control *control, const struct agreement_group
 /* The lowest of these ranks that is known here to have died or left, or -1. */
 int control_first_gone(struct control *control, const struct rank_set *among);
 
+/* Whether there were other ranks, and all are gone. Mending the ring finds that out unasked. */
+bool control_is_deserted(const struct control *control);
+
 /* Says goodbye, after any flood that is under way, and frees. Blocks for a bounded time. */
 void control_stop(struct control *control);
 

@@ -118,6 +118,39 @@ static void a_receive_from_a_rank_that_has_left_fails(struct rank *self) {
   check_blames(self, mcclRecv(&value, 1, mcclInt, 2, self->comm, NULL), 2, "left");
 }
 
+static mcclResult_t receive_from_any(struct rank *self, int *value) {
+  return mcclRecvTagged(value, 1, mcclInt, MCCL_ANY_SOURCE, 0, NULL, self->comm, NULL);
+}
+
+/* The last sender is no neighbour of rank 0, and stays long after the others have gone. */
+static void a_receive_from_any_rank_fails_once_all_have_left(struct rank *self) {
+  const int last_sender = self->ranks / 2;
+  int value = self->index;
+  if (self->index == last_sender) {
+    sleep_seconds(1);
+    OK(mcclSend(&value, 1, mcclInt, 0, self->comm, NULL));
+    rank_mark_time(self);
+  }
+  if (self->index != 0) return;
+  OK(receive_from_any(self, &value));
+  CHECK_EQUAL(value, last_sender);
+  OK(mcclCommSetTimeout(self->comm, 2 * PROMPT_SECONDS));
+  FAILS(receive_from_any(self, &value), mcclRemoteError, "every other rank has left",
+        "recv from any rank");
+  CHECK_BELOW(rank_seconds_since_mark(self), PROMPT_SECONDS);
+}
+
+static void a_lone_rank_keeps_waiting_for_its_own_send(struct rank *self) {
+  int sent = 7, received = 0;
+  mcclStream_t stream;
+  OK(mcclStreamCreate(&stream));
+  OK(mcclRecvTagged(&received, 1, mcclInt, MCCL_ANY_SOURCE, 0, NULL, self->comm, stream));
+  CHECK_EQUAL(mcclStreamWait(stream, 1), mcclInProgress);
+  OK(mcclSend(&sent, 1, mcclInt, 0, self->comm, NULL));
+  OK(mcclStreamDestroy(stream));
+  CHECK_EQUAL(received, sent);
+}
+
 static void what_a_rank_sent_before_it_left_is_delivered(struct rank *self) {
   uint32_t values[100];
   if (self->index == 1) {
@@ -219,6 +252,9 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(those_in_a_call_wake_when_a_rank_leaves, .ranks = 4, .variant = BY_EXIT),
       ON_SHM_AND_UDP(those_in_a_call_wake_when_a_rank_leaves, .ranks = 4, .variant = BY_ABORT),
       ON_SHM_AND_UDP(a_receive_from_a_rank_that_has_left_fails, .ranks = 4),
+      ON_SHM(a_receive_from_any_rank_fails_once_all_have_left, .ranks = 2),
+      ON_EVERY_FABRIC(a_receive_from_any_rank_fails_once_all_have_left, .ranks = 8),
+      ON_SHM(a_lone_rank_keeps_waiting_for_its_own_send, .ranks = 1),
       ON_SHM_AND_UDP(what_a_rank_sent_before_it_left_is_delivered, .ranks = 2,
                      .variant = BY_DESTROY),
       ON_SHM_AND_UDP(what_a_rank_sent_before_it_left_is_delivered, .ranks = 2, .variant = BY_EXIT),
