@@ -1,12 +1,15 @@
 /* Buffers that peers on the host read where they lie: from mcclMemAlloc, and ordinary large ones.
  */
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/support/bulk.h"
 #include "tests/support/job.h"
+#include "tests/support/usage.h"
 
 static const size_t COUNT = 300 * KI + 5;
 
@@ -47,16 +50,47 @@ static void shareable_buffers_give_the_same_bits(struct rank *self) {
   free(plain);
 }
 
+static void check_all_reduce(struct rank *self, uint32_t *values, uint32_t salt) {
+  pattern_fill(values, COUNT, salt + (uint32_t)self->index);
+  OK(mcclAllReduce(values, values, COUNT, mcclUint32, mcclSum, self->comm, NULL));
+  pattern_check_sum(values, COUNT, salt, self->ranks);
+}
+
 static void freed_memory_comes_back_zeroed(struct rank *self) {
   for (int round = 0; round < 3; round++) {
     uint32_t *values = shareable(COUNT * sizeof *values);
     CHECK_EQUAL((uintptr_t)values % 4096, 0);
     CHECK_EQUAL(values[0] | values[COUNT - 1], 0);
-    pattern_fill(values, COUNT, (uint32_t)(round + self->index));
-    OK(mcclAllReduce(values, values, COUNT, mcclUint32, mcclSum, self->comm, NULL));
-    pattern_check_sum(values, COUNT, (uint32_t)round, self->ranks);
+    check_all_reduce(self, values, (uint32_t)round);
     OK(mcclMemFree(values));
   }
+}
+
+/* Each buffer lies beyond what the peers have mapped so far. */
+static void peers_map_little_more_than_is_in_use(struct rank *self) {
+  enum { BUFFERS = 8, SLACK_MIB = 512 };
+  uint32_t *buffers[BUFFERS];
+  for (int i = 0; i < BUFFERS; i++) buffers[i] = shareable(COUNT * sizeof(uint32_t));
+  double before = usage_address_space_mib();
+  for (uint32_t call = 0; call < 2 * BUFFERS; call++)
+    check_all_reduce(self, buffers[call % BUFFERS], call);
+  CHECK_BELOW(usage_address_space_mib() - before, SLACK_MIB);
+}
+
+/* The buffer lies so far into each rank's memory that not all peers can be mapped. */
+static void the_program_keeps_half_of_its_address_space(struct rank *self) {
+  enum { LIMIT_MIB = 512 };
+  if (SANITIZED) return; /* sanitizers need terabytes of address space */
+  mallopt(M_ARENA_MAX, 1); /* or any thread's first malloc reserves 64 MiB */
+  CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){LIMIT_MIB * MI, LIMIT_MIB * MI}) == 0);
+  OK(rank_join(self, &self->comm, NULL));
+  double before = usage_address_space_mib();
+  void *filler = shareable(LIMIT_MIB / 8 * MI);
+  uint32_t *values = shareable(COUNT * sizeof *values);
+  OK(mcclMemFree(filler));
+  for (uint32_t call = 0; call < 3; call++) check_all_reduce(self, values, call);
+  CHECK_BELOW(usage_address_space_mib() - before, LIMIT_MIB / 2.0);
+  FAILS(mcclMemAlloc(&filler, LIMIT_MIB / 4 * MI), mcclSystemError, "do not fit", "ulimit -v");
 }
 
 static void bad_requests_are_refused(struct rank *self) {
@@ -125,6 +159,8 @@ int main(int argc, char **argv) {
       ON_SHM(shareable_buffers_give_the_same_bits, .ranks = 3, .variant = 1),
       ON_SHM(shareable_buffers_give_the_same_bits, .ranks = 3, .settings = "MCCL_ALGO=ring"),
       ON_SHM(freed_memory_comes_back_zeroed, .ranks = 3),
+      ON_SHM(peers_map_little_more_than_is_in_use, .ranks = 4),
+      ON_SHM(the_program_keeps_half_of_its_address_space, .ranks = 4, .manual_start = true),
       ON_SHM(bad_requests_are_refused, .ranks = 1, .manual_start = true),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .variant = 1),

@@ -40,3 +40,4 @@ double usage_cpu_seconds(void) { return (double)clock() / CLOCKS_PER_SEC; }
 double usage_resident_mib(void) { return read_mib("/proc/self/status", "VmRSS:"); }
 double usage_peak_resident_mib(void) { return read_mib("/proc/self/status", "VmHWM:"); }
 double usage_proportional_mib(void) { return read_mib("/proc/self/smaps_rollup", "Pss:"); }
+double usage_address_space_mib(void) { return read_mib("/proc/self/status", "VmSize:"); }

@@ -26,6 +26,8 @@ double usage_resident_mib(void);
 double usage_peak_resident_mib(void);
 /* Memory in use now, with each shared page divided among the processes that use it. */
 double usage_proportional_mib(void);
+/* All that is mapped, touched or not, which is what `ulimit -v` limits. */
+double usage_address_space_mib(void);
 
 long count_directory_entries(const char *path);
 

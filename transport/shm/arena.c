@@ -11,6 +11,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* Under `ulimit -v`, the arena takes one such part, and the views of others' together a second. */
+enum { ADDRESS_SPACE_PARTS = 4 };
+
 struct block {
   struct block *next; /* at a higher offset */
   size_t offset, bytes;
@@ -24,28 +27,43 @@ static struct {
   int descriptor;
   struct block *blocks;
 } arena;
+static atomic_size_t viewed_bytes;
 
 static void forget_parent(void) {
   pthread_mutex_init(&lock, NULL);
   if (arena.base) close(arena.descriptor);
   arena.base = NULL;
   arena.blocks = NULL;
+  viewed_bytes = 0;
 }
 
-static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_parent); }
+static void add_fork_handler(void) { pthread_atfork(NULL, NULL, forget_parent); }
+
+static void watch_forks(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, add_fork_handler);
+}
+
+static size_t address_space_part(void) {
+  struct rlimit limit;
+  return getrlimit(RLIMIT_AS, &limit) == 0 ? limit.rlim_cur / ADDRESS_SPACE_PARTS : SIZE_MAX;
+}
+
+static size_t machine_bytes(void) {
+  return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+}
 
 /* As large as the machine's memory, within the limits on file size and on address space. */
 static size_t choose_size(size_t page) {
-  size_t bytes = (size_t)sysconf(_SC_PHYS_PAGES) * page;
+  size_t bytes = machine_bytes();
   struct rlimit limit;
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes) bytes = limit.rlim_cur;
-  if (getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur / 4 < bytes) bytes = limit.rlim_cur / 4;
+  if (address_space_part() < bytes) bytes = address_space_part();
   return bytes / page * page;
 }
 
 static bool open_arena(size_t page, struct reason *reason) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_forks);
+  watch_forks();
   size_t bytes = choose_size(page);
   int descriptor = memfd_create("mccl-buffers", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   struct stat status;
@@ -74,8 +92,9 @@ static void *take_first_gap(size_t bytes, struct reason *reason) {
   for (; *next && (*next)->offset - offset < bytes; next = &(*next)->next)
     offset = (*next)->offset + (*next)->bytes;
   if (bytes > arena.bytes - offset) {
-    reason_set(reason, "%zu more bytes do not fit in the %zu that this process can share", bytes,
-               arena.bytes);
+    reason_set(reason, "%zu more bytes do not fit in the %zu that this process can share%s", bytes,
+               arena.bytes,
+               arena.bytes < machine_bytes() ? ": raise `ulimit -v` or `ulimit -f`" : "");
     return NULL;
   }
   struct block *block = malloc(sizeof *block);
@@ -122,7 +141,8 @@ struct arena_place arena_locate(const void *bytes) {
   return (struct arena_place){offset, arena.inode, arena.descriptor};
 }
 
-static void map_view(struct arena_view *view, int pid, struct arena_place place) {
+/* Maps only the first page. The mapping can grow without the descriptor. */
+static void open_view(struct arena_view *view, int pid, struct arena_place place) {
   char path[64];
   snprintf(path, sizeof path, "/proc/%d/fd/%d", pid, place.descriptor);
   /* In another PID namespace the path names some other file, which must not even be opened. */
@@ -130,25 +150,51 @@ static void map_view(struct arena_view *view, int pid, struct arena_place place)
   if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_ino != place.inode) return;
   int descriptor = open(path, O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return;
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
   void *base = MAP_FAILED;
   int seals = fcntl(descriptor, F_GET_SEALS);
   if (seals >= 0 && (seals & F_SEAL_SHRINK))
-    base = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
+    base = mmap(NULL, page, PROT_READ, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
   close(descriptor);
   if (base == MAP_FAILED) return;
+  watch_forks();
+  madvise(base, page, MADV_DONTFORK);
+  madvise(base, page, MADV_DONTDUMP);
   view->base = base;
-  view->bytes = (size_t)status.st_size;
-  madvise(base, view->bytes, MADV_DONTFORK);
-  madvise(base, view->bytes, MADV_DONTDUMP);
+  view->bytes = page;
+  view->arena_bytes = (size_t)status.st_size;
+  viewed_bytes += page;
+}
+
+/* By a quarter more than is needed, since each move costs as much as the view is long. */
+static bool grow_view(struct arena_view *view, size_t needed_bytes) {
+  if (needed_bytes > view->arena_bytes) return false;
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
+  size_t bytes = (needed_bytes + needed_bytes / 4 + page - 1) / page * page;
+  if (bytes > view->arena_bytes) bytes = view->arena_bytes;
+  size_t added = bytes - view->bytes;
+  void *base = MAP_FAILED;
+  if (atomic_fetch_add(&viewed_bytes, added) + added <= address_space_part())
+    base = mremap((void *)view->base, view->bytes, bytes, MREMAP_MAYMOVE);
+  if (base == MAP_FAILED) {
+    viewed_bytes -= added;
+    return false;
+  }
+  view->base = base;
+  view->bytes = bytes;
+  return true;
 }
 
 const void *arena_view_at(struct arena_view *view, int pid, struct arena_place place,
                           size_t bytes) {
-  if (!view->tried) map_view(view, pid, place);
+  if (!view->tried) open_view(view, pid, place);
   view->tried = true;
-  return view->base && place.offset + bytes <= view->bytes ? view->base + place.offset : NULL;
+  size_t end = place.offset + bytes;
+  return view->base && (end <= view->bytes || grow_view(view, end)) ? view->base + place.offset
+                                                                    : NULL;
 }
 
 void arena_view_close(struct arena_view *view) {
   if (view->base) munmap((void *)view->base, view->bytes);
+  viewed_bytes -= view->bytes;
 }

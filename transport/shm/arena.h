@@ -16,10 +16,11 @@ struct arena_place {
   int32_t descriptor; /* -1 if they lie elsewhere */
 };
 
-/* Another process's arena, mapped here for reading. It starts as zero. */
+/* Another process's arena, mapped here for reading, about as far as has been asked for. It starts
+ * as zero, and one thread at a time may use it. */
 struct arena_view {
   const char *base;
-  size_t bytes;
+  size_t bytes, arena_bytes;
   bool tried;
 };
 
@@ -30,7 +31,8 @@ bool arena_release(void *block);
 
 struct arena_place arena_locate(const void *bytes);
 
-/* The bytes at `place` in process `pid`, or NULL if its arena cannot be mapped. */
+/* The bytes at `place` in process `pid`, until the next call on this view, which may move it. NULL
+ * if they cannot be mapped, or if that would leave the program short of address space. */
 const void *arena_view_at(struct arena_view *view, int pid, struct arena_place place, size_t bytes);
 void arena_view_close(struct arena_view *view);
 
