@@ -9,6 +9,7 @@
 
 #include "mccl/cpus.h"
 #include "mccl/error.h"
+#include "transport/guard.h"
 
 struct card {
   uint64_t machine; /* the same for ranks that compete for cores */
@@ -161,8 +162,8 @@ mcclResult_t census_take(struct census *census, struct bootstrap *bootstrap,
 }
 
 void census_free(struct census *census) {
-  if (census->segment >= 0) close(census->segment);
-  if (census->doorbell >= 0) close(census->doorbell);
+  guard_close(census->segment);
+  guard_close(census->doorbell);
   free(census->leaders);
   free(census->member_of);
   free((void *)census->shm.doorbells);

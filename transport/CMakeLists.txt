@@ -1,4 +1,4 @@
-target_sources(mccl_objects PRIVATE interfaces.c reason.c)
+target_sources(mccl_objects PRIVATE guard.c interfaces.c reason.c)
 include(ports/verbs.cmake)
 target_sources(mccl_objects PRIVATE
   network.c network_peer.c network_ports.c network_progress.c

@@ -7,7 +7,6 @@ target_sources(mccl_objects PRIVATE
   council.c
   dial.c
   endpoint.c
-  guard.c
   key_file.c
   launcher.c
   listener.c

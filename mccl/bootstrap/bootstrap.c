@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "mccl/bootstrap/dial.h"
-#include "mccl/bootstrap/guard.h"
 #include "mccl/bootstrap/listener.h"
 #include "mccl/bootstrap/meeting_host.h"
 #include "mccl/bootstrap/roll.h"
 #include "transport/clock.h"
+#include "transport/guard.h"
 
 /* The meeting point keeps the ranks' deadlines, because it can say who is missing. A rank waits
  * this much longer for that. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "mccl/bootstrap/guard.h"
+#include "transport/guard.h"
 
 enum {
   FRAME_HEADER_BYTES = 2,

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "mccl/bootstrap/council.h"
-#include "mccl/bootstrap/guard.h"
 #include "mccl/bootstrap/roll.h"
 #include "mccl/thread.h"
 #include "transport/clock.h"
+#include "transport/guard.h"
 
 /* After a rank has gone, the ring is mended and the rank reported only this much later. By then an
  * orderly shutdown is over, and if the rank went because of a failure, that has arrived. */

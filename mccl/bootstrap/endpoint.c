@@ -8,9 +8,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "mccl/bootstrap/guard.h"
 #include "mccl/error.h"
 #include "transport/clock.h"
+#include "transport/guard.h"
 
 enum { MAX_INTERFACES = 64, MAX_SOURCE_PORT_TRIES = 64 };
 

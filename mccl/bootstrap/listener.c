@@ -7,9 +7,9 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
-#include "mccl/bootstrap/guard.h"
 #include "mccl/log.h"
 #include "transport/clock.h"
+#include "transport/guard.h"
 
 enum {
   MAX_DOORS = 1 + ENDPOINT_MAX_ADDRESSES,

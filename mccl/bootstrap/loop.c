@@ -6,9 +6,9 @@
 #include <unistd.h>
 #include <uv.h>
 
-#include "mccl/bootstrap/guard.h"
 #include "mccl/error.h"
 #include "transport/clock.h"
+#include "transport/guard.h"
 
 enum {
   STANDARD_DESCRIPTORS = 3,

@@ -5,11 +5,11 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "mccl/bootstrap/guard.h"
 #include "mccl/bootstrap/meeting.h"
 #include "mccl/error.h"
 #include "mccl/thread.h"
 #include "transport/clock.h"
+#include "transport/guard.h"
 
 static const uint64_t cancel_limit_ns = NS_PER_S;
 

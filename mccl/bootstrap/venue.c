@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "mccl/bootstrap/guard.h"
 #include "mccl/bootstrap/key_file.h"
 #include "mccl/error.h"
+#include "transport/guard.h"
 
 static mcclResult_t openssl_failed(void) {
   return error_raise(mcclSystemError, "OpenSSL cannot make a key: check its configuration");

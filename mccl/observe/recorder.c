@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "mccl/arguments.h"
-#include "mccl/bootstrap/guard.h"
 #include "mccl/comm.h"
 #include "mccl/observe/trace.h"
+#include "transport/guard.h"
 
 static mcclResult_t make_page(struct recorder *recorder) {
   guard_hold();
@@ -20,7 +20,7 @@ static mcclResult_t make_page(struct recorder *recorder) {
     page = mmap(NULL, sizeof(struct page), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   if (page == MAP_FAILED) {
     mcclResult_t result = error_from_errno("make the status page");
-    if (descriptor >= 0) guard_close(descriptor);
+    guard_close(descriptor);
     return result;
   }
   *recorder = (struct recorder){.page = page, .descriptor = descriptor};

@@ -10,9 +10,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "mccl/bootstrap/guard.h"
 #include "mccl/error.h"
 #include "transport/clock.h"
+#include "transport/guard.h"
 
 static const char OPENING[] = "{\"otherData\":{\"mccl_trace_format\":1,\"origin_unix_ns\":\"";
 /* An event comes first, so that each later one can start with a comma. */

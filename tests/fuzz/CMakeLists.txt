@@ -11,7 +11,7 @@ endif()
 get_target_property(library_sources mccl_objects SOURCES)
 list(FILTER library_sources INCLUDE REGEX "/(crypto/|transport/(ports/|reliable/)?|\
 mccl/(error|log|setting|spelling|text)|\
-mccl/bootstrap/(agreement|codec|endpoint|guard|key_file|messages|roll|unique_id))[a-z_]*\\.c$")
+mccl/bootstrap/(agreement|codec|endpoint|key_file|messages|roll|unique_id))[a-z_]*\\.c$")
 target_sources(fuzz_support PRIVATE ${library_sources})
 set_target_properties(fuzz_support PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_link_libraries(fuzz_support PUBLIC $<TARGET_PROPERTY:mccl_objects,INTERFACE_LINK_LIBRARIES>)

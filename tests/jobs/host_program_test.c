@@ -151,6 +151,29 @@ static void a_forked_child_does_not_hide_its_parents_death(struct rank *self) {
   CHECK_BELOW(rank_seconds_since_mark(self), 2);
 }
 
+static long count_sockets_and_shared_memory(void) {
+  long count = 0;
+  for (int descriptor = 0; descriptor < FD_SETSIZE; descriptor++) {
+    char target[PATH_MAX] = "";
+    if (readlink(TEXT("/proc/self/fd/%d", descriptor), target, sizeof target - 1) > 0)
+      count += strstr(target, "socket:") == target || strstr(target, "/memfd:") == target;
+  }
+  return count;
+}
+
+/* Or else its ports and memory would stay taken after the parent has let go of them, or died. */
+static void a_forked_child_keeps_no_socket_or_shared_memory(struct rank *self) {
+  long before = count_sockets_and_shared_memory();
+  OK(rank_join(self, &self->comm, NULL));
+  OK(checked_all_reduce(self->comm, 100 * KI, 0));
+  pid_t child = fork();
+  if (child == 0) _exit((int)(count_sockets_and_shared_memory() - before));
+  int status;
+  CHECK_EQUAL(waitpid(child, &status, 0), child);
+  CHECK(WIFEXITED(status));
+  CHECK_EQUAL(WEXITSTATUS(status), 0);
+}
+
 static void no_descriptor_survives_exec(struct rank *self) {
   struct shell_result before, after;
   shell_run("ls /proc/self/fd", &before);
@@ -214,6 +237,7 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(exit_with_work_pending_is_prompt_and_clean, .ranks = 3),
       ON_SHM_AND_UDP(a_forked_child_is_refused_and_harms_nothing, .ranks = 2),
       ON_SHM_AND_UDP(a_forked_child_does_not_hide_its_parents_death, .ranks = 3),
+      ON_SHM(a_forked_child_keeps_no_socket_or_shared_memory, .ranks = 3, .manual_start = true),
       ON_MIX(no_descriptor_survives_exec, .ranks = 3, .manual_start = true),
       ON_SHM_AND_UDP(a_clean_run_leaves_the_process_as_it_was, .ranks = 2, .manual_start = true),
       ON_SHM(a_signal_handler_can_exit_in_the_middle_of_a_call, .ranks = 1),

@@ -8,6 +8,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "transport/guard.h"
+
 /* Above the longest queue that common systems allow a Unix datagram socket. */
 enum { MOST_QUEUED = 1024 };
 
@@ -30,7 +32,10 @@ static struct endpoint endpoint_of(const struct doorbell_name *name) {
 }
 
 static int new_socket(void) {
-  return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  guard_hold();
+  int made = guard_own(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  guard_release();
+  return made;
 }
 
 int doorbell_open(struct doorbell_name *name, struct reason *reason) {
@@ -42,7 +47,7 @@ int doorbell_open(struct doorbell_name *name, struct reason *reason) {
   int own = new_socket();
   if (own >= 0 && bind(own, (struct sockaddr *)&endpoint.address, endpoint.size) == 0) return own;
   reason_from_errno(reason, "open a Unix socket for shared memory");
-  if (own >= 0) close(own);
+  guard_close(own);
   return -1;
 }
 
@@ -75,11 +80,11 @@ bool doorbell_pass(const struct doorbell_name *name, int descriptor, const struc
   int sender = new_socket();
   if (sender < 0) return false;
   bool passed = sendmsg(sender, &message, MSG_NOSIGNAL) >= 0;
-  close(sender);
+  guard_close(sender);
   return passed;
 }
 
-int doorbell_take(int own, const struct secret *token) {
+static int receive_descriptor(int own, const struct secret *token) {
   for (int i = 0; i < MOST_QUEUED; i++) {
     struct secret shown;
     union descriptor_room room;
@@ -103,4 +108,11 @@ int doorbell_take(int own, const struct secret *token) {
     close(descriptor);
   }
   return -1;
+}
+
+int doorbell_take(int own, const struct secret *token) {
+  guard_hold();
+  int descriptor = guard_own(receive_descriptor(own, token));
+  guard_release();
+  return descriptor;
 }

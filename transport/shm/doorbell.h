@@ -1,5 +1,5 @@
 /* A doorbell: an abstract Unix datagram socket with a random name. It wakes its owner, and brings
- * it the host's segment. Nothing here blocks. */
+ * it the host's segment. Nothing here waits for a peer. Close its descriptors with guard_close. */
 #ifndef TRANSPORT_SHM_DOORBELL_H
 #define TRANSPORT_SHM_DOORBELL_H
 

@@ -11,6 +11,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "transport/guard.h"
 #include "transport/shm/ring.h"
 
 struct mailbox {
@@ -66,10 +67,12 @@ static void *map(const struct shm *shm, size_t offset, size_t bytes, struct reas
 }
 
 int shm_make_segment(struct reason *reason) {
-  int segment = memfd_create("mccl-links", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  guard_hold();
+  int segment = guard_own(memfd_create("mccl-links", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  guard_release();
   if (segment >= 0 && fcntl(segment, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0) return segment;
   reason_from_errno(reason, "make shared memory");
-  if (segment >= 0) close(segment);
+  guard_close(segment);
   return -1;
 }
 
@@ -90,8 +93,8 @@ struct shm *shm_enter(int segment, int doorbell, const struct shm_options *optio
   struct doorbell_name *doorbells = malloc(members * sizeof *doorbells);
   if (!shm || !doorbells) {
     reason_set(reason, "out of memory");
-    close(segment);
-    close(doorbell);
+    guard_close(segment);
+    guard_close(doorbell);
     free(doorbells);
     free(shm);
     return NULL;
@@ -120,8 +123,8 @@ void shm_leave(struct shm *shm) {
     free(shm->pairs[i]);
   }
   if (shm->mailboxes) munmap(shm->mailboxes, mailbox_bytes(shm));
-  close(shm->segment);
-  close(shm->doorbell);
+  guard_close(shm->segment);
+  guard_close(shm->doorbell);
   free(shm->doorbells);
   free(shm);
 }

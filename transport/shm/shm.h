@@ -21,7 +21,8 @@ struct shm_options {
 
 struct shm;
 
-/* A descriptor for an empty segment, or -1 with a reason. It has no size until it is entered. */
+/* A descriptor for an empty segment, or -1 with a reason. It has no size until it is entered.
+ * Close it with guard_close. */
 int shm_make_segment(struct reason *reason);
 
 /* Takes both descriptors, also when it fails and returns NULL. */

@@ -1,4 +1,4 @@
-#include "mccl/bootstrap/guard.h"
+#include "transport/guard.h"
 
 #include <errno.h>
 #include <openssl/crypto.h>

@@ -1,6 +1,6 @@
-/* Keeps start-up and control safe from the program's fork and exit. Any thread may call. */
-#ifndef MCCL_BOOTSTRAP_GUARD_H
-#define MCCL_BOOTSTRAP_GUARD_H
+/* Keeps threads and descriptors safe from the program's fork and exit. Any thread may call. */
+#ifndef TRANSPORT_GUARD_H
+#define TRANSPORT_GUARD_H
 
 #include <stdbool.h>
 
