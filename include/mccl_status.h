@@ -45,7 +45,8 @@ typedef struct {
 MCCL_API mcclResult_t mcclCommGetStatus(mcclComm_t comm, mcclStatus_t *status);
 
 /* Calls `visit` for each live rank of this user on this host, in no order. It needs no help from
- * them, so it works on ranks that are stuck or stopped. */
+ * them, so it works on ranks that are stuck or stopped. `status` lasts for that call, and its
+ * `size` says which fields this library has. */
 MCCL_API mcclResult_t mcclVisitRanks(void (*visit)(const mcclStatus_t *status, void *context),
                                      void *context);
 

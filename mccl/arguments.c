@@ -1,6 +1,7 @@
 #include "mccl/arguments.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "mccl/error.h"
 #include "transport/clock.h"
@@ -18,6 +19,12 @@ mcclResult_t refuse_count(size_t count, size_t element_bytes, int copies) {
 mcclResult_t refuse_rank(const char *name, int rank, int ranks) {
   return error_raise(mcclInvalidArgument, "%s is %d, but the ranks are 0 to %d", name, rank,
                      ranks - 1);
+}
+
+void sized_struct_fill(void *callers, const void *own, size_t own_bytes) {
+  const size_t *size = callers;
+  size_t bytes = *size < own_bytes ? *size : own_bytes;
+  memcpy((char *)callers + sizeof *size, (const char *)own + sizeof *size, bytes - sizeof *size);
 }
 
 mcclResult_t check_seconds(const char *name, double seconds, uint64_t *ns) {

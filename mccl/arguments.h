@@ -33,6 +33,13 @@ static inline int ranges_overlap(const void *a, size_t a_bytes, const void *b, s
          (uintptr_t)b < (uintptr_t)a + a_bytes;
 }
 
+/* A struct that callers allocate starts with its size. Any caller has the fields of the first
+ * release, so check for those with this. A later field is there only if the size covers it. */
+#define BYTES_THROUGH(type, field) (offsetof(type, field) + sizeof((type){0}.field))
+
+/* Copies the fields that both the caller's struct and the library's have, but for the size. */
+void sized_struct_fill(void *callers, const void *own, size_t own_bytes);
+
 /* Converts a duration that is not negative. Anything beyond a century counts as one. */
 mcclResult_t check_seconds(const char *name, double seconds, uint64_t *ns);
 

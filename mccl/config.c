@@ -5,9 +5,6 @@
 #include "mccl/arguments.h"
 #include "mccl/comm.h"
 
-/* The struct as first released. A field that is added later needs a check of `size` of its own. */
-static const size_t FIRST_BYTES = offsetof(mcclConfig_t, netName) + sizeof(const char *);
-
 mcclResult_t config_read(struct config *config, const mcclConfig_t *given, mcclComm_t parent) {
   *config = (struct config){0};
   if (!given && parent) {
@@ -15,7 +12,7 @@ mcclResult_t config_read(struct config *config, const mcclConfig_t *given, mcclC
     config->timeout_ns = parent->timeout_ns;
   }
   if (!given) return mcclSuccess;
-  if (given->size < FIRST_BYTES || given->magic != MCCL_CONFIG_MAGIC)
+  if (given->size < BYTES_THROUGH(mcclConfig_t, netName) || given->magic != MCCL_CONFIG_MAGIC)
     return error_raise(mcclInvalidArgument, "config must start as MCCL_CONFIG_INITIALIZER");
   if (given->commName) snprintf(config->name, sizeof config->name, "%s", given->commName);
   config->interrupted = given->interrupted;

@@ -1,7 +1,7 @@
 /* The functions of mccl_mx.h that involve no communicator. */
 #include "mccl/mx_api.h"
 
-#include "mccl/error.h"
+#include "mccl/arguments.h"
 #include "mccl/kernels/mx.h"
 #include "mccl/kernels/types.h"
 
@@ -21,19 +21,15 @@ mcclResult_t mx_check(mcclMxFormat_t format, mcclDataType_t type) {
                      type_name(type));
 }
 
-static mcclResult_t check_count(size_t count) {
-  if (count <= PTRDIFF_MAX / sizeof(float)) return mcclSuccess;
-  return error_raise(mcclInvalidArgument, "the size of %zu elements overflows", count);
-}
-
 static mcclResult_t get_info(mcclMxFormat_t format, mcclMxInfo_t *info) {
-  if (!info || info->size < sizeof *info)
+  if (!info || info->size < BYTES_THROUGH(mcclMxInfo_t, errorBound))
     return error_raise(mcclInvalidArgument,
                        "info must point to a struct set to MCCL_MX_INFO_INITIALIZER");
   const struct mx_format *found = mx_format_find(format);
   if (!found) return check_format(format);
-  *info = (mcclMxInfo_t){info->size, found->name, found->block_elements, found->block_bytes,
-                         found->error_bound};
+  mcclMxInfo_t own = {sizeof own, found->name, found->block_elements, found->block_bytes,
+                      found->error_bound};
+  sized_struct_fill(info, &own, sizeof own);
   return mcclSuccess;
 }
 
@@ -42,7 +38,7 @@ mcclResult_t mcclMxGetInfo(mcclMxFormat_t format, mcclMxInfo_t *info) {
 }
 
 static mcclResult_t format_from_name(const char *name, mcclMxFormat_t *format) {
-  if (!name || !format) return error_raise(mcclInvalidArgument, "name or format is NULL");
+  if (!name || !format) return refuse_null(name ? "format" : "name");
   char known[ERROR_TEXT_BYTES] = "";
   for (mcclMxFormat_t each = mcclMx9; mx_format_find(each); each++) {
     if (strcasecmp(name, mx_format_find(each)->name) == 0) {
@@ -61,9 +57,9 @@ mcclResult_t mcclMxFormatFromName(const char *name, mcclMxFormat_t *format) {
 }
 
 mcclResult_t mcclMxEncodedBytes(size_t count, mcclMxFormat_t format, size_t *bytes) {
-  if (!bytes) return error_in(__func__, error_raise(mcclInvalidArgument, "bytes is NULL"));
+  if (!bytes) return error_in(__func__, refuse_null("bytes"));
   mcclResult_t result = check_format(format);
-  if (result == mcclSuccess) result = check_count(count);
+  if (result == mcclSuccess) result = check_count(count, sizeof(float), 1);
   if (result == mcclSuccess) *bytes = mx_encoded_bytes(format, count);
   return error_in(__func__, result);
 }
@@ -71,12 +67,10 @@ mcclResult_t mcclMxEncodedBytes(size_t count, mcclMxFormat_t format, size_t *byt
 static mcclResult_t check_buffers(const void *values, const void *encoded, size_t count,
                                   mcclDataType_t type, mcclMxFormat_t format) {
   mcclResult_t result = mx_check(format, type);
-  if (result == mcclSuccess) result = check_count(count);
+  if (result == mcclSuccess) result = check_count(count, sizeof(float), 1);
   if (result != mcclSuccess || count == 0) return result;
-  if (!values || !encoded)
-    return error_raise(mcclInvalidArgument, "%s is NULL", values ? "encoded" : "values");
-  if ((uintptr_t)encoded - (uintptr_t)values < count * type_bytes(type) ||
-      (uintptr_t)values - (uintptr_t)encoded < mx_encoded_bytes(format, count))
+  if (!values || !encoded) return refuse_null(values ? "encoded" : "values");
+  if (ranges_overlap(values, count * type_bytes(type), encoded, mx_encoded_bytes(format, count)))
     return error_raise(mcclInvalidArgument, "values and encoded overlap: use separate buffers");
   return mcclSuccess;
 }

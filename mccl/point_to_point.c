@@ -12,8 +12,7 @@ static mcclResult_t check(struct transfer *transfer, size_t count, mcclComm_t co
   if (!transfer->buffer && count > 0) return refuse_null(transfer->sends ? "sendbuff" : "recvbuff");
   if (transfer->tag < 0)
     return error_raise(mcclInvalidArgument, "tag is %d, and must be 0 or more", transfer->tag);
-  if (transfer->status &&
-      transfer->status->size < offsetof(mcclRecvStatus_t, count) + sizeof(size_t))
+  if (transfer->status && transfer->status->size < BYTES_THROUGH(mcclRecvStatus_t, count))
     return error_raise(mcclInvalidArgument, "status must start as MCCL_RECV_STATUS_INITIALIZER");
   transfer->bytes = count * element_bytes;
   result = check_count(count, element_bytes, 1);

@@ -128,14 +128,15 @@ void recorder_refresh(struct mcclComm *comm) {
 
 mcclResult_t mcclCommGetStatus(mcclComm_t comm, mcclStatus_t *status) {
   mcclResult_t result = status ? comm_check(comm) : refuse_null("status");
-  /* A field that is added later needs a check of `size` of its own. */
-  if (result == mcclSuccess && status->size < sizeof *status)
+  if (result == mcclSuccess && status->size < BYTES_THROUGH(mcclStatus_t, recentCalls))
     result = error_raise(mcclInvalidArgument, "status must start as MCCL_STATUS_INITIALIZER");
   if (result != mcclSuccess) return error_in(__func__, result);
+  mcclStatus_t own;
   comm_lock(comm);
   recorder_refresh(comm);
-  page_describe(comm->recorder.page, status);
+  page_describe(comm->recorder.page, &own);
   comm_unlock(comm);
-  status->pid = getpid();
+  own.pid = getpid();
+  sized_struct_fill(status, &own, sizeof own);
   return mcclSuccess;
 }

@@ -1,4 +1,5 @@
 /* The counters and the record of calls, from the C API. */
+#include <mccl_mx.h>
 #include <mccl_status.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,6 +22,50 @@ static void the_record_keeps_the_latest_calls(struct rank *self) {
 
   status.size = 0;
   FAILS(mcclCommGetStatus(self->comm, &status), mcclInvalidArgument, "MCCL_STATUS_INITIALIZER");
+}
+
+/* Room for a struct of any release, filled with a byte that the library does not write. */
+enum { UNTOUCHED = 0xa5 };
+union any_struct {
+  size_t size;
+  mcclStatus_t status;
+  mcclRecvStatus_t received;
+  mcclMxInfo_t info;
+  unsigned char bytes[1 << 14];
+};
+
+static void prepare(union any_struct *any, size_t size) {
+  memset(any, UNTOUCHED, sizeof *any);
+  any->size = size;
+}
+
+static void check_untouched(const union any_struct *any, size_t size, size_t own_bytes) {
+  CHECK_EQUAL(any->size, size);
+  for (size_t i = size < own_bytes ? size : own_bytes; i < sizeof *any; i++)
+    CHECK_EQUAL(any->bytes[i], UNTOUCHED);
+}
+
+/* The numbers are the first release's sizes, and never change. The variant is what a later one
+ * has added. */
+static void structs_of_other_releases_are_filled_as_far_as_they_go(struct rank *self) {
+  const size_t added = (size_t)self->job->variant;
+  union any_struct any;
+  prepare(&any, 3928 + added);
+  OK(mcclCommGetStatus(self->comm, &any.status));
+  CHECK_EQUAL(any.status.pid, getpid());
+  check_untouched(&any, 3928 + added, sizeof any.status);
+
+  prepare(&any, 40 + added);
+  OK(mcclMxGetInfo(mcclMx9, &any.info));
+  CHECK_SAYS(any.info.name, "mx9");
+  check_untouched(&any, 40 + added, sizeof any.info);
+
+  int value = 0;
+  prepare(&any, 24 + added);
+  OK(mcclSend(&value, 1, mcclInt, 0, self->comm, NULL));
+  OK(mcclRecvTagged(&value, 1, mcclInt, 0, 0, &any.received, self->comm, NULL));
+  CHECK_EQUAL(any.received.count, 1);
+  check_untouched(&any, 24 + added, sizeof any.received);
 }
 
 struct tally {
@@ -46,6 +91,8 @@ static void every_rank_on_the_host_is_found(struct rank *self) {
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_EVERY_FABRIC(the_record_keeps_the_latest_calls, .ranks = 4),
+      ON_SHM(structs_of_other_releases_are_filled_as_far_as_they_go, .ranks = 1),
+      ON_SHM(structs_of_other_releases_are_filled_as_far_as_they_go, .ranks = 1, .variant = 64),
       ON_MIX(every_rank_on_the_host_is_found, .ranks = 3),
   };
   return RUN_TESTS(tests, argc, argv);
