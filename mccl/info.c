@@ -3,12 +3,14 @@
 #include <openssl/crypto.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <uv.h>
 
 #include "crypto/aead.h"
-#include "mccl/error.h"
+#include "mccl/arguments.h"
 #include "mccl/kernels/cpu.h"
 #include "mccl/settings.h"
+#include "mccl/text.h"
 #include "transport/interfaces.h"
 #include "transport/ports/verbs.h"
 
@@ -89,7 +91,7 @@ static void report_settings(FILE *out, const struct settings *settings) {
 }
 
 static mcclResult_t write_report(char **report) {
-  if (!report) return error_raise(mcclInvalidArgument, "report is NULL");
+  if (!report) return refuse_null("report");
   *report = NULL;
   struct settings settings;
   mcclResult_t result = settings_read(&settings);
@@ -108,8 +110,11 @@ static mcclResult_t write_report(char **report) {
     return error_no_memory();
   }
   /* The settings are the user's text, and must not steer a terminal. */
-  for (char *c = text; *c; c++)
-    if (((unsigned char)*c < ' ' && *c != '\n') || *c == '\x7f') *c = '?';
+  for (char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
+    *end = '\0';
+    text_make_printable(line);
+    *end = '\n';
+  }
   *report = text;
   return mcclSuccess;
 }

@@ -1,7 +1,7 @@
 /* Making and reading tile descriptors. */
 #include "mccl/tile.h"
 
-#include "mccl/error.h"
+#include "mccl/arguments.h"
 #include "mccl/kernels/types.h"
 
 #include <string.h>
@@ -49,7 +49,7 @@ static mcclResult_t set_shape(struct tensor *tensor, const size_t *shape, const 
     span += reach;
     packed *= shape[d];
   }
-  if (!tensor->base && !empty) return error_raise(mcclInvalidArgument, "base is NULL");
+  if (!tensor->base && !empty) return refuse_null("base");
   return mcclSuccess;
 }
 
@@ -99,11 +99,8 @@ static mcclResult_t set_fill(struct tensor *tensor, mcclTileFill_t fill) {
 
 static mcclResult_t describe(struct tensor *tensor, const size_t *shape, const size_t *strides,
                              const size_t *box) {
-  if (!shape || !box)
-    return error_raise(mcclInvalidArgument, "%s is NULL", shape ? "box" : "shape");
-  if (type_bytes(tensor->type) == 0)
-    return error_raise(mcclInvalidArgument, "%d is no type: pass a value of mcclDataType_t",
-                       (int)tensor->type);
+  if (!shape || !box) return refuse_null(shape ? "box" : "shape");
+  if (type_bytes(tensor->type) == 0) return refuse_type(tensor->type);
   if (tensor->dimensions < 1 || tensor->dimensions > MCCL_TILE_MAX_DIMENSIONS)
     return error_raise(mcclInvalidArgument, "a tensor has from 1 to %d dimensions, not %d",
                        MCCL_TILE_MAX_DIMENSIONS, tensor->dimensions);
@@ -114,7 +111,7 @@ static mcclResult_t describe(struct tensor *tensor, const size_t *shape, const s
 mcclResult_t mcclTileEncode(mcclTile_t *tile, void *base, mcclDataType_t datatype, int dimensions,
                             const size_t *shape, const size_t *strides, const size_t *box,
                             mcclTileSwizzle_t swizzle, mcclTileFill_t fill) {
-  if (!tile) return error_in(__func__, error_raise(mcclInvalidArgument, "tile is NULL"));
+  if (!tile) return error_in(__func__, refuse_null("tile"));
   *tile = (mcclTile_t){{0}};
   struct tensor tensor = {
       .magic = TILE_MAGIC, .base = base, .type = datatype, .dimensions = dimensions};
@@ -126,7 +123,7 @@ mcclResult_t mcclTileEncode(mcclTile_t *tile, void *base, mcclDataType_t datatyp
 }
 
 static mcclResult_t read_descriptor(const mcclTile_t *tile, struct tensor *tensor) {
-  if (!tile) return error_raise(mcclInvalidArgument, "the descriptor is NULL");
+  if (!tile) return refuse_null("the descriptor");
   memcpy(tensor, tile, sizeof *tensor);
   if (tensor->magic == TILE_MAGIC) return mcclSuccess;
   return error_raise(mcclInvalidArgument,

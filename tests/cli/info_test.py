@@ -5,7 +5,7 @@ from command import CommandTest
 
 class InfoTest(CommandTest):
     def test_the_report_shows_the_host_and_the_settings_in_force(self):
-        env = {"MCCL_TILE_BYTES": " 64K", "MCCL_CIPHER": "OpenSSL", "MCCL_HOSTID": "a\033[2Jb"}
+        env = {"MCCL_TILE_BYTES": " 64K", "MCCL_CIPHER": "OpenSSL", "MCCL_HOSTID": "a\033[2J\x9b"}
         report = self.mccl("info", env=env).stdout
         version = self.mccl("--version").stdout.split()[1]
         self.assertTrue(report.startswith(f"MCCL {version}\n"))
@@ -14,7 +14,7 @@ class InfoTest(CommandTest):
         self.assertRegex(report, r"lo +127\.0\.0\.1/8, MTU \d+")
         self.assertRegex(report, r"MCCL_TILE_BYTES +65536\n")
         self.assertRegex(report, r"MCCL_TIMEOUT +600 \(default\)\n")
-        self.assertRegex(report, r"MCCL_HOSTID +a\?\[2Jb\n")
+        self.assertRegex(report, r"MCCL_HOSTID +a\?\[2J\?\?\n")
 
     def test_a_bad_setting_fails_with_the_nearest_form(self):
         self.assert_refused("info", "did you mean udp?", status=1, env={"MCCL_TRANSPORT": "upd"})

@@ -124,7 +124,7 @@ static void bad_descriptors_are_refused_when_encoded(void **state) {
   ASSERT_REFUSED("box[0] is 0", data, mcclFloat32, 1, small, NULL, none, 0, 0);
   ASSERT_REFUSED("int32 has no NaN", data, mcclInt32, 1, small, NULL, small, 0, mcclTileFillNan);
   ASSERT_REFUSED("no fill", data, mcclFloat32, 1, small, NULL, small, 0, 2);
-  ASSERT_REFUSED("no type", data, mcclNumTypes, 1, small, NULL, small, 0, 0);
+  ASSERT_REFUSED("is unknown", data, mcclNumTypes, 1, small, NULL, small, 0, 0);
   ASSERT_REFUSED("base is NULL", NULL, mcclFloat32, 1, small, NULL, small, 0, 0);
   ASSERT_REFUSED("shape is NULL", data, mcclFloat32, 1, NULL, NULL, small, 0, 0);
 }

@@ -16,7 +16,8 @@ enum {
 /* The best comes last. */
 enum gid_merit { GID_MISSING, GID_ROCE_V1, GID_LINK_LOCAL, GID_IPV6, GID_IPV4, GID_PROVEN };
 
-bool verbs_filter_takes(const char *filter, const char *device, int port_number) {
+/* NCCL's syntax: as for interfaces, and a name may be followed by a colon and a port. */
+static bool filter_takes(const char *filter, const char *device, int port_number) {
   char with_port[IBV_SYSFS_NAME_MAX + sizeof ":255"];
   snprintf(with_port, sizeof with_port, "%s:%d", device, port_number);
   bool by_name = interfaces_filter_takes(filter, device);
@@ -135,7 +136,7 @@ static void examine_device(struct verbs_rails *rails, struct ibv_device *device,
     rail->port_number = port;
     snprintf(rail->about.name, sizeof rail->about.name, "%.59s:%u", device->name,
              rail->port_number);
-    rail->about.selected = verbs_filter_takes(options->devices, device->name, port);
+    rail->about.selected = filter_takes(options->devices, device->name, port);
     if (context)
       rail->about.usable = examine_port(rail, context, options);
     else

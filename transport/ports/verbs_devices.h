@@ -27,7 +27,4 @@ struct verbs_rails *verbs_find_rails(const struct verbs_options *options, struct
 /* Devices that have been opened stay valid. */
 void verbs_free_rails(struct verbs_rails *rails);
 
-/* NCCL's syntax: as for interfaces, and a name may be followed by a colon and a port. */
-bool verbs_filter_takes(const char *filter, const char *device, int port_number);
-
 #endif
