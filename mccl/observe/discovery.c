@@ -31,11 +31,17 @@ static bool is_stopped(int process) {
   return end && end[1] && (end[2] == 'T' || end[2] == 't');
 }
 
+/* Another visitor may have a rank's page open too, but only for reading. */
+static bool is_open_for_writing(int descriptors, const char *name) {
+  struct stat link;
+  return fstatat(descriptors, name, &link, AT_SYMLINK_NOFOLLOW) == 0 && (link.st_mode & S_IWUSR);
+}
+
 static bool read_page(int descriptors, const char *name, struct page *page) {
   static const char wanted[] = "/memfd:" PAGE_NAME " (deleted)";
   char target[sizeof wanted];
   return readlinkat(descriptors, name, target, sizeof target) == sizeof wanted - 1 &&
-         memcmp(target, wanted, sizeof wanted - 1) == 0 &&
+         memcmp(target, wanted, sizeof wanted - 1) == 0 && is_open_for_writing(descriptors, name) &&
          read_file(descriptors, name, page, sizeof *page) == sizeof *page && page->ranks > 0;
 }
 

@@ -1,7 +1,9 @@
 /* The counters and the record of calls, from the C API. */
+#include <fcntl.h>
 #include <mccl_mx.h>
 #include <mccl_status.h>
 #include <string.h>
+#include <sys/select.h>
 #include <unistd.h>
 
 #include "tests/support/bulk.h"
@@ -88,12 +90,31 @@ static void every_rank_on_the_host_is_found(struct rank *self) {
   rank_meet(self);
 }
 
+/* As another `mccl smi` has it for a moment. */
+static int open_page_for_reading(void) {
+  for (int descriptor = 0; descriptor < FD_SETSIZE; descriptor++) {
+    const char *path = TEXT("/proc/self/fd/%d", descriptor);
+    char target[PATH_MAX] = "";
+    if (readlink(path, target, sizeof target - 1) > 0 && strstr(target, "memfd:mccl-status"))
+      return open(path, O_RDONLY | O_CLOEXEC);
+  }
+  return -1;
+}
+
+static void a_reader_of_a_page_is_not_taken_for_a_rank(struct rank *self) {
+  int reader = open_page_for_reading();
+  CHECK(reader >= 0);
+  every_rank_on_the_host_is_found(self);
+  close(reader);
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_EVERY_FABRIC(the_record_keeps_the_latest_calls, .ranks = 4),
       ON_SHM(structs_of_other_releases_are_filled_as_far_as_they_go, .ranks = 1),
       ON_SHM(structs_of_other_releases_are_filled_as_far_as_they_go, .ranks = 1, .variant = 64),
       ON_MIX(every_rank_on_the_host_is_found, .ranks = 3),
+      ON_SHM(a_reader_of_a_page_is_not_taken_for_a_rank, .ranks = 1),
   };
   return RUN_TESTS(tests, argc, argv);
 }
