@@ -51,6 +51,7 @@ use_unpacked_packages() {
   if [[ -e $usr/bin/git ]]; then
     export GIT_EXEC_PATH=$usr/lib/git-core GIT_TEMPLATE_DIR=$usr/share/git-core/templates
   fi
+  [[ ! -e $unpacked/certificates.pem ]] || export PIP_CERT=${PIP_CERT:-$unpacked/certificates.pem}
   export PKG_CONFIG_PATH=$usr/lib/$triplet/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
   export CMAKE_PREFIX_PATH=$usr${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 }
@@ -79,6 +80,22 @@ mend_compiler() {
   done
 }
 
+# Installation would have made this variant of OpenBLAS the default.
+mend_openblas() {
+  local variant
+  for variant in "$unpacked"/usr/lib/*/openblas-pthread; do
+    [[ -f $variant/pkgconfig/openblas.pc ]] || continue
+    mkdir -p "$variant/../pkgconfig"
+    sed "s|=/usr|=$unpacked/usr|" "$variant/pkgconfig/openblas.pc" >"$variant/../pkgconfig/openblas.pc"
+  done
+}
+
+# pip wants the authorities in one file, which their package makes on installation.
+mend_certificates() {
+  local folder=$unpacked/usr/share/ca-certificates
+  [[ ! -d $folder ]] || cat "$folder"/*/*.crt >"$unpacked/certificates.pem"
+}
+
 # apt only downloads here, with lists and a cache of its own, so it needs no privilege.
 unpack_packages() {
   local state=$unpacked/apt archive marker
@@ -94,6 +111,8 @@ unpack_packages() {
   done
   mend_links
   mend_compiler
+  mend_openblas
+  mend_certificates
   use_unpacked_packages
 }
 
