@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "mccl/settings.h"
+
 static void code_rank(struct codec *codec, int *rank) {
   codec_int(codec, rank, 0, MCCL_MAX_RANKS - 1);
 }
@@ -28,8 +30,8 @@ static void code_hello(struct codec *codec, struct hello *hello) {
     return;
   }
   codec_int(codec, &hello->ranks, hello->rank + 1, MCCL_MAX_RANKS);
-  codec_int(codec, &hello->transport, 0, 3);
-  codec_int(codec, &hello->algorithm, 0, 2);
+  codec_int(codec, &hello->transport, TRANSPORT_AUTO, TRANSPORT_VERBS);
+  codec_int(codec, &hello->algorithm, ALGORITHM_AUTO, ALGORITHM_MESH);
   codec_u64(codec, &hello->tile_bytes);
   codec_u64(codec, &hello->patience_ns);
   codec_u64(codec, &hello->timeout_ns);
