@@ -32,16 +32,25 @@ install_packages() {
   "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null
 }
 
-use_unpacked_packages() {
-  [[ -d $unpacked/usr && :$PATH: != *:$unpacked/usr/bin:* ]] || return 0
-  local usr=$unpacked/usr triplet
-  triplet=$(uname -m)-linux-gnu
+# extend_search_paths USR TRIPLET
+extend_search_paths() {
+  local usr=$1 triplet=$2
   local libraries=$usr/lib/$triplet:$usr/lib:$unpacked/lib/$triplet
   export PATH=$usr/bin:$unpacked/bin:$PATH:$usr/sbin:$unpacked/sbin
   export LD_LIBRARY_PATH=$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   export LIBRARY_PATH=$libraries${LIBRARY_PATH:+:$LIBRARY_PATH}
   export LDFLAGS="-Wl,-rpath,$libraries${LDFLAGS:+ $LDFLAGS}"
   export C_INCLUDE_PATH=$usr/include:$usr/include/$triplet${C_INCLUDE_PATH:+:$C_INCLUDE_PATH}
+  export PKG_CONFIG_PATH=$usr/lib/$triplet/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+  export CMAKE_PREFIX_PATH=$usr${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+}
+
+# Called again whenever more has been unpacked.
+use_unpacked_packages() {
+  local usr=$unpacked/usr triplet
+  [[ -d $usr ]] || return 0
+  triplet=$(uname -m)-linux-gnu
+  [[ :$PATH: == *:$usr/bin:* ]] || extend_search_paths "$usr" "$triplet"
   if [[ -e $usr/include/stdlib.h ]]; then
     # Clang looks here for the start-up objects. C++'s headers must come before the C library's.
     export COMPILER_PATH=$usr/lib/$triplet
@@ -52,8 +61,6 @@ use_unpacked_packages() {
     export GIT_EXEC_PATH=$usr/lib/git-core GIT_TEMPLATE_DIR=$usr/share/git-core/templates
   fi
   [[ ! -e $unpacked/certificates.pem ]] || export PIP_CERT=${PIP_CERT:-$unpacked/certificates.pem}
-  export PKG_CONFIG_PATH=$usr/lib/$triplet/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
-  export CMAKE_PREFIX_PATH=$usr${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 }
 
 # A package's links point at files of other packages, which may be here or in the system.
