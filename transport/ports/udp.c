@@ -8,12 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "transport/clock.h"
 #include "transport/ports/udp_address.h"
+#include "transport/ports/udp_intake.h"
 
 enum {
   BATCH_BYTES = 65000, /* a batch nearer the limit of 65,507 is not coalesced on receipt */
-  BUFFER_BYTES = 1 << 16,
   SOCKET_BUFFER_BYTES = 4 << 20,
   CREDIT_BYTES = 1024,
   V4_HEADERS_BYTES = 28,
@@ -27,9 +26,6 @@ enum {
   SHORTCUTS = 4,
   BATCHES_BEFORE_SHORTCUTS = 1024,
 };
-
-/* The kernel stamps packets with the wall clock; a longer wait is more likely a step of it. */
-#define LONGEST_WAIT_NS (10 * NS_PER_S)
 
 struct udp_port {
   struct port port;
@@ -52,8 +48,8 @@ struct udp_port {
     uint8_t *bytes;
     size_t size, datagram_bytes;
   } unsent;
-  _Alignas(64) uint8_t outgoing[BUFFER_BYTES];
-  uint8_t incoming[BUFFER_BYTES];
+  struct udp_intake *intake;
+  _Alignas(64) uint8_t outgoing[BATCH_BYTES];
 };
 
 static struct udp_port *udp_of(struct port *port) { return (struct udp_port *)port; }
@@ -215,55 +211,15 @@ static void udp_send(struct port *port, const struct port_batch *batch) {
   drain(udp);
 }
 
-static uint64_t age_ns(const void *stamp_bytes) {
-  struct timespec stamp, now;
-  memcpy(&stamp, stamp_bytes, sizeof stamp);
-  clock_gettime(CLOCK_REALTIME, &now);
-  uint64_t age = (uint64_t)(now.tv_sec - stamp.tv_sec) * NS_PER_S + now.tv_nsec - stamp.tv_nsec;
-  return age < LONGEST_WAIT_NS ? age : 0;
-}
-
-static int read_int(const void *bytes) {
-  int value;
-  memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
-static void read_control(struct msghdr *message, struct port_arrival *arrival) {
-  for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item; item = CMSG_NXTHDR(message, item)) {
-    const uint8_t *data = CMSG_DATA(item);
-    int level = item->cmsg_level, type = item->cmsg_type;
-    if (level == SOL_UDP && type == UDP_GRO && read_int(data) > 0)
-      arrival->datagram_bytes = read_int(data);
-    else if (level == SOL_SOCKET && type == SCM_TIMESTAMPNS)
-      arrival->waited_ns = age_ns(data);
-    else if (level == IPPROTO_IP && type == IP_TOS)
-      arrival->congested = IPTOS_ECN(*data) == IPTOS_ECN_CE;
-    else if (level == IPPROTO_IPV6 && type == IPV6_TCLASS)
-      arrival->congested = IPTOS_ECN(read_int(data)) == IPTOS_ECN_CE;
-  }
-}
-
 static bool udp_receive(struct port *port, struct port_arrival *arrival) {
   struct udp_port *udp = udp_of(port);
   drain(udp);
-  union {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(struct timespec)) + 2 * CMSG_SPACE(sizeof(int))];
-  } control;
-  struct msghdr message = {.msg_iov = &(struct iovec){udp->incoming, sizeof udp->incoming},
-                           .msg_iovlen = 1,
-                           .msg_control = &control,
-                           .msg_controllen = sizeof control};
-  ssize_t size = recvmsg(udp->sockets[0], &message, 0);
-  if (size < 0) return false;
-  *arrival = (struct port_arrival){.bytes = udp->incoming, .size = size, .datagram_bytes = size};
-  read_control(&message, arrival);
-  return true;
+  return udp_intake_next(udp->intake, arrival);
 }
 
 static int udp_prepare_sleep(struct port *port, struct pollfd fds[PORT_MAX_DESCRIPTORS]) {
   struct udp_port *udp = udp_of(port);
+  if (udp_intake_has_more(udp->intake)) return -1;
   fds[0] = (struct pollfd){.fd = udp->sockets[0], .events = POLLIN};
   if (!udp->unsent.size) return 1;
   fds[1] = (struct pollfd){.fd = udp->unsent.socket, .events = POLLOUT};
@@ -282,6 +238,7 @@ static void udp_close(struct port *port) {
   for (unsigned i = 0; i < udp->shortcut_count; i++)
     if (udp->shortcuts[i].socket >= 0) close(udp->shortcuts[i].socket);
   close(udp->sockets[0]);
+  free(udp->intake);
   free(udp);
 }
 
@@ -294,9 +251,7 @@ static const struct port_ops UDP_OPS = {.reserve = udp_reserve,
                                         .close = udp_close};
 
 /* Returns the receive buffer's real size: the kernel caps what is asked for in silence. */
-static int prepare_to_receive(int socket, int buffer_bytes) {
-  set_option(socket, SOL_UDP, UDP_GRO, 1);
-  set_option(socket, SOL_SOCKET, SO_TIMESTAMPNS, 1);
+static int size_receive_buffer(int socket, int buffer_bytes) {
   set_option(socket, SOL_SOCKET, SO_RCVBUF, buffer_bytes);
   int granted = 0;
   getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &granted, &(socklen_t){sizeof granted});
@@ -339,7 +294,13 @@ struct port *udp_open(const struct interface *interface, const struct udp_option
     free(udp);
     return NULL;
   }
+  udp->intake = udp_intake_create(fd);
+  if (!udp->intake) {
+    reason_from_errno(reason, "allocate a UDP port's buffers");
+    udp_close(&udp->port);
+    return NULL;
+  }
   udp->segments = set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
-  describe(udp, &bound, prepare_to_receive(fd, udp->options.buffer_bytes));
+  describe(udp, &bound, size_receive_buffer(fd, udp->options.buffer_bytes));
   return &udp->port;
 }
