@@ -174,6 +174,24 @@ static void a_forked_child_keeps_no_socket_or_shared_memory(struct rank *self) {
   CHECK_EQUAL(WEXITSTATUS(status), 0);
 }
 
+/* There are as many children as ports in the range. */
+static void forked_children_leave_the_port_range_free(struct rank *self) {
+  pid_t children[4];
+  for (size_t i = 0; i < LENGTH(children); i++) {
+    if ((children[i] = fork()) == 0) {
+      sleep_seconds(JOB_DEADLINE_SECONDS);
+      _exit(EXIT_SUCCESS);
+    }
+    CHECK(children[i] > 0);
+    OK(mcclCommDestroy(self->comm));
+    OK(rank_join(self, &self->comm, NULL));
+  }
+  for (size_t i = 0; i < LENGTH(children); i++) {
+    kill(children[i], SIGKILL);
+    CHECK_EQUAL(waitpid(children[i], NULL, 0), children[i]);
+  }
+}
+
 static void no_descriptor_survives_exec(struct rank *self) {
   struct shell_result before, after;
   shell_run("ls /proc/self/fd", &before);
@@ -237,7 +255,10 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(exit_with_work_pending_is_prompt_and_clean, .ranks = 3),
       ON_SHM_AND_UDP(a_forked_child_is_refused_and_harms_nothing, .ranks = 2),
       ON_SHM_AND_UDP(a_forked_child_does_not_hide_its_parents_death, .ranks = 3),
-      ON_SHM(a_forked_child_keeps_no_socket_or_shared_memory, .ranks = 3, .manual_start = true),
+      ON_EVERY_FABRIC(a_forked_child_keeps_no_socket_or_shared_memory, .ranks = 3,
+                      .manual_start = true),
+      ON_UDP(forked_children_leave_the_port_range_free, .ranks = 2, .network.rails = 1,
+             .settings = "MCCL_PORT_RANGE=47000-47003"),
       ON_MIX(no_descriptor_survives_exec, .ranks = 3, .manual_start = true),
       ON_SHM_AND_UDP(a_clean_run_leaves_the_process_as_it_was, .ranks = 2, .manual_start = true),
       ON_SHM(a_signal_handler_can_exit_in_the_middle_of_a_call, .ranks = 1),

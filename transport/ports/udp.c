@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "transport/guard.h"
 #include "transport/ports/udp_address.h"
 #include "transport/ports/udp_intake.h"
 
@@ -60,7 +61,9 @@ static bool set_option(int socket, int level, int name, int value) {
 
 /* Options only help, so a kernel that lacks one is no failure. Returns -1 with a reason. */
 static int open_socket(const struct udp_port *udp, union address *address, struct reason *reason) {
-  int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  guard_hold();
+  int fd = guard_own(socket(address->any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  guard_release();
   if (fd < 0) {
     reason_from_errno(reason, "open a UDP socket");
     return -1;
@@ -78,7 +81,7 @@ static int open_socket(const struct udp_port *udp, union address *address, struc
   }
   set_option(fd, SOL_SOCKET, SO_SNDBUF, udp->options.buffer_bytes);
   if (interfaces_bind(fd, address, udp->options.ports, reason)) return fd;
-  close(fd);
+  guard_close(fd);
   return -1;
 }
 
@@ -105,7 +108,7 @@ static int shortcut_socket(struct udp_port *udp, uint32_t address_id, const unio
     return -1;
   int fd = open_sender(udp);
   if (fd >= 0 && connect(fd, &to->any, address_size(to)) != 0) {
-    close(fd);
+    guard_close(fd);
     fd = -1;
   }
   udp->shortcuts[udp->shortcut_count++] = (struct shortcut){address_id, fd};
@@ -234,10 +237,11 @@ static enum port_reach udp_reach(const struct port *port, const struct port_addr
 static void udp_close(struct port *port) {
   struct udp_port *udp = udp_of(port);
   for (unsigned lane = 1; lane < LANES; lane++)
-    if (udp->sockets[lane] >= 0 && udp->sockets[lane] != udp->sockets[0]) close(udp->sockets[lane]);
+    if (udp->sockets[lane] >= 0 && udp->sockets[lane] != udp->sockets[0])
+      guard_close(udp->sockets[lane]);
   for (unsigned i = 0; i < udp->shortcut_count; i++)
-    if (udp->shortcuts[i].socket >= 0) close(udp->shortcuts[i].socket);
-  close(udp->sockets[0]);
+    if (udp->shortcuts[i].socket >= 0) guard_close(udp->shortcuts[i].socket);
+  guard_close(udp->sockets[0]);
   free(udp->intake);
   free(udp);
 }
