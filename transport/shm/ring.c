@@ -5,6 +5,9 @@
 
 enum { LINE_BYTES = 64, INLINE_BYTES = 32, CELLS = RING_CELLS, LENT = 1 << 30 };
 
+/* Up to these sizes a message costs trips between cores rather than bandwidth. */
+enum { CLAIMED_BYTES = 256, PREFETCHED_BYTES = 4096 };
+
 struct cell {
   _Atomic uint32_t stamp; /* the message's number, from 1; written last */
   _Atomic uint32_t size;  /* the payload's, and LENT while it lies only in the writer's memory */
@@ -86,6 +89,25 @@ static inline void publish(struct ring_link *self, struct cell *cell,
   wake_peer(self);
 }
 
+/* Asks for a cache line in order to write it. */
+static inline void claim_line(const void *line) {
+#ifdef __x86_64__
+  __asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
+/* Takes the lines of a next message of this size from the reader's cache while this rank waits
+ * anyway, so that writing them later needs no trip. */
+static inline void claim_next(const struct ring_link *self, size_t bytes) {
+  struct ring_position next = self->sent;
+  claim_line(&self->out->cells[next.messages % CELLS]);
+  if (bytes <= INLINE_BYTES) return;
+  const char *room = advance(self, self->out, &next, bytes);
+  for (size_t at = 0; at < bytes; at += LINE_BYTES) claim_line(room + at);
+}
+
 static void ring_commit(struct link *link, const struct link_header *header, const void *payload,
                         size_t bytes) {
   struct ring_link *self = (struct ring_link *)link;
@@ -93,6 +115,7 @@ static void ring_commit(struct link *link, const struct link_header *header, con
   char *room = advance(self, self->out, &self->sent, bytes);
   if (payload != room && bytes > 0) memcpy(room, payload, bytes);
   publish(self, cell, header, (uint32_t)bytes);
+  if (bytes <= CLAIMED_BYTES) claim_next(self, bytes);
 }
 
 static void ring_lend(struct link *link, const struct link_header *header, const void *payload,
@@ -157,7 +180,10 @@ static inline bool ring_peek_into(struct link *link, struct link_message *messag
   message->header = &cell->header;
   message->bytes = size & (LENT - 1);
   if (!(size & LENT)) {
-    message->payload = advance(self, self->in, &position, size);
+    const char *payload = advance(self, self->in, &position, size);
+    if (size > INLINE_BYTES && size <= PREFETCHED_BYTES)
+      for (size_t at = 0; at < size; at += LINE_BYTES) __builtin_prefetch(payload + at);
+    message->payload = payload;
     return true;
   }
   if (!borrow(self, cell, message->bytes, message->bytes == bytes ? destination : NULL))
