@@ -212,6 +212,7 @@ static void udp_send(struct port *port, const struct port_batch *batch) {
                       .size = (batch->count - 1) * batch->datagram_bytes + batch->last_bytes,
                       .datagram_bytes = batch->datagram_bytes};
   drain(udp);
+  udp_intake_expect_answer(udp->intake);
 }
 
 static bool udp_receive(struct port *port, struct port_arrival *arrival) {

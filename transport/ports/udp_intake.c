@@ -110,4 +110,6 @@ bool udp_intake_next(struct udp_intake *intake, struct port_arrival *arrival) {
   return true;
 }
 
+void udp_intake_expect_answer(struct udp_intake *intake) { intake->piecemeal = false; }
+
 bool udp_intake_has_more(const struct udp_intake *intake) { return intake->next < intake->count; }

@@ -14,6 +14,9 @@ struct udp_intake *udp_intake_create(int socket);
 /* As a port's `receive`. */
 bool udp_intake_next(struct udp_intake *intake, struct port_arrival *arrival);
 
+/* After a send, what comes next may be a lone answer, so the next read looks for no more. */
+void udp_intake_expect_answer(struct udp_intake *intake);
+
 /* Whether datagrams have left the socket that `udp_intake_next` has yet to give. */
 bool udp_intake_has_more(const struct udp_intake *intake);
 
