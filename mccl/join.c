@@ -32,6 +32,7 @@ static mcclResult_t check_waiting(void *context) {
 static mcclResult_t find_unreached(struct mcclComm *comm, int *unreached, struct reason *reason) {
   struct fabric *fabric = &comm->fabric;
   struct link_source source = fabric_link_source(fabric);
+  loan_trials_init(&comm->loan_trials, comm->settings.single_copy, fabric->crowded);
   network_poll(fabric->network);
   *unreached = -1;
   for_each_peer(peer, &fabric->shape) {
@@ -92,6 +93,7 @@ static mcclResult_t set_up(struct joining *joining, struct bootstrap *bootstrap,
   comm->one_machine = membership->one_machine;
   mcclResult_t result = fabric_open(fabric, bootstrap, membership, &comm->settings);
   struct link_source source = fabric_link_source(fabric);
+  loan_trials_init(&comm->loan_trials, comm->settings.single_copy, fabric->crowded);
   if (result == mcclSuccess)
     result = executor_init(&comm->executor, &fabric->shape, &fabric->tuning, source);
   if (result == mcclSuccess)

@@ -75,8 +75,7 @@ static bool advance_collective(struct mcclComm *comm) {
     recorder_note_start(&comm->recorder, operation);
     watchdog_note_call(&comm->watchdog, &operation->call.signature);
     result = executor_begin(executor, &operation->call);
-    /* On a crowded machine a call's time says more about the scheduler than about the copy. */
-    if (result == mcclSuccess && executor_would_lend(executor) && !comm->fabric.crowded &&
+    if (result == mcclSuccess && executor_would_lend(executor) &&
         !loan_trials_begin(&comm->loan_trials, &operation->call, clock_now_ns))
       executor_forgo_loans(executor);
   }

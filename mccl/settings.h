@@ -11,6 +11,7 @@
 
 enum transport_choice { TRANSPORT_AUTO, TRANSPORT_SHM, TRANSPORT_UDP, TRANSPORT_VERBS };
 enum algorithm_choice { ALGORITHM_AUTO, ALGORITHM_RING, ALGORITHM_MESH };
+enum single_copy_choice { SINGLE_COPY_AUTO, SINGLE_COPY_ON, SINGLE_COPY_OFF };
 
 enum { SETTING_TEXT_BYTES = 256 };
 
@@ -28,6 +29,7 @@ struct settings {
   char trace[PATH_MAX];
   char hostid[SETTING_TEXT_BYTES]; /* ranks that differ in it never share memory */
   enum aead_provider cipher;
+  enum single_copy_choice single_copy;
   size_t tile_bytes; /* 0: the library chooses */
 };
 

@@ -3,11 +3,12 @@
 #define KIB ((size_t)1024)
 
 static const struct medium {
-  size_t tile_bytes;
+  size_t least_tile_bytes, most_tile_bytes;
+  size_t cached_bytes;  /* of a rank's links together, where that is what limits a tile */
   size_t most_messages; /* in a link: enough to cover its round trip */
   size_t round_cost_bytes;
-} shared_memory = {128 * KIB, 4, 8 * KIB}, /* a tile is worth a system call, and stays in cache */
-    network = {60 * KIB, 64, 48 * KIB};    /* a tile, sealed, fits one segmented send */
+} shared_memory = {32 * KIB, 256 * KIB, 1024 * KIB, 4, 8 * KIB},
+  network = {60 * KIB, 60 * KIB, 0, 64, 48 * KIB}; /* a tile, sealed, fits one segmented send */
 
 enum {
   BUDGET_BYTES = 7 << 20, /* for all of a rank's collective links, in each direction */
@@ -23,13 +24,20 @@ static size_t clamp(size_t value, size_t least, size_t most) {
   return value < least ? least : value > most ? most : value;
 }
 
+/* The largest tile, in whole pages, for a link of this size. */
+static size_t tile_within(size_t link_bytes) {
+  return link_bytes / LEAST_MESSAGES / LEAST_TILE_BYTES * LEAST_TILE_BYTES;
+}
+
 struct tuning tuning_settle(const struct shape *shape, enum algorithm_choice choice,
                             size_t tile_bytes, bool crowded) {
   const struct medium *medium = shape->hosts > 1 ? &network : &shared_memory;
-  size_t link_bytes = BUDGET_BYTES / (shape->ranks > 1 ? (size_t)shape->ranks - 1 : 1);
+  size_t peers = shape->ranks > 1 ? (size_t)shape->ranks - 1 : 1;
+  size_t link_bytes = BUDGET_BYTES / peers;
   if (tile_bytes == 0) {
-    size_t pages = link_bytes / LEAST_MESSAGES / LEAST_TILE_BYTES;
-    tile_bytes = clamp(pages * LEAST_TILE_BYTES, LEAST_TILE_BYTES, medium->tile_bytes);
+    size_t best = clamp(tile_within(medium->cached_bytes / peers), medium->least_tile_bytes,
+                        medium->most_tile_bytes);
+    tile_bytes = clamp(tile_within(link_bytes), LEAST_TILE_BYTES, best);
   }
   size_t messages = clamp(link_bytes / tile_bytes, LEAST_MESSAGES, medium->most_messages) & ~1U;
   size_t transfer_messages = clamp(messages, LEAST_MESSAGES, TRANSFER_MESSAGES);

@@ -1,4 +1,6 @@
 # All but the slow tests again, under AddressSanitizer and UndefinedBehaviorSanitizer.
 need build optional test
 build sanitize -DMCCL_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE=-O1
+# Jobs here are crowded, and would seldom lend their buffers of their own accord.
+export MCCL_SINGLE_COPY=on
 run_ctest sanitize --label-exclude 'guest|slow'

@@ -133,11 +133,14 @@ static void too_few_descriptors_are_named_with_the_amount_needed(void **state) {
 }
 
 int main(int argc, char **argv) {
+  static const char lending[] = "MCCL_SINGLE_COPY=on";
   const struct CMUnitTest tests[] = {
       ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = fill_dev_shm),
-      ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = deny_access_to_other_processes),
-      ON_SHM(access_may_be_denied_to_one_rank_half_way, .ranks = 2),
-      ON_SHM(all_goes_as_usual, .ranks = 2, .prepare = hide_the_other_processes),
+      ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = deny_access_to_other_processes,
+             .settings = lending),
+      ON_SHM(access_may_be_denied_to_one_rank_half_way, .ranks = 2, .settings = lending),
+      ON_SHM(all_goes_as_usual, .ranks = 2, .prepare = hide_the_other_processes,
+             .settings = lending),
       /* One host name, but two network namespaces. */
       ON_MIX(all_goes_as_usual, .ranks = 4, .hosts = "0101", .network.rails = 1),
       cmocka_unit_test(killing_all_ranks_at_any_moment_leaves_nothing),

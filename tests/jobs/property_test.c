@@ -70,7 +70,8 @@ static void run_seed(long seed) {
                         .ranks = ranks,
                         .fabric = fabrics[draw_below(&state, LENGTH(fabrics))],
                         .hosts = hosts,
-                        .settings = TEXT("MCCL_ALGO=%s MCCL_TILE_BYTES=%s", algorithm, tile),
+                        .settings = TEXT("MCCL_ALGO=%s MCCL_TILE_BYTES=%s MCCL_SINGLE_COPY=%s",
+                                         algorithm, tile, seed % 2 ? "on" : "auto"),
                         .variant = seed});
 }
 

@@ -30,12 +30,32 @@ static void each_size_takes_the_faster_way_and_follows_a_change(void **state) {
   static struct loan_trials trials;
   assert_int_equal(run_calls(&trials, 1 << 14, 256, 900, 600), 4);
   assert_int_equal(run_calls(&trials, 1 << 19, 256, 600, 900), 252);
-  assert_int_equal(run_calls(&trials, 1 << 20, 256, 900, 600), 256);
   assert_int_equal(run_calls(&trials, 1 << 14, 256, 900, 1800), 252);
+}
+
+static void long_calls_lend_only_for_a_clear_gain(void **state) {
+  (void)state;
+  static struct loan_trials trials;
+  assert_int_equal(run_calls(&trials, 1 << 22, 64, 900, 600), 1);
+  assert_int_equal(run_calls(&trials, 1 << 22, 64, 870, 900), 1);
+  assert_int_equal(run_calls(&trials, (size_t)1 << 40, 64, 600, 900), 61);
+}
+
+static void ranks_that_share_cores_copy_unless_told_otherwise(void **state) {
+  (void)state;
+  static struct loan_trials trials;
+  loan_trials_init(&trials, SINGLE_COPY_AUTO, true);
+  assert_int_equal(run_calls(&trials, 1 << 19, 256, 600, 900), 0);
+  loan_trials_init(&trials, SINGLE_COPY_ON, true);
+  assert_int_equal(run_calls(&trials, 1 << 19, 256, 900, 600), 256);
+  loan_trials_init(&trials, SINGLE_COPY_OFF, false);
+  assert_int_equal(run_calls(&trials, 1 << 19, 256, 600, 900), 0);
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(each_size_takes_the_faster_way_and_follows_a_change)};
+      cmocka_unit_test(each_size_takes_the_faster_way_and_follows_a_change),
+      cmocka_unit_test(long_calls_lend_only_for_a_clear_gain),
+      cmocka_unit_test(ranks_that_share_cores_copy_unless_told_otherwise)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
