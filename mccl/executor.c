@@ -130,7 +130,7 @@ static void choose_data_path(struct executor *executor) {
   bool in_place = ranges_overlap(call->input.base, call->input.total * call->element_bytes,
                                  call->output.base, output_bytes);
   run->streaming = output_bytes >= STREAMING_BYTES && call->input.base != call->output.base;
-  run->lends_output = executor->link_source.loans_broken && !run->by_round;
+  run->lends_output = !run->by_round;
   run->lends_input = run->lends_output && !(in_place && run->plan->overtakes_peers) &&
                      call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
@@ -156,7 +156,7 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call) {
   run->heard_previous = alone;
   run->rounds_landed = 0;
   run->result = mcclInProgress;
-  run->has_loans = false;
+  run->has_loans = run->has_holds = false;
   choose_forms(run);
   run->is_short = is_short(executor);
   if (run->is_short) return mcclSuccess;
@@ -253,7 +253,16 @@ static bool is_complete(const struct executor *executor) {
   return find_defaulter(executor) < 0;
 }
 
+static void end_holds(struct executor *executor) {
+  for (int peer = 0; peer < executor->shape.ranks; peer++) {
+    struct link *link = executor->links[peer];
+    if (link && link->holding) link->holding->let_go(link);
+  }
+  executor->run.has_holds = false;
+}
+
 void executor_abandon(struct executor *executor) {
+  if (executor->run.has_holds) end_holds(executor);
   if (executor->run.has_loans) *executor->link_source.loans_broken = executor->shape.rank + 1;
   executor->run.has_loans = false;
 }
@@ -267,6 +276,7 @@ mcclResult_t executor_advance(struct executor *executor, bool *moved) {
   if (run->has_loans && (!*moved || run->first_unfinished == run->plan->step_count))
     run->has_loans = find_debtor(executor) >= 0;
   if (run->result == mcclInProgress && is_complete(executor)) run->result = mcclSuccess;
+  if (run->result != mcclInProgress && run->has_holds) end_holds(executor);
   return run->result;
 }
 

@@ -23,8 +23,8 @@ struct execution {
   bool by_round;  /* finish each round before the next, and tell the caller */
   bool streaming; /* the output is too large for the cache */
   bool uneven;
-  bool lends_input, lends_output; /* peers may read large tiles where they lie */
-  bool has_loans;
+  bool lends_input, lends_output; /* links and peers may read large tiles where they lie */
+  bool has_loans, has_holds;      /* peers do; links do */
   bool owes_greeting, heard_previous;
   int rounds_landed; /* if by_round; the caller may reset it */
   mcclResult_t result;
@@ -54,9 +54,11 @@ void executor_free(struct executor *executor);
 /* `call` must stay in place until it has finished. */
 mcclResult_t executor_begin(struct executor *executor, struct call *call);
 
-/* Whether the call that has just begun would lend tiles, and a way to have it copy them instead. */
+/* Whether the call that has just begun would lend tiles to peers, and a way to have it copy them
+ * instead. */
 static inline bool executor_would_lend(const struct executor *executor) {
-  return !executor->run.is_short && executor->run.lends_output && !executor->run.call->view;
+  return !executor->run.is_short && executor->link_source.loans_broken &&
+         executor->run.lends_output && !executor->run.call->view;
 }
 
 static inline void executor_forgo_loans(struct executor *executor) {

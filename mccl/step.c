@@ -114,16 +114,27 @@ static void scale_input(struct executor *executor, const struct step *step,
 struct targets {
   char *local; /* its one local sink, if any */
   void *last_room;
+  bool in_output;  /* `local` is, and so outlasts the tile */
+  bool needs_copy; /* for a link that can neither lend nor hold */
 };
+
+static bool can_read_in_place(const struct executor *executor, const struct link *link,
+                              size_t bytes) {
+  return link->holding ||
+         (link->lending && executor->link_source.loans_broken && bytes >= LEAST_LOAN_BYTES);
+}
 
 static bool reserve_sinks(struct executor *executor, const struct operand *sinks, int count,
                           const struct tile *tile, struct targets *targets) {
   for (int i = 0; i < count; i++) {
     if (sinks[i].place != PLACE_PEER) {
       targets->local = local_address(executor, sinks[i], tile);
+      targets->in_output = sinks[i].place == PLACE_OUTPUT;
       continue;
     }
-    targets->last_room = link_reserve(executor->links[sinks[i].index], tile->bytes);
+    struct link *link = executor->links[sinks[i].index];
+    targets->needs_copy |= !can_read_in_place(executor, link, tile->bytes);
+    targets->last_room = link_reserve(link, tile->bytes);
     if (!targets->last_room) return false;
   }
   return true;
@@ -158,12 +169,16 @@ static void pass_to_peers(struct executor *executor, const struct operand *sinks
   for (int i = 0; i < count; i++) {
     if (sinks[i].place != PLACE_PEER) continue;
     struct link *link = executor->links[sinks[i].index];
-    if (lends)
-      link->lending->lend(link, &tile->signature.header, value, tile->bytes);
-    else
+    if (!lends) {
       link_commit(link, &tile->signature.header, value, tile->bytes);
+    } else if (link->holding) {
+      link->holding->hold(link, &tile->signature.header, value, tile->bytes);
+      executor->run.has_holds = true;
+    } else {
+      link->lending->lend(link, &tile->signature.header, value, tile->bytes);
+      executor->run.has_loans = true;
+    }
   }
-  executor->run.has_loans |= lends;
 }
 
 static void deliver(struct executor *executor, const struct step *step,
@@ -171,9 +186,9 @@ static void deliver(struct executor *executor, const struct step *step,
                     const struct targets *targets) {
   const struct execution *run = &executor->run;
   bool copies_input = sources->place == PLACE_INPUT && !(step->folds && run->call->kernel);
-  bool worth_a_loan = targets->last_room && tile->bytes >= LEAST_LOAN_BYTES;
+  bool worth_a_loan = targets->last_room && !targets->needs_copy && tile->bytes > 0;
   bool lends_input = worth_a_loan && copies_input && run->lends_input;
-  bool lends_output = worth_a_loan && !copies_input && targets->local && run->lends_output;
+  bool lends_output = worth_a_loan && !copies_input && targets->in_output && run->lends_output;
   bool streaming = run->streaming && step->form == FORM_RESULT && !lends_output;
 
   const void *value = executor->sources[0].data;

@@ -58,9 +58,20 @@ struct link_lending_ops {
                     size_t bytes);
 };
 
+/* For links that keep a payload in case it is lost, and can keep it where it lies. */
+struct link_holding_ops {
+  /* Like `commit`, but the link may read the bytes until `let_go`. They may change before that only
+   * once the peer has received them. */
+  void (*hold)(struct link *link, const struct link_header *header, const void *payload,
+               size_t bytes);
+  /* Copies whatever it still needs of them. */
+  void (*let_go)(struct link *link);
+};
+
 struct link {
   const struct link_ops *ops;
   const struct link_lending_ops *lending; /* NULL if it cannot */
+  const struct link_holding_ops *holding; /* likewise */
 };
 
 static inline void *link_reserve(struct link *link, size_t bytes) {

@@ -21,15 +21,22 @@ static void *reserve(struct link *link, size_t bytes) {
   return outbox_reserve(outbox_of(link));
 }
 
-/* A large payload is sealed from where it lies, and leaves before the copy that a loss would need
- * is made. By then it is in cache. */
-static void commit(struct link *link, const struct link_header *header, const void *payload,
-                   size_t bytes) {
+/* A large payload is sealed from where it lies, and leaves at once. */
+static void hold(struct link *link, const struct link_header *header, const void *payload,
+                 size_t bytes) {
   struct peer *peer = peer_link_of(link)->peer;
   outbox_commit(outbox_of(link), header, payload, bytes);
   if (bytes >= DIRECT_BYTES) peer_transmit(peer);
-  outbox_keep(outbox_of(link));
   peer_enqueue(peer);
+}
+
+static void let_go(struct link *link) { outbox_keep_all(outbox_of(link)); }
+
+/* The copy that a loss would need comes second, by when the payload is in cache. */
+static void commit(struct link *link, const struct link_header *header, const void *payload,
+                   size_t bytes) {
+  hold(link, header, payload, bytes);
+  outbox_keep_newest(outbox_of(link));
 }
 
 static bool peek(struct link *link, struct link_message *message) {
@@ -42,6 +49,7 @@ static void release(struct link *link) {
 }
 
 static const struct link_ops LINK_OPS = {reserve, commit, peek, release};
+static const struct link_holding_ops HOLDING_OPS = {hold, let_go};
 
 struct peer *peer_create(struct network *network, int rank) {
   struct peer *peer = calloc(1, sizeof *peer);
@@ -53,7 +61,8 @@ struct peer *peer_create(struct network *network, int rank) {
   }
   peer->network = network;
   for (enum link_channel channel = 0; channel < CHANNEL_COUNT; channel++)
-    peer->links[channel] = (struct peer_link){{.ops = &LINK_OPS}, peer, channel};
+    peer->links[channel] =
+        (struct peer_link){{.ops = &LINK_OPS, .holding = &HOLDING_OPS}, peer, channel};
   return peer;
 }
 

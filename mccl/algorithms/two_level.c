@@ -165,6 +165,7 @@ void two_level_reduce_once(struct plan *plan, const struct shape *shape) {
 
 /* The delegates for rank 0, who are the first ranks of their hosts, exchange and all fold. */
 void two_level_all_reduce_once(struct plan *plan, const struct shape *shape) {
+  plan->overtakes_peers = true;
   int leader = local_delegate(shape, 0);
   if (shape->rank != leader) {
     plan_copy(plan, input(WHOLE), to(leader));

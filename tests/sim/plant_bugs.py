@@ -77,9 +77,15 @@ BUGS = [
     Bug(
         "a resend does not keep the caller's bytes",
         "transport/reliable/outbox.c",
-        "  if (!outbox->borrowed) return;\n",
-        "  if (!outbox->waiting_bytes) outbox->borrowed = NULL;\n"
-        "  if (!outbox->borrowed) return;\n",
+        "  if (!message || !message->borrowed) return;\n",
+        "  if (message && !message->marked_bytes) message->borrowed = NULL;\n"
+        "  if (!message || !message->borrowed) return;\n",
+    ),
+    Bug(
+        "a link holds the caller's bytes after the call",
+        "mccl/executor.c",
+        "  if (run->result != mcclInProgress && run->has_holds) end_holds(executor);\n",
+        "",
     ),
     Bug(
         "a link takes one message too many",

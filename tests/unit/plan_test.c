@@ -163,7 +163,6 @@ static struct symbol take(struct game *game, int rank, const struct step *step,
 static const struct cell *lendable(const struct game *game, struct player *player,
                                    const struct step *step) {
   const struct operand *source = &player->plan->operands[step->first];
-  if (game->shape.hosts > 1) return NULL;
   if (step->source_count > 1 || source->place != PLACE_INPUT)
     return step->extent.place == PLACE_OUTPUT ? cell_of(game, player, step->extent) : NULL;
   return game->in_place && player->plan->overtakes_peers ? NULL : cell_of(game, player, *source);

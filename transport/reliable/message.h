@@ -13,6 +13,8 @@ enum { MESSAGE_SLOTS = 256 };
 struct message {
   struct message *next_free;
   uint8_t *bytes; /* the link's header, then the payload, which starts a cache line */
+  const uint8_t
+      *borrowed; /* at the sender: the payload, while it is only where the caller has it */
   uint32_t size;
   uint32_t marked_bytes;
   uint32_t unacknowledged_bytes; /* at the sender */

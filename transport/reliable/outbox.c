@@ -45,16 +45,22 @@ void outbox_commit(struct outbox *outbox, const struct link_header *header, cons
   message_mark(message, (struct span){0, message->size});
   message->unacknowledged_bytes = message->size;
   memcpy(message->bytes, header, HEADER_BYTES);
-  outbox->borrowed = bytes && payload != message_payload(message) ? payload : NULL;
+  message->borrowed = bytes && payload != message_payload(message) ? payload : NULL;
   outbox->slots[outbox->next++ % MESSAGE_SLOTS] = message;
   outbox->waiting_bytes += message->size;
 }
 
-void outbox_keep(struct outbox *outbox) {
-  if (!outbox->borrowed) return;
-  struct message *message = find(outbox, outbox->next - 1);
-  memcpy(message_payload(message), outbox->borrowed, message->size - HEADER_BYTES);
-  outbox->borrowed = NULL;
+static void keep(struct message *message) {
+  if (!message || !message->borrowed) return;
+  memcpy(message_payload(message), message->borrowed, message->size - HEADER_BYTES);
+  message->borrowed = NULL;
+}
+
+void outbox_keep_newest(struct outbox *outbox) { keep(find(outbox, outbox->next - 1)); }
+
+void outbox_keep_all(struct outbox *outbox) {
+  for (uint64_t number = outbox->released; number < outbox->next; number++)
+    keep(find(outbox, number));
 }
 
 struct piece outbox_next_piece(struct outbox *outbox) {
@@ -72,10 +78,10 @@ uint32_t outbox_message_bytes(const struct outbox *outbox, uint64_t number) {
 
 const uint8_t *outbox_read(struct outbox *outbox, struct piece piece) {
   struct message *message = outbox->slots[piece.number % MESSAGE_SLOTS];
-  if (outbox->borrowed && piece.number == outbox->next - 1) {
-    if (piece.span.offset) return outbox->borrowed + piece.span.offset - HEADER_BYTES;
+  if (message->borrowed) {
+    if (piece.span.offset) return message->borrowed + piece.span.offset - HEADER_BYTES;
     /* The cipher wants the header and the start of the payload in one place. */
-    memcpy(message_payload(message), outbox->borrowed, piece.span.bytes - HEADER_BYTES);
+    memcpy(message_payload(message), message->borrowed, piece.span.bytes - HEADER_BYTES);
   }
   return message->bytes + piece.span.offset;
 }

@@ -12,7 +12,6 @@ struct outbox {
   uint64_t first_waiting; /* no earlier message has a part that waits */
   uint64_t waiting_bytes;
   struct message *room;
-  const uint8_t *borrowed; /* the newest message's payload, while it is still the caller's */
   struct message *slots[MESSAGE_SLOTS];
 };
 
@@ -31,11 +30,12 @@ static inline bool outbox_is_full(const struct outbox *outbox) {
 
 /* As the link's `reserve`. */
 void *outbox_reserve(struct outbox *outbox);
-/* Queues a message, but only borrows a payload that is not the room. The caller may transmit, and
- * must then call `outbox_keep` before anything else. */
+/* Queues a message, but only borrows a payload that is not the room. */
 void outbox_commit(struct outbox *outbox, const struct link_header *header, const void *payload,
                    size_t bytes);
-void outbox_keep(struct outbox *outbox);
+/* Copies what is borrowed and still needed: of the newest message, or of all. */
+void outbox_keep_newest(struct outbox *outbox);
+void outbox_keep_all(struct outbox *outbox);
 
 /* The oldest piece that waits, of which there must be one. */
 struct piece outbox_next_piece(struct outbox *outbox);

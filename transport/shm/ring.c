@@ -212,7 +212,7 @@ void ring_link_init(struct ring_link *link, void *out, void *in, struct link_cap
                     struct ring_waker waker, const struct lender *peer) {
   static const struct link_ops ops = {ring_reserve, ring_commit, ring_peek, ring_release};
   static const struct link_lending_ops lending = {ring_lend, ring_is_repaid, ring_peek_into};
-  *link = (struct ring_link){.link = {&ops, &lending},
+  *link = (struct ring_link){.link = {.ops = &ops, .lending = &lending},
                              .out = out,
                              .in = in,
                              .data_bytes = data_bytes(capacity),
