@@ -7,17 +7,27 @@ static const struct medium {
   size_t cached_bytes;  /* of a rank's links together, where that is what limits a tile */
   size_t most_messages; /* in a link: enough to cover its round trip */
   size_t round_cost_bytes;
-} shared_memory = {32 * KIB, 256 * KIB, 1024 * KIB, 4, 8 * KIB},
-  network = {60 * KIB, 60 * KIB, 0, 64, 48 * KIB}; /* a tile, sealed, fits one segmented send */
+  size_t crowded_round_cost_bytes; /* a round then costs every rank a turn on a core */
+} shared_memory = {.least_tile_bytes = 32 * KIB,
+                   .most_tile_bytes = 256 * KIB,
+                   .cached_bytes = 1024 * KIB,
+                   .most_messages = 4,
+                   .round_cost_bytes = 8 * KIB,
+                   .crowded_round_cost_bytes = 24 * KIB},
+  /* A tile, sealed, fits one segmented send. */
+    network = {.least_tile_bytes = 60 * KIB,
+               .most_tile_bytes = 60 * KIB,
+               .most_messages = 64,
+               .round_cost_bytes = 16 * KIB,
+               .crowded_round_cost_bytes = 16 * KIB};
 
 enum {
   BUDGET_BYTES = 7 << 20, /* for all of a rank's collective links, in each direction */
   LEAST_TILE_BYTES = 4096,
   LEAST_MESSAGES = 4,
   TRANSFER_MESSAGES = 8,
-  CROWDED_ROUND_COST_BYTES = 64 << 10, /* a round then costs every rank a turn on a core */
-  MOST_DIRECT_PEERS = 16,              /* beyond this, all pairs exchanging is slower than a tree */
-  MOST_DIRECT_RECEIVERS = 3,           /* the same, for one rank that sends to all */
+  MOST_DIRECT_PEERS = 16,    /* beyond this, all pairs exchanging is slower than a tree */
+  MOST_DIRECT_RECEIVERS = 3, /* the same, for one rank that sends to all */
 };
 
 static size_t clamp(size_t value, size_t least, size_t most) {
@@ -45,7 +55,7 @@ struct tuning tuning_settle(const struct shape *shape, enum algorithm_choice cho
       .capacity[CHANNEL_COLLECTIVE] = {(uint32_t)tile_bytes, (uint32_t)messages},
       .capacity[CHANNEL_POINT_TO_POINT] = {(uint32_t)tile_bytes, (uint32_t)transfer_messages},
       .choice = choice,
-      .round_cost_bytes = crowded ? CROWDED_ROUND_COST_BYTES : medium->round_cost_bytes,
+      .round_cost_bytes = crowded ? medium->crowded_round_cost_bytes : medium->round_cost_bytes,
   };
 }
 
