@@ -238,6 +238,21 @@ static bool put(struct partner *partner, union notice notice, const struct trans
   return true;
 }
 
+static void let_go(struct link *link) {
+  if (link->holding) link->holding->let_go(link);
+}
+
+/* The link need not copy a piece while the send that it is from goes on. */
+static bool put_piece(struct partner *partner, const struct transfer *send, size_t bytes) {
+  union notice notice = {.kind = NOTICE_PIECE};
+  struct link *link = partner->link;
+  if (!link->holding || send->box) return put(partner, notice, send, bytes);
+  if (!link_reserve(link, bytes)) return false;
+  link->holding->hold(link, &notice.header, send->buffer + send->moved_bytes, bytes);
+  partner->messages++;
+  return true;
+}
+
 static size_t next_piece_bytes(const struct matcher *matcher, const struct transfer *transfer) {
   size_t left = transfer->bytes - transfer->moved_bytes;
   return left < matcher->message_bytes ? left : matcher->message_bytes;
@@ -260,9 +275,11 @@ static void transmit(struct matcher *matcher, struct partner *partner) {
   }
   if (!(transfer = TAILQ_FIRST(&partner->sending))) return;
   size_t bytes = next_piece_bytes(matcher, transfer);
-  if (!put(partner, (union notice){.kind = NOTICE_PIECE}, transfer, bytes)) return;
+  if (!put_piece(partner, transfer, bytes)) return;
   transfer->moved_bytes += bytes;
-  if (transfer->moved_bytes == transfer->bytes) finish(matcher, transfer, &partner->sending);
+  if (transfer->moved_bytes < transfer->bytes) return;
+  let_go(partner->link);
+  finish(matcher, transfer, &partner->sending);
 }
 
 static bool take_acceptance(struct partner *partner, uint32_t number) {
@@ -318,6 +335,12 @@ mcclResult_t matcher_advance(struct matcher *matcher, bool *moved) {
     *moved |= partner->messages != before;
   }
   return mcclSuccess;
+}
+
+void matcher_abandon(struct matcher *matcher) {
+  for (struct partner *partner = SLIST_FIRST(&matcher->known); partner;
+       partner = SLIST_NEXT(partner, entry))
+    let_go(partner->link);
 }
 
 uint64_t matcher_activity(const struct matcher *matcher, const struct transfer *transfer) {

@@ -34,4 +34,7 @@ mcclResult_t matcher_advance(struct matcher *matcher, bool *moved);
 /* A number that grows while messages pass between this rank and the transfer's peer. */
 uint64_t matcher_activity(const struct matcher *matcher, const struct transfer *transfer);
 
+/* For transfers that will not be finished, before their buffers go back to the caller. */
+void matcher_abandon(struct matcher *matcher);
+
 #endif

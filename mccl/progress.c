@@ -118,6 +118,7 @@ static bool advance_transfers(struct mcclComm *comm) {
 static bool end_everything(struct mcclComm *comm) {
   bool any = !TAILQ_EMPTY(&comm->collectives) || !TAILQ_EMPTY(&comm->transfers);
   executor_abandon(&comm->executor);
+  if (!TAILQ_EMPTY(&comm->transfers)) matcher_abandon(&comm->matcher);
   struct operation *operation;
   while ((operation = TAILQ_FIRST(&comm->collectives))) finish(comm, operation, comm->failure.code);
   while ((operation = TAILQ_FIRST(&comm->transfers))) finish(comm, operation, comm->failure.code);

@@ -16,6 +16,6 @@ add_simulation(more_faults slow faults 40 360)
 add_simulation(executor "" executor 0 100)
 add_simulation(more_executor slow executor 100 900)
 foreach(scenario 128-ranks 8-ranks long-link incast ecn small-buffer shared-switch shared-host
-    shared-stream random-loss narrowing two-way rails)
+    shared-stream slow-link random-loss narrowing two-way rails)
   add_simulation(${scenario} slow rates ${scenario})
 endforeach()

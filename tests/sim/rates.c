@@ -125,7 +125,7 @@ static struct outcome gather(struct scenario *scenario, int senders, size_t byte
 static void incast(struct scenario *scenario) {
   add_rail(scenario, 10000, 20 * NS_PER_US, ETHERNET, 256 * KIB);
   struct outcome outcome = gather(scenario, 31, 4 * MIB, 85);
-  expect_resent(scenario, &outcome, 40);
+  expect_resent(scenario, &outcome, 30);
 }
 
 static void ecn(struct scenario *scenario) {
@@ -193,6 +193,14 @@ static void random_loss(struct scenario *scenario) {
   gather(scenario, 1, 32 * MIB, 80);
 }
 
+/* Every send wakes a rank at each end, which takes time from what it computes meanwhile. */
+static void slow_link(struct scenario *scenario) {
+  add_rail(scenario, 400, 50 * NS_PER_US, ETHERNET, 256 * KIB);
+  struct outcome outcome = gather(scenario, 1, 32 * MIB, 88);
+  expect(scenario, "as many sends as datagrams, acknowledgements included",
+         100.0 * (double)outcome.wire.batches / (double)outcome.wire.datagrams, 0, 6);
+}
+
 /* Jumbo frames stop passing in mid-transfer. The send buffer is so small that a resend leaves no
  * room for the probes that look for the new size. */
 static void narrowing(struct scenario *scenario) {
@@ -236,6 +244,7 @@ static const struct {
 } SCENARIOS[] = {
     {"8-ranks", ranks_8},
     {"long-link", long_link},
+    {"slow-link", slow_link},
     {"incast", incast},
     {"ecn", ecn},
     {"small-buffer", small_buffer},

@@ -13,6 +13,7 @@ enum {
   STEP_BYTES = 1500,
   /* Smaller batches cost more in system calls than they gain in smoothness. */
   WORTHWHILE_BATCH_BYTES = 16 << 10,
+  FULL_BATCH_BYTES = 64 << 10,
   /* Each path may queue this much beyond TARGET_NS. A slow path thus bears more delay than a fast
    * one, which evens out their rates. */
   OWN_QUEUE_BYTES = 12 << 10,
@@ -40,6 +41,16 @@ void congestion_init(struct congestion *congestion) {
 uint64_t congestion_batch_bytes(const struct congestion *congestion) {
   uint64_t window = congestion->window_bytes;
   return most(window / 3, least(window, WORTHWHILE_BATCH_BYTES));
+}
+
+uint64_t congestion_turn_bytes(const struct congestion *congestion, unsigned lanes) {
+  uint64_t length_ns = congestion->least_round_trip_ns;
+  if (!length_ns || length_ns >= BURST_NS) return 0;
+  return least(congestion->window_bytes * lanes, FULL_BATCH_BYTES);
+}
+
+bool congestion_is_squeezed(const struct congestion *congestion) {
+  return congestion->window_bytes < WORTHWHILE_BATCH_BYTES;
 }
 
 void congestion_on_sent(struct congestion *congestion, uint64_t bytes, uint64_t now_ns) {
@@ -109,6 +120,11 @@ static bool judge_loss_heavy(struct congestion *congestion) {
   return heavy;
 }
 
+/* So far, with the verdict still out. */
+static bool loss_looks_heavy(const struct congestion *congestion) {
+  return (uint64_t)congestion->lost_packets * HEAVY_LOSS > congestion->resolved_packets;
+}
+
 static double smaller(double a, double b) { return a < b ? a : b; }
 
 static uint64_t round_queue_ns(const struct round *round) {
@@ -166,7 +182,7 @@ void congestion_on_progress(struct congestion *congestion, uint64_t delivered,
     congestion->step_bytes = STEP_BYTES;
   } else if (round->stale) {
     congestion->resolved_packets = congestion->resolved_batches = congestion->lost_packets = 0;
-  } else {
+  } else if (!loss_looks_heavy(congestion)) {
     grow(congestion);
   }
   congestion->round = (struct round){

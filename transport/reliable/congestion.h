@@ -43,6 +43,13 @@ void congestion_init(struct congestion *congestion);
 /* The most to send at once, so that acknowledgements come back before the window is used up. */
 uint64_t congestion_batch_bytes(const struct congestion *congestion);
 
+/* The same for one of `lanes` paths that share a rail and take turns. On a slow rail it is more
+ * than the window, and 0 where that would not do. */
+uint64_t congestion_turn_bytes(const struct congestion *congestion, unsigned lanes);
+
+/* Whether the window is too small for a batch worth its system call. */
+bool congestion_is_squeezed(const struct congestion *congestion);
+
 void congestion_on_sent(struct congestion *congestion, uint64_t bytes, uint64_t now_ns);
 void congestion_on_delay(struct congestion *congestion, struct delay_sample sample,
                          uint64_t now_ns);

@@ -26,7 +26,19 @@ static inline bool path_carries_data(const struct connection *connection, const 
 bool transmit_control(struct connection *connection, struct route route, struct packet *packet,
                       size_t probe_bytes, uint64_t now_ns);
 
+/* admission.c */
+
+/* How many of `wanted` packets of `datagram_bytes` to send on the path now; 0 to wait. */
+unsigned admission_count(struct connection *connection, const struct path *path, uint64_t wanted,
+                         uint32_t datagram_bytes, uint64_t now_ns);
+/* For a batch that has just been counted as in flight. It asks for an acknowledgement at half of
+ * any limit, and otherwise leaves that to ride on data. */
+bool admission_wants_ack(struct connection *connection, const struct flight *flight);
+
 /* flights.c */
+
+/* From the oldest packet in flight on. */
+uint64_t flights_counters_awaited(const struct connection *connection);
 
 struct weight {
   uint32_t packets, payload_bytes, datagram_bytes, credits;

@@ -19,6 +19,12 @@ struct weight flight_weigh(const struct flight *flight, uint64_t mask, enum port
   };
 }
 
+uint64_t flights_counters_awaited(const struct connection *connection) {
+  if (!connection->flight_count) return 0;
+  const struct flight *oldest = &connection->flights[0];
+  return connection->next_counter - oldest->first_counter - __builtin_ctzll(oldest->outstanding);
+}
+
 /* Takes packets out of flight, and gives back the room that they took. */
 static struct weight resolve(struct connection *connection, struct flight *flight, uint64_t mask,
                              bool lost, uint64_t now_ns) {

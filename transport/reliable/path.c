@@ -16,7 +16,7 @@ enum { MAX_BACKOFF = 12 };
 
 uint64_t path_probe_deadline(const struct path *path) {
   if (path->urgent) return 0;
-  bool lossy = path->timer_ns < path->lossy_until_ns;
+  bool lossy = path_lost_within(path, LOSSY_FOR_NS, path->timer_ns);
   uint64_t timeout_ns =
       2 * path->congestion.round_trip_ns + (lossy ? LOSSY_PATIENCE_NS : CLEAN_PATIENCE_NS);
   /* Data that arrives puts a probe off, but not a search for the size. */
@@ -75,7 +75,7 @@ void path_on_data_arrived(struct path *path, uint64_t counter, uint64_t now_ns) 
 
 void path_on_data_lost(struct path *path, uint64_t counter, uint64_t now_ns) {
   path->last_lost = counter + 1;
-  path->lossy_until_ns = now_ns + LOSSY_FOR_NS;
+  path->lost_ns = now_ns;
   path->reorder_ns -= (path->reorder_ns + 15) / 16;
 }
 

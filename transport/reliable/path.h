@@ -26,7 +26,7 @@ struct path {
   uint64_t delivered;  /* one past the highest counter known to have arrived this way */
   uint64_t last_lost;  /* one past the counter last given up; 0 if none */
   uint64_t reorder_ns; /* how late a packet may be, having been overtaken */
-  uint64_t lossy_until_ns;
+  uint64_t lost_ns;    /* when a packet was last given up; 0 if never */
 
   uint64_t timer_ns; /* the next probe is timed from here */
   unsigned backoff;
@@ -36,6 +36,10 @@ struct path {
   uint64_t probe_counter, probe_ns; /* of the latest small probe */
   uint32_t probe_trial_bytes;       /* of the padded probe before it, or 0 */
 };
+
+static inline bool path_lost_within(const struct path *path, uint64_t span_ns, uint64_t now_ns) {
+  return path->lost_ns && now_ns < path->lost_ns + span_ns;
+}
 
 /* When to probe, if the connection is waiting for anything on this path. */
 uint64_t path_probe_deadline(const struct path *path);

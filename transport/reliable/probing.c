@@ -98,6 +98,16 @@ void probing_on_deadline(struct connection *connection, uint64_t now_ns) {
   }
 }
 
+/* The peer is back, so a path that is still silent and holds data has no excuse to back off. */
+static void hurry_the_others(struct connection *connection, uint64_t now_ns) {
+  for (unsigned i = 0; i < connection->path_count; i++) {
+    struct path *path = &connection->paths[i];
+    if (!path->unanswered || !path->congestion.in_flight_bytes) continue;
+    path->backoff = 0;
+    path->timer_ns = now_ns;
+  }
+}
+
 void probing_on_reply(struct connection *connection, const struct packet *reply,
                       uint64_t arrival_ns, uint64_t now_ns) {
   uint64_t counter = expand_below(connection->next_counter - 1, reply->probe.counter, 24);
@@ -105,7 +115,8 @@ void probing_on_reply(struct connection *connection, const struct packet *reply,
   struct path *path = &connection->paths[reply->probe.path];
   if (counter == path->probe_counter && reply->timed == (uint16_t)counter)
     flights_take_timing(path, reply, path->probe_ns, 0, arrival_ns);
-  bool was_live = path->live;
+  bool was_live = path->live, was_silent = path->unanswered > DOUBT_PROBES;
   path_on_reply(path, counter, reply->probe.datagram_bytes, now_ns);
+  if (was_silent) hurry_the_others(connection, now_ns);
   if (!was_live) choose_preference(connection);
 }

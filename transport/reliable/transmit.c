@@ -42,17 +42,10 @@ static void piggyback(struct connection *connection, struct route route, struct 
   }
 }
 
-/* From the oldest packet in flight on. */
-static uint64_t counters_awaited(const struct connection *connection) {
-  if (!connection->flight_count) return 0;
-  const struct flight *oldest = &connection->flights[0];
-  return connection->next_counter - oldest->first_counter - __builtin_ctzll(oldest->outstanding);
-}
-
 /* The only place where a counter is taken, so none is used twice. */
 static bool seal(struct connection *connection, struct packet *packet, uint8_t *datagram,
                  const void *plain, size_t size) {
-  uint64_t awaited = counters_awaited(connection);
+  uint64_t awaited = flights_counters_awaited(connection);
   uint64_t counter = connection->next_counter++;
   packet->counter = counter;
   packet->horizon = least((awaited + 63) / 64, UINT8_MAX);
@@ -91,57 +84,6 @@ bool transmit_control(struct connection *connection, struct route route, struct 
   return true;
 }
 
-/* A bound on what is in flight, in a unit of its own. */
-struct limit {
-  uint64_t bound, used;
-  uint64_t batch; /* the most to send at once, and so the most to wait for */
-  uint32_t each;  /* of a packet */
-};
-
-/* How many of `count` packets may go. One always may if none is in flight, whatever the bound. */
-static uint64_t apply_limit(struct limit limit, uint64_t count) {
-  if (count * limit.each > limit.batch) count = most(limit.batch / limit.each, least(count, 1));
-  return limit.used == 0 || limit.used + count * limit.each <= limit.bound ? count : 0;
-}
-
-/* How many of `wanted` packets of `datagram_bytes` to send on the path now; 0 to wait. */
-static unsigned admit(struct connection *connection, const struct path *path, uint64_t wanted,
-                      uint32_t datagram_bytes, uint64_t now_ns) {
-  const struct congestion *congestion = &path->congestion;
-  const struct allowance *allowance = path_allowance(connection, path);
-  uint32_t credits = allowance_limit(allowance, now_ns);
-  uint32_t counters = connection->endpoint->limits.window_packets;
-  uint32_t charge = port_charge(route_port(connection, path->route)->kind, datagram_bytes);
-  uint64_t count = least(wanted, PORT_MAX_BATCH);
-  count = apply_limit((struct limit){credits, allowance->in_flight, credits / 2, charge}, count);
-  count =
-      apply_limit((struct limit){counters, counters_awaited(connection), counters / 2, 1}, count);
-  count = apply_limit((struct limit){congestion->window_bytes, congestion->in_flight_bytes,
-                                     congestion_batch_bytes(congestion), datagram_bytes},
-                      count);
-  if (!count) return 0;
-  if (now_ns >= congestion->release_ns) return count;
-  connection->paced_until_ns = least(connection->paced_until_ns, congestion->release_ns);
-  return 0;
-}
-
-/* Asks for an acknowledgement at half of any limit, and otherwise leaves it to ride on data. */
-static bool decide_ack_now(struct connection *connection, const struct flight *flight) {
-  struct path *path = &connection->paths[flight->path];
-  struct allowance *allowance = path_allowance(connection, path);
-  const struct congestion *congestion = &path->congestion;
-  uint64_t awaited = counters_awaited(connection);
-  bool next_fits =
-      congestion->in_flight_bytes + flight->piece.span.bytes <= congestion->window_bytes;
-  if (next_fits && 2 * path->unasked_bytes < congestion->window_bytes &&
-      2 * allowance->unasked < allowance_limit(allowance, flight->sent_ns) &&
-      2 * awaited < connection->endpoint->limits.window_packets &&
-      2 * connection->flight_count < MAX_FLIGHTS)
-    return false;
-  path->unasked_bytes = allowance->unasked = 0;
-  return true;
-}
-
 /* A batch that cannot be sealed stays in flight unsent, and is found lost. */
 static void launch(struct connection *connection, const struct flight *flight,
                    const struct port_room *room) {
@@ -166,7 +108,7 @@ static void launch(struct connection *connection, const struct flight *flight,
   for (unsigned i = 0; i < flight->packets; i++, part.span.offset += flight->fragment_bytes) {
     part.span.bytes = least(flight->fragment_bytes, end - part.span.offset);
     packet.data.unit = part.span.offset / PACKET_UNIT_BYTES;
-    packet.ack_now = i + 1 == flight->packets && decide_ack_now(connection, flight);
+    packet.ack_now = i + 1 == flight->packets && admission_wants_ack(connection, flight);
     sealed &= seal(connection, &packet, room->bytes + i * room->stride, outbox_read(outbox, part),
                    part.span.bytes);
   }
@@ -185,7 +127,7 @@ static enum transmit_result offer_to_path(struct connection *connection, unsigne
   uint32_t fragment_bytes = packet_fragment_bytes(path->sizing.datagram_bytes);
   uint32_t datagram_bytes = least(fragment_bytes, piece.span.bytes) + PACKET_OVERHEAD_BYTES;
   uint32_t wanted = (piece.span.bytes + fragment_bytes - 1) / fragment_bytes;
-  unsigned count = admit(connection, path, wanted, datagram_bytes, now_ns);
+  unsigned count = admission_count(connection, path, wanted, datagram_bytes, now_ns);
   if (!count) return TRANSMIT_IDLE;
   struct port *port = route_port(connection, path->route);
   struct port_room room;
