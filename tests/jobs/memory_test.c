@@ -80,7 +80,7 @@ static void peers_map_little_more_than_is_in_use(struct rank *self) {
 /* The buffer lies so far into each rank's memory that not all peers can be mapped. */
 static void the_program_keeps_half_of_its_address_space(struct rank *self) {
   enum { LIMIT_MIB = 512 };
-  if (SANITIZED) return; /* sanitizers need terabytes of address space */
+  if (SANITIZED) return;   /* sanitizers need terabytes of address space */
   mallopt(M_ARENA_MAX, 1); /* or any thread's first malloc reserves 64 MiB */
   CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){LIMIT_MIB * MI, LIMIT_MIB * MI}) == 0);
   OK(rank_join(self, &self->comm, NULL));
@@ -162,7 +162,7 @@ int main(int argc, char **argv) {
       ON_SHM(peers_map_little_more_than_is_in_use, .ranks = 4),
       ON_SHM(the_program_keeps_half_of_its_address_space, .ranks = 4, .manual_start = true),
       ON_SHM(bad_requests_are_refused, .ranks = 1, .manual_start = true),
-      ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2),
+      ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .settings = "MCCL_SINGLE_COPY=on"),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .variant = 1),
       ON_SHM(a_rank_that_exits_with_a_buffer_lent_is_named, .ranks = 2),
   };

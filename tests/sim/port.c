@@ -39,7 +39,7 @@ static void send_batch(struct port *port, const struct port_batch *batch) {
   REQUIRE(reach(port, batch->address) != REACH_NONE && batch->lane < port->lanes &&
               batch->datagram_bytes <= head.to->port.datagram_bytes,
           "rank %d sends what cannot reach rank %d", own->owner.rank, head.to->owner.rank);
-  own->wire->counters.batches++;
+  own->wire->counters.bulk_batches += batch->datagram_bytes >= PORT_MIN_DATAGRAM_BYTES;
   for (unsigned i = 0; i < batch->count; i++) {
     head.size = i + 1 < batch->count ? batch->datagram_bytes : batch->last_bytes;
     own->unsent_bytes += head.size;

@@ -197,8 +197,8 @@ static void random_loss(struct scenario *scenario) {
 static void slow_link(struct scenario *scenario) {
   add_rail(scenario, 400, 50 * NS_PER_US, ETHERNET, 256 * KIB);
   struct outcome outcome = gather(scenario, 1, 32 * MIB, 88);
-  expect(scenario, "as many sends as datagrams, acknowledgements included",
-         100.0 * (double)outcome.wire.batches / (double)outcome.wire.datagrams, 0, 6);
+  expect(scenario, "as many batches of data as datagrams",
+         100.0 * (double)outcome.wire.bulk_batches / (double)outcome.wire.datagrams, 0, 4);
 }
 
 /* Jumbo frames stop passing in mid-transfer. The send buffer is so small that a resend leaves no
@@ -232,6 +232,8 @@ static void rails(struct scenario *scenario) {
   struct outcome outcome = run(scenario);
   const struct period *calls = outcome.calls[0];
   expect(scenario, "of both rails", percent_of_rate(16.0 * MIB, calls[1], 4000), 75, 100);
+  expect(scenario, "of the slower rail, in the call that loses the faster",
+         percent_of_rate(16.0 * MIB, calls[2], 1000), 100, 400);
   expect(scenario, "of the one that survives", percent_of_rate(16.0 * MIB, calls[3], 1000), 75,
          100);
   expect(scenario, "of both again", percent_of_rate(16.0 * MIB, calls[MOST_CALLS - 1], 4000), 75,

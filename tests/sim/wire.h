@@ -31,7 +31,7 @@ struct topology {
 };
 
 struct wire_counters {
-  uint64_t batches, datagrams, bytes_by_rail[MOST_RAILS];
+  uint64_t bulk_batches, datagrams, bytes_by_rail[MOST_RAILS];
   uint64_t queue_drops, buffer_drops, marks;
   uint64_t longest_queue_bytes;
   uint64_t history; /* a fingerprint of all that was sent, and when */

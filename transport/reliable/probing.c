@@ -90,7 +90,9 @@ void probing_on_deadline(struct connection *connection, uint64_t now_ns) {
   for (unsigned i = 0; connection->probing && i < connection->path_count; i++) {
     struct path *path = &connection->paths[i];
     if (!wants_probe(connection, i) || now_ns < path_probe_deadline(path)) continue;
-    if (path->live && path->unanswered >= BENCH_PROBES && another_answers(connection, path))
+    bool alone = path->live && path->unanswered && another_answers(connection, path);
+    if (alone) path->backoff = 0; /* the peer is there, and what this path holds is holding it up */
+    if (alone && path->unanswered >= BENCH_PROBES)
       bench(connection, i, now_ns);
     else if (path->live && path->unanswered >= DOUBT_PROBES && !path->urgent)
       ask_the_others(connection, path);
