@@ -36,9 +36,8 @@ void mx_encode_at(enum cpu_level level, mcclMxFormat_t format, mcclDataType_t ty
 void mx_decode_at(enum cpu_level level, mcclMxFormat_t format, mcclDataType_t type, void *values,
                   const void *encoded, size_t count);
 
-/* What an instruction set provides: loops over whole groups, which may touch MX_OVERRUN_BYTES past
+/* What an instruction set provides: loops over whole groups, which may touch 8 bytes past
  * the encoded ones. No block is shorter than that. */
-enum { MX_OVERRUN_BYTES = 8 };
 typedef void (*mx_loop)(void *to, const void *from, size_t groups, bool bfloat16);
 struct mx_loops {
   mx_loop encode, decode;

@@ -4,7 +4,6 @@
 
 #include "mccl/kernels/simd.h"
 
-#define F32_SIGN 0x80000000U
 enum {
   F32_FRACTION_BITS = 23,
   F32_IMPLICIT_BIT = 1 << F32_FRACTION_BITS, /* added to the bits, it doubles the value */
