@@ -8,6 +8,7 @@
 
 #include "crypto/aead.h"
 #include "mccl/arguments.h"
+#include "mccl/bootstrap/key_file.h"
 #include "mccl/kernels/cpu.h"
 #include "mccl/settings.h"
 #include "mccl/text.h"
@@ -90,6 +91,17 @@ static void report_settings(FILE *out, const struct settings *settings) {
   }
 }
 
+static void report_key(FILE *out, const struct settings *settings) {
+  if (!settings->key_file[0]) return;
+  struct secret key;
+  struct error earlier = error_capture(mcclSystemError); /* the report itself succeeds */
+  bool usable = key_file_read(&key, settings->key_file) == mcclSuccess;
+  keys_wipe(&key, sizeof key);
+  fprintf(out, "\nKey file\n  %s%s\n",
+          usable ? "usable" : "start-up would fail: ", usable ? "" : error_text());
+  error_rethrow(&earlier);
+}
+
 static mcclResult_t write_report(char **report) {
   if (!report) return refuse_null("report");
   *report = NULL;
@@ -105,6 +117,7 @@ static mcclResult_t write_report(char **report) {
   report_interfaces(out, &settings);
   report_transport(out, &settings);
   report_settings(out, &settings);
+  report_key(out, &settings);
   if (fclose(out) != 0 || !text) {
     free(text);
     return error_no_memory();

@@ -1,4 +1,6 @@
+import tempfile
 import unittest
+from pathlib import Path
 
 from command import CommandTest
 
@@ -15,6 +17,16 @@ class InfoTest(CommandTest):
         self.assertRegex(report, r"MCCL_TILE_BYTES +65536\n")
         self.assertRegex(report, r"MCCL_TIMEOUT +600 \(default\)\n")
         self.assertRegex(report, r"MCCL_HOSTID +a\?\[2J\?\?\n")
+
+    def test_the_key_file_is_tried_and_never_shown(self):
+        with tempfile.TemporaryDirectory() as folder:
+            key = Path(folder, "job.key")
+            env = {"MCCL_KEY_FILE": str(key)}
+            self.assertRegex(self.mccl("info", env=env).stdout, r"start-up would fail: .*job\.key")
+            self.mccl("keygen", str(key))
+            report = self.mccl("info", env=env).stdout
+            self.assertIn("Key file\n  usable\n", report)
+            self.assertNotIn(key.read_text().strip(), report)
 
     def test_a_bad_setting_fails_with_the_nearest_form(self):
         self.assert_refused("info", "did you mean udp?", status=1, env={"MCCL_TRANSPORT": "upd"})

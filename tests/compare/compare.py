@@ -99,8 +99,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="save the results")
     add("--chart", type=Path, metavar="FILE", help="draw the results as SVG")
     add("--load", type=Path, nargs="+", metavar="FILE", help="take saved results; run nothing")
-    add("--mccl", type=Path, metavar="PREFIX", required=True, help="an install of MCCL")
-    add("--peers", type=Path, metavar="FOLDER", required=True, help="has openmpi/ and mpich/")
+    work = Path(__file__).resolve().parents[2] / "build-compare"
+    add("--mccl", type=Path, metavar="PREFIX", default=work / "mccl", help="an install of MCCL")
+    add("--peers", type=Path, metavar="FOLDER", default=work / "peers", help="has openmpi/, mpich/")
     arguments = parser.parse_args()
     for output in filter(None, (arguments.json, arguments.chart)):
         if not output.parent.is_dir():
