@@ -32,7 +32,6 @@ static mcclResult_t check_waiting(void *context) {
 static mcclResult_t find_unreached(struct mcclComm *comm, int *unreached, struct reason *reason) {
   struct fabric *fabric = &comm->fabric;
   struct link_source source = fabric_link_source(fabric);
-  loan_trials_init(&comm->loan_trials, comm->settings.single_copy, fabric->crowded);
   network_poll(fabric->network);
   *unreached = -1;
   for_each_peer(peer, &fabric->shape) {
