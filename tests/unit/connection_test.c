@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "tests/unit/pair.h"
+#include "transport/reliable/connection_parts.h"
 
 static void exchange(struct pair *pair, uint64_t messages) {
   for (int from = 0; from < 2; from++)
@@ -172,11 +173,47 @@ static void the_datagram_size_follows_a_silent_limit(void **state) {
 
 static void ecn_marks_shrink_the_window_of_their_own_path(void **state) {
   (void)state;
-  struct pair pair = {.rails = {{.marks = true}}};
+  struct pair pair = {.rails = {{.marked_lanes = 1}}};
   pair_open(&pair, 2, PROTOCOL_DEFAULTS);
   exchange(&pair, 300);
   const struct path *paths = pair_connection(&pair, 0)->paths;
   assert_true(8 * paths[0].congestion.window_bytes < paths[1].congestion.window_bytes);
+  pair_close(&pair);
+}
+
+static void a_lane_recovers_while_the_first_stays_congested(void **state) {
+  (void)state;
+  struct pair pair = {.rails = {{.further_lanes = 1, .marked_lanes = 3}}};
+  pair_open(&pair, 1, PROTOCOL_DEFAULTS);
+  exchange(&pair, 300);
+  const struct path *paths = pair_connection(&pair, 0)->paths;
+  assert_true(congestion_is_squeezed(&paths[1].congestion));
+  pair.rails[0].marked_lanes = 1;
+  for (uint64_t end_ns = pair.now_ns + NS_PER_S / 2; pair.now_ns < end_ns;) {
+    exchange(&pair, 10);
+    pair_wait(&pair, 5 * NS_PER_MS);
+  }
+  assert_true(congestion_is_squeezed(&paths[0].congestion));
+  assert_false(congestion_is_squeezed(&paths[1].congestion));
+  pair_close(&pair);
+}
+
+static void a_path_that_keeps_returning_does_not_put_off_the_probes_of_another(void **state) {
+  (void)state;
+  struct pair pair = {0};
+  pair_open(&pair, 2, PROTOCOL_DEFAULTS);
+  exchange(&pair, 20);
+  struct connection *connection = pair_connection(&pair, 0);
+  struct path *silent = &connection->paths[1];
+  path_on_data_sent(silent, 100, pair.now_ns);
+  path_on_probe_sent(silent, connection->next_counter, 0, pair.now_ns);
+  const struct packet reply = {.kind = PACKET_REPLY, .probe.counter = connection->next_counter - 1};
+  uint64_t now_ns = pair.now_ns;
+  for (; now_ns < path_probe_deadline(silent); now_ns += NS_PER_MS) {
+    assert_true(now_ns < pair.now_ns + NS_PER_S);
+    connection->paths[0].unanswered = 3;
+    probing_on_reply(connection, &reply, now_ns, now_ns);
+  }
   pair_close(&pair);
 }
 
@@ -205,6 +242,8 @@ int main(void) {
       cmocka_unit_test(a_dead_rail_is_benched_and_comes_back),
       cmocka_unit_test(the_datagram_size_follows_a_silent_limit),
       cmocka_unit_test(ecn_marks_shrink_the_window_of_their_own_path),
+      cmocka_unit_test(a_lane_recovers_while_the_first_stays_congested),
+      cmocka_unit_test(a_path_that_keeps_returning_does_not_put_off_the_probes_of_another),
       cmocka_unit_test(an_idle_network_has_no_deadline),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

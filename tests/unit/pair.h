@@ -15,12 +15,14 @@ enum { PAIR_RAILS = 2, PAIR_QUEUE = 512, PAIR_DATAGRAM_BYTES = 8972, PAIR_TICK_N
 struct rail {
   unsigned loss_percent, repeat_percent, damage_percent, swap_percent;
   size_t largest_bytes; /* 0 for no limit */
-  bool marks;           /* ECN, on everything */
+  unsigned further_lanes;
+  unsigned marked_lanes; /* a bit for each that gets an ECN mark on everything */
   uint64_t carried_bytes;
 };
 
 struct datagram {
   size_t size;
+  bool marked;
   uint8_t bytes[PAIR_DATAGRAM_BYTES];
 };
 
@@ -51,6 +53,7 @@ static inline struct datagram *pair_inject(struct pair_port *to, const void *byt
   assert_true(to->tail - to->head < PAIR_QUEUE);
   struct datagram *datagram = &to->queue[to->tail++ % PAIR_QUEUE];
   memcpy(datagram->bytes, bytes, datagram->size = size);
+  datagram->marked = false;
   return datagram;
 }
 
@@ -73,6 +76,7 @@ static inline void pair_send(struct port *port, const struct port_batch *batch) 
     if (rail->largest_bytes && size > rail->largest_bytes) continue;
     rail->carried_bytes += size;
     struct datagram *sent = pair_inject(own->other, own->outgoing[i].bytes, size);
+    sent->marked = rail->marked_lanes >> batch->lane & 1;
     if (pair_draw(own, 100) < rail->repeat_percent)
       sent = pair_inject(own->other, sent->bytes, size);
     if (pair_draw(own, 100) < rail->damage_percent)
@@ -85,8 +89,7 @@ static inline bool pair_receive(struct port *port, struct port_arrival *arrival)
   if (own->head == own->tail) return false;
   const struct datagram *next = &own->queue[own->head++ % PAIR_QUEUE];
   memcpy(own->incoming.bytes, next->bytes, own->incoming.size = next->size);
-  *arrival =
-      (struct port_arrival){own->incoming.bytes, next->size, next->size, 0, own->rail->marks};
+  *arrival = (struct port_arrival){own->incoming.bytes, next->size, next->size, 0, next->marked};
   return true;
 }
 
@@ -123,7 +126,7 @@ static inline void pair_build(struct pair *pair, int rank, unsigned rails,
                                .device = {(char)('a' + rail)},
                                .datagram_bytes = PAIR_DATAGRAM_BYTES,
                                .receive_credits = 1024,
-                               .lanes = 1};
+                               .lanes = 1 + pair->rails[rail].further_lanes};
     port->rail = &pair->rails[rail];
     port->random = 2 * rail + rank;
     parts.ports[rail] = &port->port;

@@ -3,6 +3,8 @@
 
 /* How long after a loss a lane keeps to its own window. */
 #define UNPOOLED_NS (20 * NS_PER_MS)
+/* How long a lane stands down between two batches. */
+#define STAND_DOWN_NS (20 * NS_PER_MS)
 
 /* A bound on what is in flight, in a unit of its own. */
 struct limit {
@@ -46,9 +48,12 @@ static struct limit window_limit(const struct connection *connection, const stru
 }
 
 /* Four least windows from each of many senders would overrun a shallow queue, so the further lanes
- * of a rail stand down while both they and the first are squeezed. */
-static bool stands_down(const struct connection *connection, const struct path *path) {
+ * of a rail stand down while both they and the first are squeezed. They still send a batch now and
+ * then, by which their windows grow again if only the first lane's route is congested. */
+static bool stands_down(const struct connection *connection, const struct path *path,
+                        uint64_t now_ns) {
   if (!path->route.lane || !congestion_is_squeezed(&path->congestion)) return false;
+  if (!path->congestion.in_flight_bytes && now_ns >= path->heard_ns + STAND_DOWN_NS) return false;
   for (const struct path *first = connection->paths; first < path; first++)
     if (!first->route.lane && same_rail(first, path))
       return path_carries_data(connection, first) && congestion_is_squeezed(&first->congestion);
@@ -57,7 +62,7 @@ static bool stands_down(const struct connection *connection, const struct path *
 
 unsigned admission_count(struct connection *connection, const struct path *path, uint64_t wanted,
                          uint32_t datagram_bytes, uint64_t now_ns) {
-  if (stands_down(connection, path)) return 0;
+  if (stands_down(connection, path, now_ns)) return 0;
   const struct congestion *congestion = &path->congestion;
   const struct allowance *allowance = path_allowance(connection, path);
   uint32_t credits = allowance_limit(allowance, now_ns);

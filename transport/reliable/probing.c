@@ -100,11 +100,12 @@ void probing_on_deadline(struct connection *connection, uint64_t now_ns) {
   }
 }
 
-/* The peer is back, so a path that is still silent and holds data has no excuse to back off. */
+/* The peer is back, so a path that is still silent and holds data has no excuse to back off. Its
+ * timer restarts only once for each probe, or a path that keeps coming back would stop it. */
 static void hurry_the_others(struct connection *connection, uint64_t now_ns) {
   for (unsigned i = 0; i < connection->path_count; i++) {
     struct path *path = &connection->paths[i];
-    if (!path->unanswered || !path->congestion.in_flight_bytes) continue;
+    if (!path->unanswered || !path->backoff || !path->congestion.in_flight_bytes) continue;
     path->backoff = 0;
     path->timer_ns = now_ns;
   }
