@@ -280,6 +280,7 @@ MCCL_API mcclResult_t mcclAlltoAllv(const void *sendbuff, const size_t *sendcoun
  *
  * These progress apart from collectives. Between two ranks, messages with one tag match in the
  * order in which the calls start. A send may wait for its receive, so put an exchange in a group.
+ * Until a receive has finished, no other call may use its buffer, not even a send in its group.
  */
 
 /* Tag 0. The two ends must agree on count and type. */
