@@ -16,7 +16,7 @@ target_sources(mccl_objects PRIVATE
   jobs.c
   join.c
   lifetime.c
-  loan_trials.c
+  shm_trials.c
   log.c
   matcher.c
   memory.c

@@ -12,11 +12,11 @@
 #include "mccl/config.h"
 #include "mccl/executor.h"
 #include "mccl/fabric.h"
-#include "mccl/loan_trials.h"
 #include "mccl/matcher.h"
 #include "mccl/observe/recorder.h"
 #include "mccl/operation.h"
 #include "mccl/operators.h"
+#include "mccl/shm_trials.h"
 #include "mccl/watchdog.h"
 
 enum comm_health {
@@ -64,7 +64,7 @@ struct mcclComm {
   uint64_t fails_at_ns; /* likewise; for COMM_FAILING */
   struct control *control;
 
-  struct loan_trials loan_trials;
+  struct shm_trials shm_trials;
   atomic_bool closed;
   atomic_bool ended; /* its creator's hold has been claimed, by a destroy or an abort */
   LIST_ENTRY(mcclComm) in_process; /* under the process's lock */

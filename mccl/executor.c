@@ -130,6 +130,7 @@ static void choose_data_path(struct executor *executor) {
   bool in_place = ranges_overlap(call->input.base, call->input.total * call->element_bytes,
                                  call->output.base, output_bytes);
   run->streaming = output_bytes >= STREAMING_BYTES && call->input.base != call->output.base;
+  run->streams_to_peers = false;
   run->lends_output = !run->by_round;
   run->lends_input = run->lends_output && !(in_place && run->plan->overtakes_peers) &&
                      call->signature.op != OPERATOR_PRE_MUL_SUM;
@@ -163,6 +164,13 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call) {
   choose_data_path(executor);
   cut_into_tiles(executor);
   return mcclSuccess;
+}
+
+void executor_take_way(struct executor *executor, enum shm_way way) {
+  struct execution *run = &executor->run;
+  if (way != SHM_LEND) run->lends_input = run->lends_output = false;
+  /* A pre-multiplied sum has the stage for itself. */
+  run->streams_to_peers = way == SHM_STREAM && run->call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
 /* Shows the next rank which call this is, where the plan would not, or not at once. */

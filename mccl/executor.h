@@ -19,9 +19,10 @@ struct execution {
   size_t form_bytes[FORM_COUNT]; /* of one element in a message */
   size_t tiles;                  /* in the longest step; shorter ones idle through the rest */
   int first_unfinished;
-  bool is_short;  /* see step_run_short; it uses no cursors */
-  bool by_round;  /* finish each round before the next, and tell the caller */
-  bool streaming; /* the output is too large for the cache */
+  bool is_short;         /* see step_run_short; it uses no cursors */
+  bool by_round;         /* finish each round before the next, and tell the caller */
+  bool streaming;        /* the output is too large for the cache */
+  bool streams_to_peers; /* they are too far away to gain from this core's cache */
   bool uneven;
   bool lends_input, lends_output; /* links and peers may read large tiles where they lie */
   bool has_loans, has_holds;      /* peers do; links do */
@@ -43,7 +44,7 @@ struct executor {
   int cursor_capacity;
   struct fold_source *sources; /* of the step at hand */
   char *scratch;               /* a chunk of tiles */
-  char *stage;                 /* one tile, for input that is converted before use */
+  char *stage; /* one tile, for input that is converted, or a result about to be streamed */
 };
 
 /* The shape's arrays must outlive the executor. A zeroed executor may be freed. */
@@ -54,16 +55,13 @@ void executor_free(struct executor *executor);
 /* `call` must stay in place until it has finished. */
 mcclResult_t executor_begin(struct executor *executor, struct call *call);
 
-/* Whether the call that has just begun would lend tiles to peers, and a way to have it copy them
- * instead. */
-static inline bool executor_would_lend(const struct executor *executor) {
+/* Whether the call that has just begun has a choice of ways. Unless told another, it lends. */
+static inline bool executor_has_ways(const struct executor *executor) {
   return !executor->run.is_short && executor->link_source.loans_broken &&
          executor->run.lends_output && !executor->run.call->view;
 }
 
-static inline void executor_forgo_loans(struct executor *executor) {
-  executor->run.lends_input = executor->run.lends_output = false;
-}
+void executor_take_way(struct executor *executor, enum shm_way way);
 
 /* Moves each step on by at most one tile, and sets `*moved` if any did. Returns mcclInProgress,
  * mcclSuccess once the call has finished, or an error after which the links are useless. */

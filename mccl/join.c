@@ -92,7 +92,7 @@ static mcclResult_t set_up(struct joining *joining, struct bootstrap *bootstrap,
   comm->one_machine = membership->one_machine;
   mcclResult_t result = fabric_open(fabric, bootstrap, membership, &comm->settings);
   struct link_source source = fabric_link_source(fabric);
-  loan_trials_init(&comm->loan_trials, comm->settings.single_copy, fabric->crowded);
+  shm_trials_init(&comm->shm_trials, comm->settings.shm_way, fabric->crowded);
   if (result == mcclSuccess)
     result = executor_init(&comm->executor, &fabric->shape, &fabric->tuning, source);
   if (result == mcclSuccess)

@@ -75,9 +75,9 @@ static bool advance_collective(struct mcclComm *comm) {
     recorder_note_start(&comm->recorder, operation);
     watchdog_note_call(&comm->watchdog, &operation->call.signature);
     result = executor_begin(executor, &operation->call);
-    if (result == mcclSuccess && executor_would_lend(executor) &&
-        !loan_trials_begin(&comm->loan_trials, &operation->call, clock_now_ns))
-      executor_forgo_loans(executor);
+    if (result == mcclSuccess && executor_has_ways(executor))
+      executor_take_way(executor,
+                        shm_trials_begin(&comm->shm_trials, &operation->call, clock_now_ns));
   }
   if (result == mcclSuccess) result = executor_advance(executor, &moved);
   comm->collective_moves += moved;
@@ -89,9 +89,11 @@ static bool advance_collective(struct mcclComm *comm) {
     semaphore_signal(operation->call.landed, (uint64_t)executor->run.rounds_landed);
     executor->run.rounds_landed = 0;
   }
+  if (comm->shm_trials.timed && !executor->run.heard_previous)
+    shm_trials_note_pass(&comm->shm_trials, moved, clock_now_ns());
   if (result == mcclInProgress) return moved;
   comm->running = false;
-  if (comm->loan_trials.timed) loan_trials_end(&comm->loan_trials, clock_now_ns());
+  if (comm->shm_trials.timed) shm_trials_end(&comm->shm_trials, clock_now_ns());
   watchdog_note_return(&comm->watchdog);
   finish(comm, operation, mcclSuccess);
   return true;

@@ -16,8 +16,8 @@ static const struct setting_word algorithms[] = {
     {"auto", ALGORITHM_AUTO}, {"ring", ALGORITHM_RING}, {"mesh", ALGORITHM_MESH}, {NULL, 0}};
 static const struct setting_word ciphers[] = {
     {"auto", AEAD_FASTEST}, {"openssl", AEAD_OPENSSL}, {"ipsec-mb", AEAD_IPSEC_MB}, {NULL, 0}};
-static const struct setting_word single_copies[] = {
-    {"auto", SINGLE_COPY_AUTO}, {"on", SINGLE_COPY_ON}, {"off", SINGLE_COPY_OFF}, {NULL, 0}};
+static const struct setting_word shm_ways[] = {
+    {"auto", SHM_AUTO}, {"copy", SHM_COPY}, {"stream", SHM_STREAM}, {"lend", SHM_LEND}, {NULL, 0}};
 /* The last three are NCCL's. */
 static const struct setting_word log_levels[] = {{"none", LOG_LEVEL_NONE},
                                                  {"warn", LOG_LEVEL_WARN},
@@ -41,7 +41,7 @@ static const struct setting table[] = {
     {"MCCL_IB_GID_INDEX", FIELD(ib_gid_index), &setting_index, "auto", NULL},
     {"MCCL_HOSTID", FIELD(hostid), &setting_text, "", NULL},
     {"MCCL_CIPHER", FIELD(cipher), &setting_choice, "auto", ciphers},
-    {"MCCL_SINGLE_COPY", FIELD(single_copy), &setting_choice, "auto", single_copies},
+    {"MCCL_SHM_WAY", FIELD(shm_way), &setting_choice, "auto", shm_ways},
     {"MCCL_TILE_BYTES", FIELD(tile_bytes), &setting_tile_bytes, "auto", NULL},
     {"MCCL_DEBUG", FIELD(debug), &setting_choice, "none", log_levels},
     {"MCCL_TRACE", FIELD(trace), &setting_text, "", NULL},

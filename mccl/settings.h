@@ -11,7 +11,15 @@
 
 enum transport_choice { TRANSPORT_AUTO, TRANSPORT_SHM, TRANSPORT_UDP, TRANSPORT_VERBS };
 enum algorithm_choice { ALGORITHM_AUTO, ALGORITHM_RING, ALGORITHM_MESH };
-enum single_copy_choice { SINGLE_COPY_AUTO, SINGLE_COPY_ON, SINGLE_COPY_OFF };
+
+/* How a tile reaches a rank on the same host. */
+enum shm_way {
+  SHM_COPY,   /* into the link, by way of the caches */
+  SHM_STREAM, /* into the link, by way of main memory */
+  SHM_LEND,   /* the peer reads it where it lies */
+  SHM_WAYS,
+  SHM_AUTO = SHM_WAYS
+};
 
 enum { SETTING_TEXT_BYTES = 256 };
 
@@ -29,7 +37,7 @@ struct settings {
   char trace[PATH_MAX];
   char hostid[SETTING_TEXT_BYTES]; /* ranks that differ in it never share memory */
   enum aead_provider cipher;
-  enum single_copy_choice single_copy;
+  enum shm_way shm_way;
   size_t tile_bytes; /* 0: the library chooses */
 };
 

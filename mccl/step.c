@@ -141,11 +141,12 @@ static bool reserve_sinks(struct executor *executor, const struct operand *sinks
 }
 
 /* Folds straight into a sink: the local one, unless that would bypass the cache from which the
- * links are about to read. */
+ * links are about to read. What is streamed to peers is read from the cache too. */
 static const void *fold(struct executor *executor, const struct step *step, const struct tile *tile,
                         const struct targets *targets, bool streaming) {
   bool into_link = targets->last_room && (!targets->local || streaming);
-  struct fold_job job = {.result = into_link ? targets->last_room : targets->local,
+  void *room = executor->run.streams_to_peers ? executor->stage : targets->last_room;
+  struct fold_job job = {.result = into_link ? room : targets->local,
                          .sources = executor->sources,
                          .source_count = step->source_count,
                          .count = tile->count,
@@ -169,7 +170,11 @@ static void pass_to_peers(struct executor *executor, const struct operand *sinks
   for (int i = 0; i < count; i++) {
     if (sinks[i].place != PLACE_PEER) continue;
     struct link *link = executor->links[sinks[i].index];
-    if (!lends) {
+    if (executor->run.streams_to_peers) {
+      void *room = link_reserve(link, tile->bytes);
+      fold_copy_streaming(room, value, tile->bytes);
+      link_commit(link, &tile->signature.header, room, tile->bytes);
+    } else if (!lends) {
       link_commit(link, &tile->signature.header, value, tile->bytes);
     } else if (link->holding) {
       link->holding->hold(link, &tile->signature.header, value, tile->bytes);

@@ -2,5 +2,5 @@
 need build optional test
 build sanitize -DMCCL_SANITIZE=address,undefined -DCMAKE_C_FLAGS_RELEASE=-O1
 # Jobs here are crowded, and would seldom lend their buffers of their own accord.
-export MCCL_SINGLE_COPY=on
+export MCCL_SHM_WAY=lend
 run_ctest sanitize --label-exclude 'guest|slow'

@@ -133,7 +133,7 @@ static void too_few_descriptors_are_named_with_the_amount_needed(void **state) {
 }
 
 int main(int argc, char **argv) {
-  static const char lending[] = "MCCL_SINGLE_COPY=on";
+  static const char lending[] = "MCCL_SHM_WAY=lend";
   const struct CMUnitTest tests[] = {
       ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = fill_dev_shm),
       ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = deny_access_to_other_processes,

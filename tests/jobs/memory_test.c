@@ -162,7 +162,7 @@ int main(int argc, char **argv) {
       ON_SHM(peers_map_little_more_than_is_in_use, .ranks = 4),
       ON_SHM(the_program_keeps_half_of_its_address_space, .ranks = 4, .manual_start = true),
       ON_SHM(bad_requests_are_refused, .ranks = 1, .manual_start = true),
-      ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .settings = "MCCL_SINGLE_COPY=on"),
+      ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .settings = "MCCL_SHM_WAY=lend"),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .variant = 1),
       ON_SHM(a_rank_that_exits_with_a_buffer_lent_is_named, .ranks = 2),
   };

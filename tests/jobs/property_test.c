@@ -53,6 +53,7 @@ static void run_batches(struct rank *self) {
 static void run_seed(long seed) {
   static const char *const algorithms[] = {"auto", "auto", "ring", "mesh"};
   static const char *const tiles[] = {"auto", "4096", "4352", "16384"};
+  static const char *const ways[] = {"auto", "stream", "lend"};
   static const enum job_fabric fabrics[] = {FABRIC_SHM, FABRIC_UDP, FABRIC_MIXED, FABRIC_MIXED};
   uint64_t state = (uint64_t)seed;
   char hosts[MAX_RANKS + 1] = "";
@@ -70,8 +71,8 @@ static void run_seed(long seed) {
                         .ranks = ranks,
                         .fabric = fabrics[draw_below(&state, LENGTH(fabrics))],
                         .hosts = hosts,
-                        .settings = TEXT("MCCL_ALGO=%s MCCL_TILE_BYTES=%s MCCL_SINGLE_COPY=%s",
-                                         algorithm, tile, seed % 2 ? "on" : "auto"),
+                        .settings = TEXT("MCCL_ALGO=%s MCCL_TILE_BYTES=%s MCCL_SHM_WAY=%s",
+                                         algorithm, tile, ways[seed % LENGTH(ways)]),
                         .variant = seed});
 }
 
