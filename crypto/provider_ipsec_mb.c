@@ -19,10 +19,12 @@ static struct {
 
 #define FIND(library, function) ((__typeof__(function) *)dlsym(library, #function))
 
-/* AMD's cores before Zen 3 multiply carry-less slowly. The library's AVX code uses fewer such
- * products than the AVX2 code that it would choose, and is a tenth faster there. */
+/* AMD's cores multiply carry-less slowly in 128-bit registers, and the library's AVX2 code has no
+ * wider ones before Zen 3 or in version 1.3. Its AVX code uses fewer products, and is faster there.
+ */
 static bool multiplies_slowly(const IMB_MGR *manager) {
-  return __builtin_cpu_is("amd") && !(manager->features & IMB_FEATURE_VPCLMULQDQ);
+  bool wide = manager->features & IMB_FEATURE_VPCLMULQDQ && IMB_VERSION_NUM >= IMB_VERSION(1, 4, 0);
+  return __builtin_cpu_is("amd") && !wide;
 }
 
 static bool choose_functions(void *library) {
