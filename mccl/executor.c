@@ -168,9 +168,11 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call) {
 
 void executor_take_way(struct executor *executor, enum shm_way way) {
   struct execution *run = &executor->run;
-  if (way != SHM_LEND) run->lends_input = run->lends_output = false;
+  run->lends_input &= way == SHM_LEND || way == SHM_LEND_INPUT;
+  run->lends_output &= way == SHM_LEND;
   /* A pre-multiplied sum has the stage for itself. */
-  run->streams_to_peers = way == SHM_STREAM && run->call->signature.op != OPERATOR_PRE_MUL_SUM;
+  run->streams_to_peers = (way == SHM_STREAM || way == SHM_LEND_INPUT) &&
+                          run->call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
 /* Shows the next rank which call this is, where the plan would not, or not at once. */

@@ -14,11 +14,11 @@ enum algorithm_choice { ALGORITHM_AUTO, ALGORITHM_RING, ALGORITHM_MESH };
 
 /* How a tile reaches a rank on the same host. */
 enum shm_way {
-  SHM_COPY,   /* into the link, by way of the caches */
-  SHM_STREAM, /* into the link, by way of main memory */
-  SHM_LEND,   /* the peer reads it where it lies */
-  SHM_WAYS,
-  SHM_AUTO = SHM_WAYS
+  SHM_COPY,       /* into the link, by way of the caches */
+  SHM_STREAM,     /* into the link, by way of main memory */
+  SHM_LEND,       /* the peer reads it where it lies */
+  SHM_LEND_INPUT, /* and stream results */
+  SHM_AUTO
 };
 
 enum { SETTING_TEXT_BYTES = 256 };

@@ -10,17 +10,19 @@
 #include "mccl/settings.h"
 
 /* Powers of two from 8 KiB on. The last takes all from 64 MiB. */
-enum { TRIAL_SIZE_CLASSES = 14 };
+enum { TRIAL_SIZE_CLASSES = 14, TRIAL_WAYS = 3 };
 
 /* For the calls of one collective and size class. */
 struct shm_trial {
   uint32_t calls;
-  float least_ns_per_byte[SHM_WAYS]; /* in the latest trial */
+  float least_ns_per_byte[TRIAL_WAYS]; /* in the latest trial */
 };
 
 struct shm_trials {
-  enum shm_way forced;
-  struct shm_trial trials[COLLECTIVE_COUNT][2][TRIAL_SIZE_CLASSES]; /* apart, then in place */
+  enum shm_way setting;
+  bool crowded;
+  /* By collective, whether in place, whether peers map the input, and size. */
+  struct shm_trial trials[COLLECTIVE_COUNT][2][2][TRIAL_SIZE_CLASSES];
   float *timed; /* where the running call's time goes; NULL if it is not being timed */
   uint64_t spent_ns, noted_ns;
   size_t bytes;

@@ -170,7 +170,7 @@ static void pass_to_peers(struct executor *executor, const struct operand *sinks
   for (int i = 0; i < count; i++) {
     if (sinks[i].place != PLACE_PEER) continue;
     struct link *link = executor->links[sinks[i].index];
-    if (executor->run.streams_to_peers) {
+    if (!lends && executor->run.streams_to_peers) {
       void *room = link_reserve(link, tile->bytes);
       fold_copy_streaming(room, value, tile->bytes);
       link_commit(link, &tile->signature.header, room, tile->bytes);

@@ -56,6 +56,11 @@ static void check_all_reduce(struct rank *self, uint32_t *values, uint32_t salt)
   pattern_check_sum(values, COUNT, salt, self->ranks);
 }
 
+static void every_way_of_a_trial_gives_the_sum(struct rank *self) {
+  uint32_t *values = shareable(COUNT * sizeof *values);
+  for (uint32_t call = 0; call < 8; call++) check_all_reduce(self, values, call);
+}
+
 static void freed_memory_comes_back_zeroed(struct rank *self) {
   for (int round = 0; round < 3; round++) {
     uint32_t *values = shareable(COUNT * sizeof *values);
@@ -164,6 +169,7 @@ int main(int argc, char **argv) {
       ON_SHM(bad_requests_are_refused, .ranks = 1, .manual_start = true),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .settings = "MCCL_SHM_WAY=lend"),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .variant = 1),
+      ON_SHM(every_way_of_a_trial_gives_the_sum, .ranks = 2),
       ON_SHM(a_rank_that_exits_with_a_buffer_lent_is_named, .ranks = 2),
   };
   return RUN_TESTS(tests, argc, argv);

@@ -7,6 +7,7 @@
 
 #include "mccl/shm_trials.h"
 
+static void *input;
 static uint64_t virtual_ns;
 static uint64_t read_virtual_clock(void) { return virtual_ns; }
 
@@ -15,6 +16,7 @@ static uint64_t read_virtual_clock(void) { return virtual_ns; }
 static int run_calls(struct shm_trials *trials, size_t count, int calls, enum shm_way quickest,
                      enum shm_way counted) {
   struct call call = {.signature = {.collective = COLLECTIVE_ALL_REDUCE, .count = count},
+                      .input.base = input,
                       .element_bytes = 4};
   int taken = 0;
   for (int i = 0; i < calls; i++) {
@@ -32,9 +34,9 @@ static void each_size_takes_the_fastest_way_and_follows_a_change(void **state) {
   (void)state;
   struct shm_trials trials;
   shm_trials_init(&trials, SHM_AUTO, false);
-  assert_int_equal(run_calls(&trials, 1 << 14, 512, SHM_COPY, SHM_COPY), 505);
-  assert_int_equal(run_calls(&trials, 1 << 19, 512, SHM_LEND, SHM_LEND), 504);
-  assert_int_equal(run_calls(&trials, 1 << 14, 512, SHM_STREAM, SHM_STREAM), 505);
+  assert_int_equal(run_calls(&trials, 1 << 14, 256, SHM_COPY, SHM_COPY), 252);
+  assert_int_equal(run_calls(&trials, 1 << 19, 256, SHM_LEND, SHM_LEND), 251);
+  assert_int_equal(run_calls(&trials, 1 << 14, 256, SHM_STREAM, SHM_STREAM), 251);
 }
 
 static void long_calls_try_the_other_ways_once(void **state) {
@@ -54,9 +56,22 @@ static void ranks_that_share_cores_copy_unless_told_otherwise(void **state) {
   assert_int_equal(run_calls(&trials, 1 << 19, 100, SHM_COPY, SHM_LEND), 100);
 }
 
+static void a_mapped_input_is_lent_unless_another_way_is_faster(void **state) {
+  (void)state;
+  struct shm_trials trials;
+  assert_int_equal(mcclMemAlloc(&input, 1 << 21), mcclSuccess);
+  shm_trials_init(&trials, SHM_AUTO, true);
+  assert_int_equal(run_calls(&trials, 1 << 19, 100, SHM_STREAM, SHM_LEND), 100);
+  shm_trials_init(&trials, SHM_AUTO, false);
+  assert_int_equal(run_calls(&trials, 1 << 19, 256, SHM_LEND_INPUT, SHM_LEND_INPUT), 251);
+  assert_int_equal(mcclMemFree(input), mcclSuccess);
+  input = NULL;
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_size_takes_the_fastest_way_and_follows_a_change),
+      cmocka_unit_test(a_mapped_input_is_lent_unless_another_way_is_faster),
       cmocka_unit_test(long_calls_try_the_other_ways_once),
       cmocka_unit_test(ranks_that_share_cores_copy_unless_told_otherwise)};
   return cmocka_run_group_tests(tests, NULL, NULL);

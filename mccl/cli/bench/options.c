@@ -10,7 +10,7 @@
 #include "mccl/cli/command.h"
 
 enum { DEFAULT_MIN_BYTES = 8, DEFAULT_MAX_BYTES = 32 << 20, DEFAULT_ITERATIONS = 20 };
-enum { DEFAULT_WARMUPS = 5, MAX_CALLS_PER_GROUP = MCCL_MAX_GROUP_CALLS / 2 };
+enum { DEFAULT_WARMUPS = 10, MAX_CALLS_PER_GROUP = MCCL_MAX_GROUP_CALLS / 2 };
 #define NOT_GIVEN SIZE_MAX
 
 const char options_usage[] =
@@ -31,7 +31,7 @@ const char options_usage[] =
     "      --wire FORMAT         send in an MX format, such as mx9, and check its error bound\n"
     "  -R, --local_register 0|1  take the buffers from the heap, or from mcclMemAlloc (0)\n"
     "  -n, --iters N             timed iterations (20)\n"
-    "  -w, --warmup_iters N      iterations before those (5)\n"
+    "  -w, --warmup_iters N      iterations before those (10)\n"
     "  -m, --agg_iters N         calls in each iteration, as one group (1)\n"
     "  -a, --average 0|1|2|3     report rank 0's time, the mean, the least or the most (1)\n"
     "  -c, --check N             checked calls at each size (1)\n"
