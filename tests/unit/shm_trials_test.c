@@ -7,7 +7,7 @@
 
 #include "mccl/shm_trials.h"
 
-static void *input;
+static void *buffer;
 static uint64_t virtual_ns;
 static uint64_t read_virtual_clock(void) { return virtual_ns; }
 
@@ -16,7 +16,7 @@ static uint64_t read_virtual_clock(void) { return virtual_ns; }
 static int run_calls(struct shm_trials *trials, size_t count, int calls, enum shm_way quickest,
                      enum shm_way counted) {
   struct call call = {.signature = {.collective = COLLECTIVE_ALL_REDUCE, .count = count},
-                      .input.base = input,
+                      .input.base = buffer,
                       .element_bytes = 4};
   int taken = 0;
   for (int i = 0; i < calls; i++) {
@@ -59,13 +59,13 @@ static void ranks_that_share_cores_copy_unless_told_otherwise(void **state) {
 static void a_mapped_input_is_lent_unless_another_way_is_faster(void **state) {
   (void)state;
   struct shm_trials trials;
-  assert_int_equal(mcclMemAlloc(&input, 1 << 21), mcclSuccess);
+  assert_int_equal(mcclMemAlloc(&buffer, 1 << 21), mcclSuccess);
   shm_trials_init(&trials, SHM_AUTO, true);
   assert_int_equal(run_calls(&trials, 1 << 19, 100, SHM_STREAM, SHM_LEND), 100);
   shm_trials_init(&trials, SHM_AUTO, false);
   assert_int_equal(run_calls(&trials, 1 << 19, 256, SHM_LEND_INPUT, SHM_LEND_INPUT), 251);
-  assert_int_equal(mcclMemFree(input), mcclSuccess);
-  input = NULL;
+  assert_int_equal(mcclMemFree(buffer), mcclSuccess);
+  buffer = NULL;
 }
 
 int main(void) {
