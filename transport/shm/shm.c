@@ -14,6 +14,10 @@
 #include "transport/guard.h"
 #include "transport/shm/ring.h"
 
+/* Page faults would treble the time of every call in a ring's first lap. But among more ranks than
+ * this, mapping all pages at once delays the first call too long. */
+enum { MOST_TO_POPULATE = 16 };
+
 struct mailbox {
   _Alignas(APART_BYTES) atomic_uint asleep;
   struct lender lender;
@@ -54,10 +58,12 @@ static size_t channel_offset(const struct shm *shm, int channel) {
 }
 
 /* Allocating first turns a lack of memory into an error here, and not a SIGBUS later. */
-static void *map(const struct shm *shm, size_t offset, size_t bytes, struct reason *reason) {
+static void *map(const struct shm *shm, size_t offset, size_t bytes, int flags,
+                 struct reason *reason) {
   void *memory = MAP_FAILED;
   if (TEMP_FAILURE_RETRY(fallocate(shm->segment, 0, (off_t)offset, (off_t)bytes)) == 0)
-    memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, shm->segment, (off_t)offset);
+    memory =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | flags, shm->segment, (off_t)offset);
   if (memory == MAP_FAILED) {
     reason_from_errno(reason, "allocate shared memory");
     return NULL;
@@ -105,7 +111,7 @@ struct shm *shm_enter(int segment, int doorbell, const struct shm_options *optio
   shm->members = options->members;
   shm->doorbells = memcpy(doorbells, options->doorbells, members * sizeof *doorbells);
   memcpy(shm->capacity, options->capacity, sizeof shm->capacity);
-  if (set_size(shm, reason)) shm->mailboxes = map(shm, 0, mailbox_bytes(shm), reason);
+  if (set_size(shm, reason)) shm->mailboxes = map(shm, 0, mailbox_bytes(shm), 0, reason);
   if (!shm->mailboxes) {
     shm_leave(shm);
     return NULL;
@@ -143,7 +149,8 @@ struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
   size_t index =
       lower ? pairs_below(member) + (size_t)shm->member : pairs_below(shm->member) + (size_t)member;
   size_t bytes = pair_bytes(shm, channel);
-  char *first = map(shm, channel_offset(shm, channel) + index * bytes, bytes, reason);
+  int flags = channel == CHANNEL_COLLECTIVE && shm->members <= MOST_TO_POPULATE ? MAP_POPULATE : 0;
+  char *first = map(shm, channel_offset(shm, channel) + index * bytes, bytes, flags, reason);
   if (!first) {
     free(pair);
     return NULL;
