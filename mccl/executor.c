@@ -10,6 +10,7 @@
 
 /* An output this large would only push the links' buffers out of the last-level cache. */
 enum { STREAMING_BYTES = 8 << 20 };
+enum { STAGE_ALIGNMENT = 64 };
 
 #define ALGORITHM_FUNCTION(name) name,
 static const algorithm_fn algorithms[ALGORITHM_COUNT] = {ALGORITHMS(ALGORITHM_FUNCTION)};
@@ -18,6 +19,8 @@ mcclResult_t executor_init(struct executor *executor, const struct shape *shape,
                            const struct tuning *tuning, struct link_source link_source) {
   struct link_capacity capacity = tuning->capacity[CHANNEL_COLLECTIVE];
   size_t chunk_tiles = capacity.messages / 2;
+  size_t stage_bytes =
+      (capacity.message_bytes + STAGE_ALIGNMENT - 1) / STAGE_ALIGNMENT * STAGE_ALIGNMENT;
   *executor = (struct executor){
       .shape = *shape,
       .tuning = *tuning,
@@ -28,7 +31,7 @@ mcclResult_t executor_init(struct executor *executor, const struct shape *shape,
       .links = calloc((size_t)shape->ranks, sizeof(struct link *)),
       .sources = calloc((size_t)shape->ranks, sizeof(struct fold_source)),
       .scratch = malloc((shape_has_two_levels(shape) ? chunk_tiles : 1) * capacity.message_bytes),
-      .stage = malloc(capacity.message_bytes),
+      .stage = aligned_alloc(STAGE_ALIGNMENT, stage_bytes),
   };
   bool complete = executor->links && executor->sources && executor->scratch && executor->stage;
   return complete ? mcclSuccess : error_no_memory();
@@ -171,7 +174,7 @@ void executor_take_way(struct executor *executor, enum shm_way way) {
   run->lends_input &= way == SHM_LEND || way == SHM_LEND_INPUT;
   run->lends_output &= way == SHM_LEND;
   /* A pre-multiplied sum has the stage for itself. */
-  run->streams_to_peers = (way == SHM_STREAM || way == SHM_LEND_INPUT) &&
+  run->streams_to_peers = (way == SHM_BYPASS || way == SHM_LEND_INPUT) &&
                           run->call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 

@@ -64,6 +64,11 @@ static bool announce_finished(struct mcclComm *comm) {
   return true;
 }
 
+/* Until the rank before this one has made the call, only passes that move count towards a trial. */
+static bool is_timed_and_unheard(const struct mcclComm *comm) {
+  return comm->shm_trials.timed && !comm->executor.run.heard_previous;
+}
+
 static bool advance_collective(struct mcclComm *comm) {
   struct operation *operation = TAILQ_FIRST(&comm->collectives);
   if (!operation || !operation->started) return false;
@@ -78,6 +83,8 @@ static bool advance_collective(struct mcclComm *comm) {
     if (result == mcclSuccess && executor_has_ways(executor))
       executor_take_way(executor,
                         shm_trials_begin(&comm->shm_trials, &operation->call, clock_now_ns));
+  } else if (is_timed_and_unheard(comm)) {
+    shm_trials_note(&comm->shm_trials, false, clock_now_ns());
   }
   if (result == mcclSuccess) result = executor_advance(executor, &moved);
   comm->collective_moves += moved;
@@ -89,8 +96,7 @@ static bool advance_collective(struct mcclComm *comm) {
     semaphore_signal(operation->call.landed, (uint64_t)executor->run.rounds_landed);
     executor->run.rounds_landed = 0;
   }
-  if (comm->shm_trials.timed && !executor->run.heard_previous)
-    shm_trials_note_pass(&comm->shm_trials, moved, clock_now_ns());
+  if (moved && is_timed_and_unheard(comm)) shm_trials_note(&comm->shm_trials, true, clock_now_ns());
   if (result == mcclInProgress) return moved;
   comm->running = false;
   if (comm->shm_trials.timed) shm_trials_end(&comm->shm_trials, clock_now_ns());

@@ -17,7 +17,7 @@ static const struct setting_word algorithms[] = {
 static const struct setting_word ciphers[] = {
     {"auto", AEAD_FASTEST}, {"openssl", AEAD_OPENSSL}, {"ipsec-mb", AEAD_IPSEC_MB}, {NULL, 0}};
 static const struct setting_word shm_ways[] = {
-    {"auto", SHM_AUTO}, {"copy", SHM_COPY}, {"stream", SHM_STREAM}, {"lend", SHM_LEND}, {NULL, 0}};
+    {"auto", SHM_AUTO}, {"copy", SHM_COPY}, {"bypass", SHM_BYPASS}, {"lend", SHM_LEND}, {NULL, 0}};
 /* The last three are NCCL's. */
 static const struct setting_word log_levels[] = {{"none", LOG_LEVEL_NONE},
                                                  {"warn", LOG_LEVEL_WARN},

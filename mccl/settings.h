@@ -15,9 +15,9 @@ enum algorithm_choice { ALGORITHM_AUTO, ALGORITHM_RING, ALGORITHM_MESH };
 /* How a tile reaches a rank on the same host. */
 enum shm_way {
   SHM_COPY,       /* into the link, by way of the caches */
-  SHM_STREAM,     /* into the link, by way of main memory */
+  SHM_BYPASS,     /* into the link, by way of main memory */
   SHM_LEND,       /* the peer reads it where it lies */
-  SHM_LEND_INPUT, /* and stream results */
+  SHM_LEND_INPUT, /* the same for inputs, while results bypass the caches */
   SHM_AUTO
 };
 

@@ -7,15 +7,16 @@
 enum { SMALLEST_CLASS_BITS = 13, LONG_CALL_BYTES = 4 << 20 };
 
 /* What to try for an ordinary input, and for one that peers map. The first is the default. */
-static const enum shm_way candidates[2][TRIAL_WAYS] = {{SHM_COPY, SHM_STREAM, SHM_LEND},
-                                                       {SHM_LEND, SHM_LEND_INPUT, SHM_STREAM}};
+static const enum shm_way candidates[2][TRIAL_WAYS] = {{SHM_COPY, SHM_BYPASS, SHM_LEND},
+                                                       {SHM_LEND, SHM_LEND_INPUT, SHM_BYPASS}};
 
-/* Ranks count the same calls, so they try the same way at the same time. The very first call may
- * fault its pages in, and the least of two leaves out a cold cache or an interruption. */
+/* Which candidate each call of a trial takes. Ranks that pass like buffers count the same calls, so
+ * they try the same way at the same time. The default comes again at the end, by when the buffers
+ * are as warm as the other ways found them. */
 static const struct schedule {
-  unsigned calls[TRIAL_WAYS];
-  unsigned period;
-} short_calls = {{3, 2, 2}, 256}, long_calls = {{2, 1, 1}, 64};
+  unsigned period, calls;
+  uint8_t candidates[8];
+} short_calls = {256, 8, {0, 0, 1, 1, 2, 2, 0, 0}}, long_calls = {64, 4, {0, 1, 2, 0}};
 
 void shm_trials_init(struct shm_trials *trials, enum shm_way setting, bool crowded) {
   *trials = (struct shm_trials){.setting = setting, .crowded = crowded};
@@ -48,24 +49,24 @@ enum shm_way shm_trials_begin(struct shm_trials *trials, const struct call *call
 
   const struct schedule *schedule = bytes < LONG_CALL_BYTES ? &short_calls : &long_calls;
   struct shm_trial *trial = trial_for(trials, call, mapped, bytes);
-  unsigned turn = trial->calls++ % schedule->period, i = 0;
-  while (i < TRIAL_WAYS && turn >= schedule->calls[i]) turn -= schedule->calls[i++];
-  if (i == TRIAL_WAYS) return ways[fastest(trial)];
-  trials->timed = &trial->least_ns_per_byte[i];
-  if (turn == 0) *trials->timed = INFINITY;
+  unsigned turn = trial->calls++ % schedule->period;
+  if (turn >= schedule->calls) return ways[fastest(trial)];
+  for (unsigned i = 0; turn == 0 && i < TRIAL_WAYS; i++) trial->least_ns_per_byte[i] = INFINITY;
+  unsigned candidate = schedule->candidates[turn];
+  trials->timed = &trial->least_ns_per_byte[candidate];
   trials->bytes = bytes;
   trials->spent_ns = 0;
   trials->noted_ns = now_ns();
-  return ways[i];
+  return ways[candidate];
 }
 
-void shm_trials_note_pass(struct shm_trials *trials, bool moved, uint64_t now_ns) {
-  if (moved) trials->spent_ns += now_ns - trials->noted_ns;
+void shm_trials_note(struct shm_trials *trials, bool counts, uint64_t now_ns) {
+  if (counts) trials->spent_ns += now_ns - trials->noted_ns;
   trials->noted_ns = now_ns;
 }
 
 void shm_trials_end(struct shm_trials *trials, uint64_t now_ns) {
-  shm_trials_note_pass(trials, true, now_ns);
+  shm_trials_note(trials, true, now_ns);
   *trials->timed = fminf(*trials->timed, (float)trials->spent_ns / (float)trials->bytes);
   trials->timed = NULL;
 }

@@ -34,9 +34,10 @@ void shm_trials_init(struct shm_trials *trials, enum shm_way setting, bool crowd
 /* The way for this call, which is about to run. */
 enum shm_way shm_trials_begin(struct shm_trials *trials, const struct call *call,
                               uint64_t (*now_ns)(void));
-/* While a call is being timed: after each pass until the first peer has been heard, so that a wait
- * for a late one does not count, and once it has succeeded. */
-void shm_trials_note_pass(struct shm_trials *trials, bool moved, uint64_t now_ns);
+/* While a call is being timed: whether the time since the last note counts. A wait for a late rank
+ * should not. */
+void shm_trials_note(struct shm_trials *trials, bool counts, uint64_t now_ns);
+/* Once such a call has succeeded. */
 void shm_trials_end(struct shm_trials *trials, uint64_t now_ns);
 
 #endif

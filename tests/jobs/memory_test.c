@@ -61,6 +61,11 @@ static void every_way_of_a_trial_gives_the_sum(struct rank *self) {
   for (uint32_t call = 0; call < 8; call++) check_all_reduce(self, values, call);
 }
 
+static void choose_a_way_by_rank(struct rank *self) {
+  static const char *const ways[] = {"copy", "bypass", "lend"};
+  setenv("MCCL_SHM_WAY", ways[self->index % LENGTH(ways)], 1);
+}
+
 static void freed_memory_comes_back_zeroed(struct rank *self) {
   for (int round = 0; round < 3; round++) {
     uint32_t *values = shareable(COUNT * sizeof *values);
@@ -169,7 +174,9 @@ int main(int argc, char **argv) {
       ON_SHM(bad_requests_are_refused, .ranks = 1, .manual_start = true),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .settings = "MCCL_SHM_WAY=lend"),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .variant = 1),
-      ON_SHM(every_way_of_a_trial_gives_the_sum, .ranks = 2),
+      ON_SHM(shareable_buffers_give_the_same_bits, .ranks = 4, .variant = 1,
+             .prepare = choose_a_way_by_rank),
+      ON_SHM(every_way_of_a_trial_gives_the_sum, .ranks = 2, .settings = "MCCL_SHM_WAY=auto"),
       ON_SHM(a_rank_that_exits_with_a_buffer_lent_is_named, .ranks = 2),
   };
   return RUN_TESTS(tests, argc, argv);

@@ -53,7 +53,7 @@ static void run_batches(struct rank *self) {
 static void run_seed(long seed) {
   static const char *const algorithms[] = {"auto", "auto", "ring", "mesh"};
   static const char *const tiles[] = {"auto", "4096", "4352", "16384"};
-  static const char *const ways[] = {"auto", "stream", "lend"};
+  static const char *const ways[] = {"auto", "bypass", "lend"};
   static const enum job_fabric fabrics[] = {FABRIC_SHM, FABRIC_UDP, FABRIC_MIXED, FABRIC_MIXED};
   uint64_t state = (uint64_t)seed;
   char hosts[MAX_RANKS + 1] = "";
