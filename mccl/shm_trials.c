@@ -12,11 +12,13 @@ static const enum shm_way candidates[2][TRIAL_WAYS] = {{SHM_COPY, SHM_BYPASS, SH
 
 /* Which candidate each call of a trial takes. Ranks that pass like buffers count the same calls, so
  * they try the same way at the same time. The default comes again at the end, by when the buffers
- * are as warm as the other ways found them. */
+ * are as warm as the other ways found them. A call that fits in the cache finds it as the way
+ * before left it, so the first of each pair is not timed. */
 static const struct schedule {
   unsigned period, calls;
+  bool in_pairs;
   uint8_t candidates[8];
-} short_calls = {256, 8, {0, 0, 1, 1, 2, 2, 0, 0}}, long_calls = {64, 4, {0, 1, 2, 0}};
+} short_calls = {256, 8, true, {0, 0, 1, 1, 2, 2, 0, 0}}, long_calls = {64, 4, false, {0, 1, 2, 0}};
 
 void shm_trials_init(struct shm_trials *trials, enum shm_way setting, bool crowded) {
   *trials = (struct shm_trials){.setting = setting, .crowded = crowded};
@@ -53,6 +55,7 @@ enum shm_way shm_trials_begin(struct shm_trials *trials, const struct call *call
   if (turn >= schedule->calls) return ways[fastest(trial)];
   for (unsigned i = 0; turn == 0 && i < TRIAL_WAYS; i++) trial->least_ns_per_byte[i] = INFINITY;
   unsigned candidate = schedule->candidates[turn];
+  if (schedule->in_pairs && turn % 2 == 0) return ways[candidate];
   trials->timed = &trial->least_ns_per_byte[candidate];
   trials->bytes = bytes;
   trials->spent_ns = 0;
