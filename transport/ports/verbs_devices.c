@@ -18,7 +18,7 @@ enum gid_merit { GID_MISSING, GID_ROCE_V1, GID_LINK_LOCAL, GID_IPV6, GID_IPV4, G
 
 /* NCCL's syntax: as for interfaces, and a name may be followed by a colon and a port. */
 static bool filter_takes(const char *filter, const char *device, int port_number) {
-  char with_port[IBV_SYSFS_NAME_MAX + sizeof ":255"];
+  char with_port[IBV_SYSFS_NAME_MAX + sizeof ":-2147483648"];
   snprintf(with_port, sizeof with_port, "%s:%d", device, port_number);
   bool by_name = interfaces_filter_takes(filter, device);
   bool by_port = interfaces_filter_takes(filter, with_port);
