@@ -1,57 +1,12 @@
-target_sources(mccl_objects PRIVATE
-  arguments.c
-  background.c
-  census.c
-  collectives.c
-  comm.c
-  comm_api.c
-  config.c
-  cpus.c
-  error.c
-  executor.c
-  fabric.c
-  group.c
-  info.c
-  init.c
-  jobs.c
-  join.c
-  lifetime.c
-  shm_trials.c
-  log.c
-  matcher.c
-  memory.c
-  mx_api.c
-  mx_collectives.c
-  operation.c
-  operators.c
-  plan.c
-  point_to_point.c
-  progress.c
-  recovery.c
-  semaphore.c
-  setting_kinds.c
-  settings.c
-  shape.c
-  signature.c
-  spelling.c
-  split.c
-  step.c
-  step_short.c
-  stream.c
-  tasks.c
-  text.c
-  thread.c
-  tile.c
-  tile_commands.c
-  tile_exchange.c
-  transfer.c
-  tuning.c
-  uneven.c
-  view_boxes.c
-  view_mx.c
-  watchdog.c
-)
-add_subdirectory(algorithms)
-add_subdirectory(bootstrap)
+# From the bottom up: a folder includes only those before it. scripts/check-layers enforces that.
+add_subdirectory(base)
 add_subdirectory(kernels)
+add_subdirectory(plan)
+add_subdirectory(exec)
 add_subdirectory(observe)
+add_subdirectory(oob)
+add_subdirectory(bootstrap)
+add_subdirectory(control)
+add_subdirectory(comm)
+add_subdirectory(stream)
+add_subdirectory(api)

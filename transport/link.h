@@ -46,32 +46,32 @@ struct link_ops {
 };
 
 /* For links whose peer can read a payload where it lies. */
-struct link_lending_ops {
-  /* Like `commit`, but the bytes must stay as they are until `is_repaid`. */
-  void (*lend)(struct link *link, const struct link_header *header, const void *payload,
-               size_t bytes);
+struct link_zero_copy_ops {
+  /* Like `commit`, but the bytes must stay as they are until `reads_done`. */
+  void (*send_zero_copy)(struct link *link, const struct link_header *header, const void *payload,
+                         size_t bytes);
   /* Whether the peer needs no lent bytes any more. Keep asking until then: if the peer turns out to
    * be unable to read them, this is what sends a copy. */
-  bool (*is_repaid)(struct link *link);
+  bool (*reads_done)(struct link *link);
   /* Like `peek`, but a lent payload of exactly `bytes` may be read straight into `destination`. */
   bool (*peek_into)(struct link *link, struct link_message *message, void *destination,
                     size_t bytes);
 };
 
 /* For links that keep a payload in case it is lost, and can keep it where it lies. */
-struct link_holding_ops {
-  /* Like `commit`, but the link may read the bytes until `let_go`. They may change before that only
-   * once the peer has received them. */
-  void (*hold)(struct link *link, const struct link_header *header, const void *payload,
-               size_t bytes);
+struct link_no_copy_ops {
+  /* Like `commit`, but the link may read the bytes until `detach_buffers`. They may change before
+   * that only once the peer has received them. */
+  void (*send_no_copy)(struct link *link, const struct link_header *header, const void *payload,
+                       size_t bytes);
   /* Copies whatever it still needs of them. */
-  void (*let_go)(struct link *link);
+  void (*detach_buffers)(struct link *link);
 };
 
 struct link {
   const struct link_ops *ops;
-  const struct link_lending_ops *lending; /* NULL if it cannot */
-  const struct link_holding_ops *holding; /* likewise */
+  const struct link_zero_copy_ops *zero_copy; /* NULL if it cannot */
+  const struct link_no_copy_ops *no_copy;     /* likewise */
 };
 
 static inline void *link_reserve(struct link *link, size_t bytes) {

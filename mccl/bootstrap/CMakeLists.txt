@@ -1,21 +1,9 @@
 target_sources(mccl_objects PRIVATE
-  agreement.c
   bootstrap.c
-  channel.c
-  codec.c
-  control.c
-  council.c
-  dial.c
-  endpoint.c
   key_file.c
   launcher.c
-  listener.c
-  loop.c
-  meeting.c
-  meeting_host.c
-  messages.c
-  peers.c
-  roll.c
+  rendezvous_address.c
+  rendezvous_server.c
+  rendezvous_thread.c
   unique_id.c
-  venue.c
 )

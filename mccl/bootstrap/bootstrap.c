@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mccl/bootstrap/dial.h"
-#include "mccl/bootstrap/listener.h"
-#include "mccl/bootstrap/meeting_host.h"
-#include "mccl/bootstrap/roll.h"
-#include "transport/clock.h"
-#include "transport/guard.h"
+#include "mccl/bootstrap/rendezvous_thread.h"
+#include "mccl/oob/connector.h"
+#include "mccl/oob/listener.h"
+#include "mccl/oob/rank_names.h"
+#include "transport/os/clock.h"
+#include "transport/os/fork_guard.h"
 
 /* The meeting point keeps the ranks' deadlines, because it can say who is missing. A rank waits
  * this much longer for that. */
@@ -24,14 +24,14 @@ static const uint64_t retry_pause_ns = 20 * NS_PER_MS;
 struct bootstrap {
   struct bootstrap_options options; /* with rank and ranks filled in, and without the id */
   struct port_range ports;
-  struct venue venue;
+  struct rendezvous_address venue;
   struct hello hello;
   uint64_t join_deadline_ns, next_hook_ns;
   bool interrupted;
   bool opened_meeting, said_hello;
 
   struct loop *loop;
-  struct dial *dial;
+  struct connector *dial;
   struct channel *channel;
   union address own_address;
   struct error failure; /* the first */
@@ -53,8 +53,8 @@ static mcclResult_t result_so_far(const struct bootstrap *bootstrap) {
 }
 
 /* Whose the meeting point is. */
-static struct roll_text host_name(const struct bootstrap *bootstrap) {
-  struct roll_text name = {"the process that made the unique id"};
+static struct rank_text host_name(const struct bootstrap *bootstrap) {
+  struct rank_text name = {"the process that made the unique id"};
   int rank = bootstrap->venue.recurring ? 0 : bootstrap->welcome.host_rank;
   if (rank >= 0) snprintf(name.text, sizeof name.text, "rank %d", rank);
   return name;
@@ -102,9 +102,9 @@ static void on_end(void *context, int why) {
 }
 
 static mcclResult_t cannot_reach(const struct bootstrap *bootstrap, mcclResult_t code,
-                                 struct dial_failure failure) {
+                                 struct connector_failure failure) {
   const char *mend = "";
-  if (failure.outcome == DIAL_ABSENT)
+  if (failure.outcome == CONNECTOR_ABSENT)
     mend =
         bootstrap->venue.recurring
             ? "; see that rank 0 starts, with the same MASTER_ADDR and MASTER_PORT"
@@ -112,18 +112,18 @@ static mcclResult_t cannot_reach(const struct bootstrap *bootstrap, mcclResult_t
   return error_raise(code, "%srank %d cannot join %s at %s: %s%s",
                      code == mcclTimeout ? "start-up timed out: " : "", bootstrap->options.rank,
                      host_name(bootstrap).text, endpoint_format(&bootstrap->venue.endpoint).text,
-                     dial_explain(failure).text, mend);
+                     connector_explain(failure).text, mend);
 }
 
-static void on_dialled(void *context, struct channel *channel, struct dial_failure failure) {
+static void on_dialled(void *context, struct channel *channel, struct connector_failure failure) {
   static const struct channel_handlers handlers = {.on_message = on_message, .on_end = on_end};
   struct bootstrap *bootstrap = context;
   bootstrap->dial = NULL;
   bootstrap->channel = channel;
   if (!channel) {
-    mcclResult_t code = failure.outcome == DIAL_WRONG_KEY      ? mcclInvalidUsage
-                        : failure.outcome == DIAL_NO_RESOURCES ? mcclSystemError
-                                                               : mcclRemoteError;
+    mcclResult_t code = failure.outcome == CONNECTOR_WRONG_KEY      ? mcclInvalidUsage
+                        : failure.outcome == CONNECTOR_NO_RESOURCES ? mcclSystemError
+                                                                    : mcclRemoteError;
     fail(bootstrap, cannot_reach(bootstrap, code, failure));
     return;
   }
@@ -144,9 +144,9 @@ static void turn(struct bootstrap *bootstrap, uint64_t deadline_ns) {
   if (clock_now_ns() < bootstrap->next_hook_ns) return;
   bootstrap->next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS);
   if (!hook.check || bootstrap->failure.code != mcclSuccess) return;
-  guard_release();
+  fork_guard_release();
   mcclResult_t result = hook.check(hook.context);
-  guard_hold();
+  fork_guard_hold();
   bootstrap->interrupted = result != mcclSuccess;
   fail(bootstrap, result);
 }
@@ -166,7 +166,7 @@ static mcclResult_t await_answer(struct bootstrap *bootstrap, uint64_t deadline_
     if (clock_now_ns() < limit_ns)
       turn(bootstrap, limit_ns);
     else if (bootstrap->dial)
-      fail(bootstrap, cannot_reach(bootstrap, mcclTimeout, dial_progress(bootstrap->dial)));
+      fail(bootstrap, cannot_reach(bootstrap, mcclTimeout, connector_progress(bootstrap->dial)));
     else
       fail(bootstrap, error_raise(mcclTimeout, "start-up timed out: %s has stopped answering",
                                   host_name(bootstrap).text));
@@ -180,30 +180,30 @@ static mcclResult_t open_meeting(struct bootstrap *bootstrap) {
   for (;;) {
     bool taken;
     mcclResult_t result =
-        meeting_host_start(&bootstrap->venue, bootstrap->options.timeout_ns, &taken);
+        rendezvous_thread_start(&bootstrap->venue, bootstrap->options.timeout_ns, &taken);
     bootstrap->opened_meeting = result == mcclSuccess;
     if (!taken) return result;
     if (clock_now_ns() >= deadline_ns)
       return error_raise(mcclInvalidUsage,
                          "%s; either two processes claim rank 0, or another job or program is "
                          "there: choose another MASTER_PORT%s",
-                         error_text(), bootstrap->ports.low ? " or MCCL_PORT_RANGE" : "");
+                         error_message(), bootstrap->ports.low ? " or MCCL_PORT_RANGE" : "");
     result = wait_until(bootstrap, deadline_after(retry_pause_ns));
     if (result != mcclSuccess) return result;
   }
 }
 
 static mcclResult_t take_seat(struct bootstrap *bootstrap) {
-  struct dial_options dial = {.endpoint = bootstrap->venue.endpoint,
-                              .key = bootstrap->venue.key,
-                              .ports = bootstrap->ports,
-                              .patient = bootstrap->venue.recurring,
-                              .context = bootstrap,
-                              .on_done = on_dialled};
+  struct connector_options dial = {.endpoint = bootstrap->venue.endpoint,
+                                   .key = bootstrap->venue.key,
+                                   .ports = bootstrap->ports,
+                                   .patient = bootstrap->venue.recurring,
+                                   .context = bootstrap,
+                                   .on_done = on_dialled};
   mcclResult_t result = listener_check_room("connect to the meeting point");
   while (result == mcclSuccess && !bootstrap->joined) {
     bootstrap->come_back = false;
-    bootstrap->dial = dial_start(bootstrap->loop, &dial);
+    bootstrap->dial = connector_start(bootstrap->loop, &dial);
     result =
         bootstrap->dial ? await_answer(bootstrap, bootstrap->join_deadline_ns) : error_no_memory();
     if (bootstrap->come_back) result = wait_until(bootstrap, deadline_after(retry_pause_ns));
@@ -212,11 +212,12 @@ static mcclResult_t take_seat(struct bootstrap *bootstrap) {
   return result;
 }
 
-static mcclResult_t venue_of_id(struct venue *venue, const mcclUniqueId *bytes,
-                                const struct settings *settings) {
+static mcclResult_t rendezvous_address_of_id(struct rendezvous_address *venue,
+                                             const mcclUniqueId *bytes,
+                                             const struct settings *settings) {
   struct unique_id id;
   mcclResult_t result = unique_id_parse(&id, bytes);
-  if (result == mcclSuccess) result = venue_from_id(venue, &id, settings);
+  if (result == mcclSuccess) result = rendezvous_address_from_id(venue, &id, settings);
   keys_wipe(&id, sizeof id);
   return result;
 }
@@ -229,17 +230,17 @@ static mcclResult_t find_venue(struct bootstrap *bootstrap) {
     if (result != mcclSuccess) return result;
     options->rank = launch.rank;
     options->ranks = launch.ranks;
-    return venue_from_launch(&bootstrap->venue, &launch, options->settings);
+    return rendezvous_address_from_launch(&bootstrap->venue, &launch, options->settings);
   }
   assert(options->rank >= 0 && options->rank < options->ranks && options->ranks <= MCCL_MAX_RANKS);
-  return venue_of_id(&bootstrap->venue, options->id, options->settings);
+  return rendezvous_address_of_id(&bootstrap->venue, options->id, options->settings);
 }
 
 static mcclResult_t join(struct bootstrap *bootstrap, struct membership *membership) {
   const struct bootstrap_options *options = &bootstrap->options;
   bootstrap->hello = (struct hello){.version = MCCL_VERSION_CODE,
                                     .rank = options->rank,
-                                    .process = roll_own_process(),
+                                    .process = process_name_own(),
                                     .ranks = options->ranks,
                                     .transport = (int)options->settings->transport,
                                     .algorithm = (int)options->settings->algorithm,
@@ -272,9 +273,9 @@ mcclResult_t bootstrap_join(const struct bootstrap_options *options, struct boot
                              .next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS),
                              .welcome.host_rank = -1};
   mcclResult_t result = find_venue(made);
-  guard_hold();
+  fork_guard_hold();
   if (result == mcclSuccess) result = join(made, membership);
-  guard_release();
+  fork_guard_release();
   made->options.id = NULL;
   made->options.settings = NULL;
   if (result == mcclSuccess) *bootstrap = made;
@@ -289,18 +290,18 @@ mcclResult_t bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine,
   uint8_t nothing;
   bootstrap->all = bytes ? all : &nothing;
   bootstrap->missing_bytes = bytes * (size_t)bootstrap->options.ranks;
-  guard_hold();
+  fork_guard_hold();
   channel_send(bootstrap->channel, &(struct message){MESSAGE_PART, .payload = {mine, bytes}});
   mcclResult_t result = await_answer(bootstrap, deadline_after(bootstrap->options.timeout_ns));
-  guard_release();
+  fork_guard_release();
   bootstrap->all = NULL;
   return result;
 }
 
 mcclResult_t bootstrap_watch(struct bootstrap *bootstrap, uint64_t span_ns) {
-  guard_hold();
+  fork_guard_hold();
   mcclResult_t result = wait_until(bootstrap, deadline_after(span_ns));
-  guard_release();
+  fork_guard_release();
   return result;
 }
 
@@ -313,21 +314,21 @@ void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome) {
   struct message last_word = {.type = outcome == mcclSuccess ? MESSAGE_GOODBYE : MESSAGE_FAILURE,
                               .failure = error_capture(outcome)};
 
-  guard_hold();
+  fork_guard_hold();
   if (bootstrap->channel) channel_send(bootstrap->channel, &last_word);
   channel_close(bootstrap->channel);
-  dial_cancel(bootstrap->dial);
+  connector_cancel(bootstrap->dial);
   loop_close(bootstrap->loop);
-  guard_release();
+  fork_guard_release();
 
   uint64_t limit_ns = outcome == mcclSuccess   ? bootstrap->options.timeout_ns
                       : bootstrap->interrupted ? hurried_limit_ns
                                                : linger_limit_ns;
   /* A meeting that never heard of rank 0 would be in the way of its next one. */
   if (bootstrap->opened_meeting && !bootstrap->said_hello)
-    meeting_host_cancel(&bootstrap->venue.endpoint);
+    rendezvous_thread_cancel(&bootstrap->venue.endpoint);
   else if (bootstrap->said_hello || bootstrap->failure.code != mcclSuccess)
-    meeting_host_await(&bootstrap->venue.endpoint, deadline_after(limit_ns));
+    rendezvous_thread_await(&bootstrap->venue.endpoint, deadline_after(limit_ns));
   keys_wipe(bootstrap, sizeof *bootstrap);
   free(bootstrap);
 }
@@ -335,10 +336,10 @@ void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome) {
 mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct settings *settings, bool one_machine,
                                uint64_t timeout_ns) {
   struct unique_id made;
-  struct venue venue;
+  struct rendezvous_address venue;
   bool taken;
-  mcclResult_t result = venue_invent(&venue, &made, settings, one_machine);
-  if (result == mcclSuccess) result = meeting_host_start(&venue, timeout_ns, &taken);
+  mcclResult_t result = rendezvous_address_invent(&venue, &made, settings, one_machine);
+  if (result == mcclSuccess) result = rendezvous_thread_start(&venue, timeout_ns, &taken);
   if (result == mcclSuccess) {
     made.endpoint.port = venue.endpoint.port;
     unique_id_encode(&made, id);
@@ -349,8 +350,8 @@ mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct settings *settings
 }
 
 void bootstrap_cancel_id(const mcclUniqueId *id) {
-  struct venue venue;
-  if (venue_of_id(&venue, id, &(struct settings){0}) == mcclSuccess)
-    meeting_host_cancel(&venue.endpoint);
+  struct rendezvous_address venue;
+  if (rendezvous_address_of_id(&venue, id, &(struct settings){0}) == mcclSuccess)
+    rendezvous_thread_cancel(&venue.endpoint);
   keys_wipe(&venue, sizeof venue);
 }

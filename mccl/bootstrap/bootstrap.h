@@ -9,7 +9,7 @@
 #include <mccl.h>
 
 #include "crypto/keys.h"
-#include "mccl/settings.h"
+#include "mccl/base/settings.h"
 
 /* Asked about every 50 ms while waiting. Anything but mcclSuccess, raised with its sentence, ends
  * the wait with that error. */

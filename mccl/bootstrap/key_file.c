@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "mccl/error.h"
+#include "mccl/base/error.h"
 
 enum { KEY_DIGITS = 2 * SECRET_BYTES, MAX_FILE_BYTES = 4096 };
 

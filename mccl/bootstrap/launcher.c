@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "mccl/error.h"
+#include "mccl/base/error.h"
 
 enum { MAX_NAMES = 3 };
 

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "mccl/error.h"
+#include "mccl/base/error.h"
 
 enum { MAGIC = 'M' << 24 | 'C' << 16 | 'C' << 8 | 'L', FORMAT_VERSION = 1 };
 

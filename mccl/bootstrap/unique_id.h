@@ -4,7 +4,7 @@
 #define MCCL_BOOTSTRAP_UNIQUE_ID_H
 
 #include "crypto/keys.h"
-#include "mccl/bootstrap/endpoint.h"
+#include "mccl/oob/endpoint.h"
 
 struct unique_id {
   struct secret secret;

@@ -17,7 +17,7 @@ add_executable(mccl_cli
   smi.c
   smi_report.c
   supervisor.c
-  ../text.c
+  ../base/text.c
 )
 set_target_properties(mccl_cli PROPERTIES OUTPUT_NAME mccl)
 target_include_directories(mccl_cli PRIVATE ${PROJECT_SOURCE_DIR})

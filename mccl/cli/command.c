@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "mccl/text.h"
+#include "mccl/base/text.h"
 
 static const char *command_name;
 

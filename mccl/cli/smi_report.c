@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "mccl/text.h"
+#include "mccl/base/text.h"
 
 enum { JSON_FORMAT = 1 };
 static const double MEGA = 1e6;

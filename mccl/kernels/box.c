@@ -1,6 +1,6 @@
 #include "mccl/kernels/box.h"
 
-#include "mccl/kernels/fold.h"
+#include "mccl/kernels/reduce.h"
 #include "mccl/kernels/types.h"
 
 #include <string.h>
@@ -130,7 +130,8 @@ void box_read(const struct box *box, size_t offset, size_t bytes, void *to) {
     struct run run = run_at(box, offset + done, bytes - done);
     char *dense = (char *)to + done;
     if (run.inside)
-      fold_copy_rows(dense + run.before, run.width, run.address, run.stride, run.inside, run.rows);
+      reduce_copy_rows(dense + run.before, run.width, run.address, run.stride, run.inside,
+                       run.rows);
     if (run.inside < run.width) fill_margins(box, &run, offset + done, dense);
     done += run.rows * run.width;
   }
@@ -141,7 +142,8 @@ void box_write(const struct box *box, size_t offset, size_t bytes, const void *f
     struct run run = run_at(box, offset + done, bytes - done);
     const char *dense = (const char *)from + done;
     if (run.inside)
-      fold_copy_rows(run.address, run.stride, dense + run.before, run.width, run.inside, run.rows);
+      reduce_copy_rows(run.address, run.stride, dense + run.before, run.width, run.inside,
+                       run.rows);
     done += run.rows * run.width;
   }
 }

@@ -1,4 +1,4 @@
-/* The copies of a struct fold_path, on vectors of SIMD_BYTES. */
+/* The copies of a struct reduce_path, on vectors of SIMD_BYTES. */
 #ifndef MCCL_KERNELS_COPY_TEMPLATE_H
 #define MCCL_KERNELS_COPY_TEMPLATE_H
 

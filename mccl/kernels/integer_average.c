@@ -1,5 +1,5 @@
 /* The exact mean of integers, truncated towards zero. */
-#include "mccl/kernels/fold_path.h"
+#include "mccl/kernels/reduce_path.h"
 
 #include <string.h>
 
@@ -17,8 +17,8 @@ enum { BLOCK_ELEMENTS = 256 }; /* the sums stay in the first-level cache */
 /* A double holds a sum of 32-bit values, and its quotient never rounds across an integer. Unlike
  * an integer division, this one is done in vectors. */
 #define DEFINE_AVERAGE(name, Narrow, Wide, Quotient)                                               \
-  _Static_assert(sizeof(Wide) == FOLD_AVERAGE_BYTES(sizeof(Narrow)), "as the tables say");         \
-  static void average_block_##name(const struct fold_job *job, size_t at, size_t count) {          \
+  _Static_assert(sizeof(Wide) == REDUCE_AVERAGE_BYTES(sizeof(Narrow)), "as the tables say");       \
+  static void average_block_##name(const struct reduce_job *job, size_t at, size_t count) {        \
     Wide sums[BLOCK_ELEMENTS];                                                                     \
     memset(sums, 0, count * sizeof(Wide));                                                         \
     for (int source = 0; source < job->source_count; source++) {                                   \
@@ -37,10 +37,10 @@ enum { BLOCK_ELEMENTS = 256 }; /* the sums stay in the first-level cache */
     for (size_t i = 0; i < count; i++) means[i] = (Narrow)((Quotient)sums[i] / job->ranks);        \
     memcpy((char *)job->result + at * sizeof(Narrow), means, count * sizeof(Narrow));              \
   }                                                                                                \
-  void fold_average_##name(const struct fold_job *job) { by_blocks(job, average_block_##name); }
+  void reduce_average_##name(const struct reduce_job *job) { by_blocks(job, average_block_##name); }
 
-static void by_blocks(const struct fold_job *job,
-                      void (*block)(const struct fold_job *job, size_t at, size_t count)) {
+static void by_blocks(const struct reduce_job *job,
+                      void (*block)(const struct reduce_job *job, size_t at, size_t count)) {
   uint64_t mode = cpu_enter_ieee_mode();
   for (size_t at = 0; at < job->count; at += BLOCK_ELEMENTS)
     block(job, at, job->count - at < BLOCK_ELEMENTS ? job->count - at : BLOCK_ELEMENTS);

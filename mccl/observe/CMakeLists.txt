@@ -1,1 +1,7 @@
-target_sources(mccl_objects PRIVATE discovery.c page.c recorder.c trace.c trace_file.c)
+target_sources(mccl_objects PRIVATE
+  discovery.c
+  page.c
+  recorder.c
+  trace.c
+  trace_file.c
+)

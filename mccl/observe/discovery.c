@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "mccl/arguments.h"
+#include "mccl/base/arguments.h"
 #include "mccl/observe/page.h"
 
 struct visitor {

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "transport/clock.h"
+#include "transport/os/clock.h"
 
 struct signature_text call_record_format(const struct call_record *record) {
   if (record->kind == CALL_COLLECTIVE) return signature_format(&record->signature);

@@ -7,9 +7,9 @@
 
 #include <mccl_status.h>
 
-#include "mccl/error.h"
-#include "mccl/signature.h"
-#include "transport/network.h"
+#include "mccl/base/error.h"
+#include "mccl/plan/signature.h"
+#include "transport/net/network.h"
 
 /* The name changes with the layout, so that versions pass over each other's pages. */
 #define PAGE_NAME "mccl-status-1"

@@ -6,21 +6,21 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "mccl/arguments.h"
-#include "mccl/comm.h"
+#include "mccl/base/arguments.h"
+#include "mccl/comm/comm.h"
 #include "mccl/observe/trace.h"
-#include "transport/guard.h"
+#include "transport/os/fork_guard.h"
 
 static mcclResult_t make_page(struct recorder *recorder) {
-  guard_hold();
-  int descriptor = guard_own(memfd_create(PAGE_NAME, MFD_CLOEXEC));
-  guard_release();
+  fork_guard_hold();
+  int descriptor = fork_guard_own(memfd_create(PAGE_NAME, MFD_CLOEXEC));
+  fork_guard_release();
   void *page = MAP_FAILED;
   if (descriptor >= 0 && TEMP_FAILURE_RETRY(fallocate(descriptor, 0, 0, sizeof(struct page))) == 0)
     page = mmap(NULL, sizeof(struct page), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   if (page == MAP_FAILED) {
     mcclResult_t result = error_from_errno("make the status page");
-    guard_close(descriptor);
+    fork_guard_close(descriptor);
     return result;
   }
   *recorder = (struct recorder){.page = page, .descriptor = descriptor};
@@ -42,7 +42,7 @@ mcclResult_t recorder_open(struct mcclComm *comm, const struct membership *membe
 }
 
 void recorder_close(struct recorder *recorder) {
-  if (recorder->page) guard_close(recorder->descriptor);
+  if (recorder->page) fork_guard_close(recorder->descriptor);
   if (recorder->track) trace_flush();
 }
 
@@ -83,10 +83,10 @@ void recorder_note_finish(struct recorder *recorder, const struct operation *ope
 
 void recorder_count_peers(struct mcclComm *comm) {
   struct page *page = comm->recorder.page;
-  for_each_peer(peer, &comm->fabric.shape) {
-    if (!fabric_is_remote(&comm->fabric, peer))
+  for_each_peer(peer, &comm->transports.topology) {
+    if (!transports_is_remote(&comm->transports, peer))
       page->shm_peers++;
-    else if (strcmp(network_kind_name(comm->fabric.network, peer), "verbs") == 0)
+    else if (strcmp(network_kind_name(comm->transports.network, peer), "verbs") == 0)
       page->verbs_peers++;
     else
       page->udp_peers++;
@@ -109,7 +109,7 @@ static void publish_failure(struct mcclComm *comm) {
 
 void recorder_refresh(struct mcclComm *comm) {
   struct page *page = comm->recorder.page;
-  if (comm->fabric.network) page->network = network_read_counters(comm->fabric.network);
+  if (comm->transports.network) page->network = network_read_counters(comm->transports.network);
   if (comm_has_failed(comm)) {
     publish_failure(comm);
     return;

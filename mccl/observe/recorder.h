@@ -3,8 +3,8 @@
 #define MCCL_OBSERVE_RECORDER_H
 
 #include "mccl/bootstrap/bootstrap.h"
+#include "mccl/comm/operation.h"
 #include "mccl/observe/page.h"
-#include "mccl/operation.h"
 
 struct recorder {
   struct page *page;

@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "mccl/log.h"
+#include "mccl/base/log.h"
+#include "mccl/base/text.h"
 #include "mccl/observe/trace_file.h"
-#include "mccl/text.h"
-#include "transport/clock.h"
+#include "transport/os/clock.h"
 
 enum {
   BUFFER_BYTES = 1 << 18,

@@ -10,9 +10,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "mccl/error.h"
-#include "transport/clock.h"
-#include "transport/guard.h"
+#include "mccl/base/error.h"
+#include "transport/os/clock.h"
+#include "transport/os/fork_guard.h"
 
 static const char OPENING[] = "{\"otherData\":{\"mccl_trace_format\":1,\"origin_unix_ns\":\"";
 /* An event comes first, so that each later one can start with a comma. */
@@ -70,9 +70,9 @@ static mcclResult_t join_or_start(struct trace_file *file, const char *path) {
 }
 
 mcclResult_t trace_file_open(struct trace_file *file, const char *path) {
-  guard_hold();
-  file->descriptor = guard_own(open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
-  guard_release();
+  fork_guard_hold();
+  file->descriptor = fork_guard_own(open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
+  fork_guard_release();
   if (file->descriptor < 0) return refuse(path, strerror(errno));
   struct stat status;
   mcclResult_t result;
@@ -83,7 +83,7 @@ mcclResult_t trace_file_open(struct trace_file *file, const char *path) {
   else
     result = join_or_start(file, path);
   set_lock(file->descriptor, WRITER_BYTE, F_UNLCK);
-  if (result != mcclSuccess) guard_close(file->descriptor);
+  if (result != mcclSuccess) fork_guard_close(file->descriptor);
   return result;
 }
 

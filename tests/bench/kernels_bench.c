@@ -1,7 +1,7 @@
 /* kernels_bench [mx|tiles]: one core's speed at MX codecs and tile copies, and each format's error.
  * Each speed is the best of several short runs, in GB/s of plain data. */
-#include "tests/unit/numbers.h"
-#include "transport/clock.h"
+#include "tests/unit/kernels/numbers.h"
+#include "transport/os/clock.h"
 
 #include <mccl_mx.h>
 #include <mccl_tile.h>

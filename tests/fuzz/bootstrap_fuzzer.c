@@ -2,42 +2,42 @@
  * encoding of what was read, and goes on to the code that judges it. */
 #include <string.h>
 
-#include "mccl/bootstrap/roll.h"
+#include "mccl/oob/rank_names.h"
 #include "tests/fuzz/fuzz.h"
-#include "transport/clock.h"
+#include "transport/os/clock.h"
 
 enum { RANKS = 4, OWN_RANK = 1 };
 
 struct listener {
   struct hello earlier;
   bool has_earlier;
-  struct agreement *agreement;
+  struct consensus *consensus;
   uint64_t now_ns;
 };
 
-static struct agreement_group all_ranks(void) {
-  struct agreement_group group = {PURPOSE_SHRINK, {{0}}};
+static struct consensus_group all_ranks(void) {
+  struct consensus_group group = {PURPOSE_SHRINK, {{0}}};
   for (int rank = 0; rank < RANKS; rank++) rank_set_put(&group.members, rank, true);
   return group;
 }
 
 static void hear_hello(struct listener *listener, const struct hello *hello) {
-  HOLDS(strlen(roll_name(hello->rank, &hello->process).text) > 0);
-  if (roll_check(hello, listener->has_earlier ? &listener->earlier : NULL) != mcclSuccess) return;
+  HOLDS(strlen(rank_name(hello->rank, &hello->process).text) > 0);
+  if (check_hello(hello, listener->has_earlier ? &listener->earlier : NULL) != mcclSuccess) return;
   HOLDS(hello->rank >= 0 && hello->rank < hello->ranks && hello->ranks <= MCCL_MAX_RANKS);
   listener->earlier = *hello;
   listener->has_earlier = true;
 }
 
-static void hear_position(struct listener *listener, const struct position *position) {
-  struct agreement *agreement = listener->agreement;
+static void hear_position(struct listener *listener, const struct consensus_message *position) {
+  struct consensus *consensus = listener->consensus;
   int from = (OWN_RANK + 1 + (int)((unsigned)position->motion.vote % (RANKS - 1))) % RANKS;
   listener->now_ns += NS_PER_S;
-  agreement_call(agreement, &(struct motion){0}, listener->now_ns + NS_PER_S);
-  agreement_receive(agreement, from, position, listener->now_ns);
-  agreement_advance(agreement, &(struct rank_set){{0}}, listener->now_ns);
-  struct verdict verdict;
-  if (agreement_collect(agreement, &verdict)) roll_list(&verdict.gone);
+  consensus_call(consensus, &(struct vote){0}, listener->now_ns + NS_PER_S);
+  consensus_receive(consensus, from, position, listener->now_ns);
+  consensus_advance(consensus, &(struct rank_set){{0}}, listener->now_ns);
+  struct decision decision;
+  if (consensus_collect(consensus, &decision)) rank_names(&decision.gone);
 }
 
 static void hear_card(const uint8_t *bytes) {
@@ -66,9 +66,9 @@ static void hear(struct listener *listener, const uint8_t *bytes, size_t size) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
-  struct agreement_group group = all_ranks();
-  struct listener listener = {.agreement = agreement_new(&group, OWN_RANK, RANKS)};
-  HOLDS(listener.agreement);
+  struct consensus_group group = all_ranks();
+  struct listener listener = {.consensus = consensus_new(&group, OWN_RANK, RANKS)};
+  HOLDS(listener.consensus);
   for (size_t done = 2, length; done < size; done += length + 2) {
     length = input[done - 2] << 8 | input[done - 1];
     if (length > size - done) length = size - done;
@@ -78,7 +78,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
     hear(&listener, memcpy(frame, input + done, length), length);
     free(frame);
   }
-  agreement_free(listener.agreement);
+  consensus_free(listener.consensus);
   return 0;
 }
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "tests/fuzz/fuzz.h"
-#include "transport/ports/udp_address.h"
-#include "transport/reliable/card.h"
+#include "transport/ports/udp/udp_address.h"
+#include "transport/reliable/net_address.h"
 
 static union address own_address(unsigned subnet) {
   return (union address){.v4 = {AF_INET, htons(47001), {htonl(0x0a000001 | subnet << 8)}, {0}}};

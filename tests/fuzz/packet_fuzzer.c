@@ -4,8 +4,8 @@
  * Without one it must be rejected. Whatever is rejected must change nothing. With one, a peer may
  * say anything, and must still not make the library crash, assert or leave its buffers. */
 #include "tests/fuzz/fuzz.h"
-#include "transport/clock.h"
-#include "transport/network_private.h"
+#include "transport/net/network_private.h"
+#include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
 
 enum {
@@ -93,7 +93,7 @@ static void close_port(struct port *port) { (void)port; }
 
 static uint64_t read_clock(void *context) { return *(uint64_t *)context; }
 
-static void build(int rank, struct network_card *card) {
+static void build(int rank, struct net_address *card) {
   static const struct port_ops ops = {.reserve = reserve,
                                       .send = send_batch,
                                       .receive = receive,
@@ -121,7 +121,7 @@ static void build(int rank, struct network_card *card) {
   }
   struct network_options options = {
       .rank = rank, .ranks = RANKS, .capacity = {{MESSAGE_BYTES, 4}, {MESSAGE_BYTES, 1}}};
-  struct reason reason;
+  struct error_text reason;
   end->network = network_build(&options, &parts, card, &reason);
   end->head = end->tail = 0;
   HOLDS(end->network);
@@ -140,10 +140,10 @@ static void run_until_still(struct end *end) {
 
 static void open_ends(void) {
   now_ns = NS_PER_S;
-  struct network_card cards[RANKS];
+  struct net_address cards[RANKS];
   for (int rank = 0; rank < 2; rank++) build(rank, &cards[rank]);
   cards[2] = cards[1];
-  struct reason reason;
+  struct error_text reason;
   for (int rank = 0; rank < 2; rank++) {
     HOLDS(network_join(ends[rank].network, &(struct secret){{7}}, cards, &reason));
     for (enum link_channel channel = 0; channel < CHANNEL_COUNT; channel++)

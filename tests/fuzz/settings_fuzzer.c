@@ -2,9 +2,9 @@
  * or else the values as `mccl info` shows them mean the same again. The input is a key file too. */
 #include <string.h>
 
+#include "mccl/base/error.h"
+#include "mccl/base/settings.h"
 #include "mccl/bootstrap/key_file.h"
-#include "mccl/error.h"
-#include "mccl/settings.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_VARIABLES = 64, VARIABLE_BYTES = PATH_MAX + 64 };
@@ -19,7 +19,7 @@ static void check_shown_values(const struct settings *settings) {
   char *environment[MOST_VARIABLES + 1] = {NULL};
   for (size_t i = 0; settings_variable(i); i++) show(settings, i, environment[i] = shown[i]);
   struct settings again;
-  struct reason reason;
+  struct error_text reason;
   HOLDS(settings_parse(&again, environment, &reason));
   for (size_t i = 0; settings_variable(i); i++) {
     show(&again, i, shown_again);
@@ -29,7 +29,7 @@ static void check_shown_values(const struct settings *settings) {
 
 static void check_environment(char *const *environment) {
   struct settings settings;
-  struct reason reason = {""};
+  struct error_text reason = {""};
   if (!settings_parse(&settings, environment, &reason)) {
     HOLDS(reason.text[0]);
     return;
@@ -52,7 +52,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
 
   struct secret key;
   HOLDS(key_file_parse(&key, input, size, "job.key") == mcclSuccess ||
-        strstr(error_text(), "job.key"));
+        strstr(error_message(), "job.key"));
   return 0;
 }
 

@@ -2,8 +2,8 @@
 #include <arpa/inet.h>
 #include <string.h>
 
+#include "mccl/base/error.h"
 #include "mccl/bootstrap/unique_id.h"
-#include "mccl/error.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
@@ -12,7 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
   struct unique_id id;
   mcclResult_t result = unique_id_parse(&id, &bytes);
   if (result != mcclSuccess) {
-    HOLDS(result == mcclInvalidArgument && strstr(error_text(), "unique id"));
+    HOLDS(result == mcclInvalidArgument && strstr(error_message(), "unique id"));
     return 0;
   }
   HOLDS(id.endpoint.count <= ENDPOINT_MAX_ADDRESSES);

@@ -2,7 +2,7 @@
 #include <arpa/inet.h>
 
 #include "tests/support/job.h"
-#include "transport/ports/verbs_address.h"
+#include "transport/ports/verbs/verbs_address.h"
 
 static struct verbs_address at(enum ibv_gid_type type, const char *gid, uint8_t prefix_bits) {
   struct verbs_address address = {.gid_type = type, .prefix_bits = prefix_bits, .lid = 7};

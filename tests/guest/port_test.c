@@ -6,12 +6,12 @@
 
 #include "tests/guest/guest.h"
 #include "tests/support/job.h"
-#include "transport/ports/verbs.h"
-#include "transport/ports/verbs_address.h"
+#include "transport/ports/verbs/verbs.h"
+#include "transport/ports/verbs/verbs_address.h"
 
 #define PATIENCE_SECONDS 30
 
-static struct reason reason;
+static struct error_text reason;
 
 static struct port *try_open(const char *devices, int gid_index) {
   struct verbs_options options = {.devices = devices, .gid_index = gid_index};

@@ -5,7 +5,7 @@
 #include "tests/support/container.h"
 #include "tests/support/trial.h"
 
-enum meeting { BY_ID, BY_VARIABLES };
+enum rendezvous_server { BY_ID, BY_VARIABLES };
 
 static mcclResult_t join(struct rank *self) {
   if (self->job->variant == BY_ID) return rank_join(self, &self->comm, NULL);

@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "mccl/bootstrap/listener.h"
 #include "mccl/bootstrap/unique_id.h"
+#include "mccl/oob/listener.h"
 #include "tests/support/member.h"
 
 #define OTHER_KEY "0000000000000000000000000000000000000000000000000000000000000001"
@@ -198,7 +198,7 @@ static void a_job_across_hosts_needs_a_key(struct rank *self) {
   FAILS(member_join_launch(&member), mcclInvalidUsage, "mccl keygen", "MCCL_KEY_FILE");
 }
 
-#define HOSTS(...) .fabric = FABRIC_MIXED, .network = {.rails = __VA_ARGS__}
+#define HOSTS(...) .transports = FABRIC_MIXED, .network = {.rails = __VA_ARGS__}
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {

@@ -185,7 +185,7 @@ static struct plan draw_plan(uint64_t seed, struct job *job) {
   uint64_t random = seed;
   struct plan plan = {.seed = seed};
   job->ranks = 3 + draw_below(&random, MAX_RANKS - 2);
-  job->fabric = (enum job_fabric)draw_below(&random, 3);
+  job->transports = (enum job_fabric)draw_below(&random, 3);
   plan.by_launcher = draw_below(&random, 2);
   plan.fault_count = 1 + draw_below(&random, 2);
   /* Low ranks hold the meetings and coordinate, so they get more than their share. */

@@ -81,7 +81,7 @@ static void killing_all_ranks_at_any_moment_leaves_nothing(void **state) {
   for (long milliseconds = 1; milliseconds <= 128; milliseconds *= 2)
     job_run(&(struct job){.body = killed_ranks_leave_no_file,
                           .ranks = 4,
-                          .fabric = FABRIC_MIXED,
+                          .transports = FABRIC_MIXED,
                           FROM_VARIABLES,
                           .variant = milliseconds});
 }
@@ -111,15 +111,15 @@ static void run_short_of_descriptors(struct rank *self) {
   rank_meet(self);
 }
 
-static void try_every_limit(enum job_fabric fabric, int short_rank) {
+static void try_every_limit(enum job_fabric transports, int short_rank) {
   struct job job = {.body = run_short_of_descriptors,
                     .ranks = 3,
-                    .fabric = fabric,
+                    .transports = transports,
                     FROM_VARIABLES,
                     .argument = &short_rank};
   for (bool failed = true; failed; job.variant++) {
     check_context("rank %d has %ld spare descriptors on fabric %d", short_rank, job.variant,
-                  fabric);
+                  transports);
     CHECK(job.variant < 100);
     failed = *(const bool *)job_run(&job);
     CHECK(failed || job.variant > 0);
@@ -133,14 +133,14 @@ static void too_few_descriptors_are_named_with_the_amount_needed(void **state) {
 }
 
 int main(int argc, char **argv) {
-  static const char lending[] = "MCCL_SHM_WAY=lend";
+  static const char zero_copy[] = "MCCL_SHM_WAY=lend";
   const struct CMUnitTest tests[] = {
       ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = fill_dev_shm),
       ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = deny_access_to_other_processes,
-             .settings = lending),
-      ON_SHM(access_may_be_denied_to_one_rank_half_way, .ranks = 2, .settings = lending),
+             .settings = zero_copy),
+      ON_SHM(access_may_be_denied_to_one_rank_half_way, .ranks = 2, .settings = zero_copy),
       ON_SHM(all_goes_as_usual, .ranks = 2, .prepare = hide_the_other_processes,
-             .settings = lending),
+             .settings = zero_copy),
       /* One host name, but two network namespaces. */
       ON_MIX(all_goes_as_usual, .ranks = 4, .hosts = "0101", .network.rails = 1),
       cmocka_unit_test(killing_all_ranks_at_any_moment_leaves_nothing),

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
-#include "mccl/bootstrap/control.h"
+#include "mccl/control/control.h"
 #include "tests/support/member.h"
 
 enum { LEFT = -1, REPORT_BASE = 100 };
@@ -123,7 +123,7 @@ static void a_pair_that_cannot_talk_is_named(struct rank *self) {
         "10.77.0.2:", "firewall");
 }
 
-#define HOSTS(...) .fabric = FABRIC_UDP, .network = {.rails = __VA_ARGS__}
+#define HOSTS(...) .transports = FABRIC_UDP, .network = {.rails = __VA_ARGS__}
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {

@@ -1,5 +1,5 @@
 /* A communicator whose count of calls passes 2^32, beyond which headers carry only its low bits. */
-#include "mccl/comm.h"
+#include "mccl/comm/comm.h"
 #include "tests/support/draw.h"
 #include "tests/support/trial.h"
 

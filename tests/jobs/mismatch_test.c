@@ -76,7 +76,7 @@ static void check_mismatch(struct rank *self, const struct mismatch *mismatch, i
 
 static void every_kind_of_disagreement_is_found(struct rank *self) {
   for (int i = 0; i < (int)LENGTH(mismatches); i++) {
-    int odd_rank = (i + (int)self->job->fabric) % self->ranks;
+    int odd_rank = (i + (int)self->job->transports) % self->ranks;
     check_context("mismatch %d on rank %d", i, odd_rank);
     check_mismatch(self, &mismatches[i], odd_rank);
   }

@@ -1,6 +1,6 @@
 /* The MX collectives, bit for bit against what mccl_mx.h says they are. */
 #include "tests/support/job.h"
-#include "tests/unit/numbers.h"
+#include "tests/unit/kernels/numbers.h"
 
 #include <mccl_mx.h>
 

@@ -9,7 +9,7 @@
 
 enum { SPLITS = 21, STARTS = 3 };
 
-static const char *const fabric_names[] = {"shm", "udp", "mixed"};
+static const char *const transports_names[] = {"shm", "udp", "mixed"};
 
 /* Each rank's own figures. */
 struct figures {
@@ -50,17 +50,18 @@ static void measure_memory(struct rank *self) {
   free(values);
 }
 
-static void report_memory(enum job_fabric fabric) {
+static void report_memory(enum job_fabric transports) {
   for (size_t mib = 1; mib <= KI; mib *= KI) {
     const struct figures *figures = job_run(&(struct job){.body = measure_memory,
                                                           .ranks = 8,
-                                                          .fabric = fabric,
+                                                          .transports = transports,
                                                           .hosts = "00001111",
                                                           .manual_start = true,
                                                           .variant = (long)(mib * MI)});
     printf("%-5s  8 ranks, all-reduce of %4zu MiB: %5.1f MiB a rank at the peak"
            " (%.1f with shared pages divided)\n",
-           fabric_names[fabric], mib, largest(figures->first, 8), largest(figures->second, 8));
+           transports_names[transports], mib, largest(figures->first, 8),
+           largest(figures->second, 8));
   }
 }
 
@@ -74,15 +75,15 @@ static void measure_start(struct rank *self) {
   rank_meet(self);
 }
 
-static void report_start(enum job_fabric fabric) {
+static void report_start(enum job_fabric transports) {
   double seconds[STARTS];
   for (int i = 0; i < STARTS; i++) {
-    const struct figures *figures = job_run(
-        &(struct job){.body = measure_start, .ranks = 64, .fabric = fabric, FROM_VARIABLES});
+    const struct figures *figures = job_run(&(struct job){
+        .body = measure_start, .ranks = 64, .transports = transports, FROM_VARIABLES});
     seconds[i] = largest(figures->first, 64);
   }
-  printf("%-5s 64 ranks start and reduce once:  %6.3f s (median of %d)\n", fabric_names[fabric],
-         median(seconds, STARTS), STARTS);
+  printf("%-5s 64 ranks start and reduce once:  %6.3f s (median of %d)\n",
+         transports_names[transports], median(seconds, STARTS), STARTS);
 }
 
 static void measure_split(struct rank *self) {
@@ -100,11 +101,11 @@ static void measure_split(struct rank *self) {
   figures->first[self->index] = median(seconds, SPLITS);
 }
 
-static void report_split(enum job_fabric fabric) {
+static void report_split(enum job_fabric transports) {
   const struct figures *figures =
-      job_run(&(struct job){.body = measure_split, .ranks = 4, .fabric = fabric});
-  printf("%-5s  4 ranks split and reduce once:  %6.1f ms (median of %d)\n", fabric_names[fabric],
-         1e3 * largest(figures->first, 4), SPLITS);
+      job_run(&(struct job){.body = measure_split, .ranks = 4, .transports = transports});
+  printf("%-5s  4 ranks split and reduce once:  %6.1f ms (median of %d)\n",
+         transports_names[transports], 1e3 * largest(figures->first, 4), SPLITS);
 }
 
 int main(int argc, char **argv) {
@@ -116,8 +117,8 @@ int main(int argc, char **argv) {
   bool ran = false;
   for (size_t part = 0; part < LENGTH(parts); part++) {
     if (argc > 1 && strcmp(argv[1], parts[part].name) != 0) continue;
-    for (enum job_fabric fabric = FABRIC_SHM; fabric <= FABRIC_MIXED; fabric++)
-      parts[part].report(fabric);
+    for (enum job_fabric transports = FABRIC_SHM; transports <= FABRIC_MIXED; transports++)
+      parts[part].report(transports);
     ran = true;
   }
   if (!ran) fprintf(stderr, "usage: %s [memory|start|split]\n", argv[0]);

@@ -44,7 +44,7 @@ static void run_batches(struct rank *self) {
   OK(mcclStreamCreate(&stream));
   for (int batch = 0; batch < BATCHES; batch++) {
     check_context("batch %d with %s on %s, hosts %s", batch, job->settings,
-                  getenv("MCCL_TRANSPORT"), job->fabric == FABRIC_MIXED ? job->hosts : "alike");
+                  getenv("MCCL_TRANSPORT"), job->transports == FABRIC_MIXED ? job->hosts : "alike");
     run_batch(self, &state, stream);
   }
   OK(mcclStreamDestroy(stream));
@@ -69,7 +69,7 @@ static void run_seed(long seed) {
   check_context("replay with JOB_SEED=%ld", seed);
   job_run(&(struct job){.body = run_batches,
                         .ranks = ranks,
-                        .fabric = fabrics[draw_below(&state, LENGTH(fabrics))],
+                        .transports = fabrics[draw_below(&state, LENGTH(fabrics))],
                         .hosts = hosts,
                         .settings = TEXT("MCCL_ALGO=%s MCCL_TILE_BYTES=%s MCCL_SHM_WAY=%s",
                                          algorithm, tile, ways[seed % LENGTH(ways)]),

@@ -1,7 +1,7 @@
 /* Boxes on streams and between ranks. All ranks draw the same tensors, then scramble their own.
  * Labels: threads */
 #include "tests/support/job.h"
-#include "tests/unit/tensors.h"
+#include "tests/unit/kernels/tensors.h"
 
 enum { TRIALS = 150 };
 

@@ -131,7 +131,7 @@ static void run_rank(void *subject) {
 }
 
 static struct link *open_link(void *context, int peer, enum link_channel channel) {
-  struct reason reason;
+  struct error_text reason;
   struct link *link = network_link(((struct rank *)context)->network, peer, channel, &reason);
   REQUIRE(link, "%s", reason.text);
   return link;
@@ -141,7 +141,7 @@ static void draw_bytes(uint8_t *bytes, size_t size, uint64_t seed) {
   for (size_t i = 0; i < size; i++) bytes[i] = draw_at(seed, i);
 }
 
-static void build_network(struct rank *rank, struct network_card *card) {
+static void build_network(struct rank *rank, struct net_address *card) {
   struct job *job = rank->job;
   const struct cluster_plan *plan = job->cluster->plan;
   struct network_parts parts = {.port_count = plan->topology.rail_count,
@@ -157,16 +157,16 @@ static void build_network(struct rank *rank, struct network_card *card) {
   struct network_options options = {
       .rank = rank->rank, .ranks = job->plan->program.ranks, .cipher = plan->cipher};
   memcpy(options.capacity, worker_capacity(rank->worker), sizeof options.capacity);
-  struct reason reason;
+  struct error_text reason;
   rank->network = job->networks[rank->rank] = network_build(&options, &parts, card, &reason);
   REQUIRE(rank->network, "%s", reason.text);
 }
 
-static void start_rank(struct rank *rank, const struct network_card *cards) {
+static void start_rank(struct rank *rank, const struct net_address *cards) {
   const struct job *job = rank->job;
   struct secret secret;
   draw_bytes(secret.bytes, sizeof secret.bytes, job->plan->secret_seed);
-  struct reason reason;
+  struct error_text reason;
   REQUIRE(network_join(rank->network, &secret, cards, &reason), "%s", reason.text);
   int ranks = job->plan->program.ranks;
   struct chatter *chatter = &rank->chatter;
@@ -187,7 +187,7 @@ static void start_job(struct job *job) {
   int count = plan->program.ranks;
   job->ranks = allocate(count, sizeof *job->ranks);
   job->networks = allocate(count, sizeof(struct network *));
-  struct network_card *cards = allocate(count, sizeof *cards);
+  struct net_address *cards = allocate(count, sizeof *cards);
   for (int r = 0; r < count; r++) {
     struct rank *rank = &job->ranks[r];
     *rank = (struct rank){

@@ -6,8 +6,8 @@
 
 #include "tests/sim/faults.h"
 #include "tests/sim/worker.h"
-#include "transport/clock.h"
-#include "transport/network_private.h"
+#include "transport/net/network_private.h"
+#include "transport/os/clock.h"
 
 enum { MOST_JOBS = 2 };
 

@@ -1,7 +1,7 @@
 #include "tests/sim/faults.h"
 
 #include "tests/sim/dice.h"
-#include "transport/clock.h"
+#include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
 #include "transport/reliable/packet.h"
 

@@ -5,7 +5,7 @@
 
 #include "tests/sim/datagram.h"
 #include "tests/sim/fingerprints.h"
-#include "transport/network.h"
+#include "transport/net/network.h"
 
 struct monitor {
   /* Its maker fills these in, and then calls monitor_start. */

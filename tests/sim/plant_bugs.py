@@ -64,7 +64,7 @@ BUGS = [
     ),
     Bug(
         "a forgery is opened over what has arrived",
-        "transport/reliable/inbox.c",
+        "transport/reliable/receive_queue.c",
         "if (!begun || message_count_marked(begun, span) == 0)",
         "if (true)",
     ),
@@ -76,20 +76,20 @@ BUGS = [
     ),
     Bug(
         "a resend does not keep the caller's bytes",
-        "transport/reliable/outbox.c",
+        "transport/reliable/send_queue.c",
         "  if (!message || !message->borrowed) return;\n",
         "  if (message && !message->marked_bytes) message->borrowed = NULL;\n"
         "  if (!message || !message->borrowed) return;\n",
     ),
     Bug(
         "a link holds the caller's bytes after the call",
-        "mccl/executor.c",
+        "mccl/exec/executor.c",
         "  if (run->result != mcclInProgress && run->has_holds) end_holds(executor);\n",
         "",
     ),
     Bug(
         "a link takes one message too many",
-        "transport/reliable/outbox.h",
+        "transport/reliable/send_queue.h",
         "outbox->released >= outbox->pool",
         "outbox->released > outbox->pool",
     ),
@@ -113,13 +113,13 @@ BUGS = [
     ),
     Bug(
         "a path that narrows is not noticed",
-        "transport/reliable/sizing.c",
+        "transport/reliable/pmtud.c",
         "lost ? sizing->lost_batches + 1 : 0;",
         "0;",
     ),
     Bug(
         "resends keep the probes for a smaller size from leaving",
-        "transport/reliable/sizing.c",
+        "transport/reliable/pmtud.c",
         "sizing->lost_batches >= HOPELESS_BATCHES",
         "false",
         ("rates", "narrowing"),
@@ -133,14 +133,14 @@ BUGS = [
     ),
     Bug(
         "a chunk of tiles is as large as a link",
-        "mccl/executor.c",
+        "mccl/exec/executor.c",
         "capacity.messages / 2;",
         "capacity.messages;",
         EXECUTOR,
     ),
     Bug(
         "a step overtakes the round before it",
-        "mccl/executor.c",
+        "mccl/exec/executor.c",
         "tile < earlier_rounds_at &&",
         "tile < run->tiles &&",
         EXECUTOR,

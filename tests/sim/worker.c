@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "mccl/error.h"
-#include "mccl/executor.h"
-#include "mccl/shape.h"
+#include "mccl/base/error.h"
+#include "mccl/exec/executor.h"
+#include "mccl/plan/topology.h"
 #include "tests/sim/dice.h"
 #include "tests/sim/require.h"
 
@@ -154,7 +154,7 @@ static const struct planned_call *current(const struct worker *worker) {
 
 static struct layout lay_out(const struct worker *worker, bool is_output) {
   const struct planned_call *planned = current(worker);
-  int rank = worker->executor.shape.rank, ranks = worker->program->ranks;
+  int rank = worker->executor.topology.rank, ranks = worker->program->ranks;
   struct layout layout = {0};
   if (rank != planned->root && has(planned, is_output ? ROOT_OUTPUT : ROOT_INPUT)) return layout;
   if (!has(planned, is_output ? DIVIDED_OUTPUT : DIVIDED_INPUT)) {
@@ -188,7 +188,7 @@ static void provide_memory(struct worker *worker) {
     smaller->base = worker->memory[1] = allocate(smaller->total, call->element_bytes);
     return;
   }
-  int rank = worker->executor.shape.rank;
+  int rank = worker->executor.topology.rank;
   smaller->base = block_address(call, larger, smaller->total < larger->total ? rank : WHOLE);
 }
 
@@ -205,15 +205,15 @@ static void begin(struct worker *worker) {
       .input = lay_out(worker, false),
       .output = lay_out(worker, true),
       .element_bytes = planned->narrow ? 2 : 4,
-      .kernel = has(planned, REDUCES) ? fold_find(type, mcclSum) : NULL};
+      .kernel = has(planned, REDUCES) ? reduce_find(type, mcclSum) : NULL};
   provide_memory(worker);
   bool divided = has(planned, DIVIDED_INPUT);
   for (int to = 0; to < (divided ? worker->program->ranks : 1); to++) {
     int block = divided ? to : WHOLE;
-    write_sum(planned, only(worker->executor.shape.rank, to), 0,
+    write_sum(planned, only(worker->executor.topology.rank, to), 0,
               layout_block(&call->input, block).count, block_address(call, &call->input, block));
   }
-  REQUIRE(executor_begin(&worker->executor, call) == mcclSuccess, "%s", error_text());
+  REQUIRE(executor_begin(&worker->executor, call) == mcclSuccess, "%s", error_message());
   worker->running = true;
 }
 
@@ -235,7 +235,7 @@ static void check_block(const struct worker *worker, int block, struct terms ter
 
 static void finish(struct worker *worker) {
   const struct planned_call *planned = current(worker);
-  int rank = worker->executor.shape.rank, ranks = worker->program->ranks;
+  int rank = worker->executor.topology.rank, ranks = worker->program->ranks;
   if (has(planned, DIVIDED_OUTPUT))
     for (int from = 0; from < ranks; from++) check_block(worker, from, only(from, rank));
   else if (has(planned, REDUCES))
@@ -250,33 +250,33 @@ static void finish(struct worker *worker) {
   worker->finished_calls++;
 }
 
-static struct shape make_shape(const struct program *program, int rank) {
+static struct topology make_shape(const struct program *program, int rank) {
   int *leaders = allocate(program->ranks, sizeof *leaders);
   for (int r = 0; r < program->ranks; r++) leaders[r] = program->leaders ? program->leaders[r] : r;
-  struct shape shape;
-  REQUIRE(shape_init(&shape, rank, program->ranks, leaders), "no memory for a shape");
+  struct topology topology;
+  REQUIRE(topology_init(&topology, rank, program->ranks, leaders), "no memory for a shape");
   free(leaders);
-  return shape;
+  return topology;
 }
 
 struct worker *worker_create(const struct program *program, int rank, struct link_source links) {
-  struct shape shape = make_shape(program, rank);
-  struct tuning tuning = tuning_settle(&shape, program->algorithm, 0, false);
+  struct topology topology = make_shape(program, rank);
+  struct tuning tuning = tuning_settle(&topology, program->algorithm, 0, false);
   for (int channel = 0; channel < CHANNEL_COUNT; channel++)
     if (program->capacity[channel].messages) tuning.capacity[channel] = program->capacity[channel];
   if (program->round_cost_bytes) tuning.round_cost_bytes = program->round_cost_bytes;
   struct worker *worker = allocate(1, sizeof *worker);
   worker->program = program;
   worker->blocks = allocate(2 * program->ranks, sizeof *worker->blocks);
-  REQUIRE(executor_init(&worker->executor, &shape, &tuning, links) == mcclSuccess, "%s",
-          error_text());
+  REQUIRE(executor_init(&worker->executor, &topology, &tuning, links) == mcclSuccess, "%s",
+          error_message());
   return worker;
 }
 
 void worker_free(struct worker *worker) {
-  struct shape shape = worker->executor.shape;
+  struct topology topology = worker->executor.topology;
   executor_free(&worker->executor);
-  shape_free(&shape);
+  topology_free(&topology);
   free(worker->blocks);
   free(worker);
 }
@@ -297,14 +297,15 @@ bool worker_step(struct worker *worker) {
   if (!worker->running) begin(worker);
   mcclResult_t result = executor_advance(&worker->executor, &moved);
   if (result == mcclInProgress) return moved;
-  REQUIRE(result == mcclSuccess, "rank %d fails: %s", worker->executor.shape.rank, error_text());
+  REQUIRE(result == mcclSuccess, "rank %d fails: %s", worker->executor.topology.rank,
+          error_message());
   finish(worker);
   return true;
 }
 
 void worker_print_wait(const struct worker *worker) {
   if (!worker->running) return;
-  printf("rank %d is in call %d, %s, and waits for rank %d\n", worker->executor.shape.rank,
+  printf("rank %d is in call %d, %s, and waits for rank %d\n", worker->executor.topology.rank,
          worker->finished_calls, collective_name(current(worker)->collective),
          executor_awaited(&worker->executor));
 }

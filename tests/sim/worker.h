@@ -4,9 +4,9 @@
 #ifndef TESTS_SIM_WORKER_H
 #define TESTS_SIM_WORKER_H
 
-#include "mccl/link_source.h"
-#include "mccl/settings.h"
-#include "mccl/signature.h"
+#include "mccl/base/settings.h"
+#include "mccl/exec/link_source.h"
+#include "mccl/plan/signature.h"
 
 enum { MOST_CALLS = 12 };
 

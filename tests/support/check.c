@@ -11,7 +11,7 @@
 
 #include <cmocka.h>
 
-#include "transport/clock.h"
+#include "transport/os/clock.h"
 
 static bool detached;
 static char context[TEXT_BYTES];

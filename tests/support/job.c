@@ -45,8 +45,8 @@ __attribute__((constructor)) static void save_crash_actions(void) {
 }
 
 static int host_of(const struct job *job, int rank) {
-  if (job->fabric == FABRIC_SHM) return 0;
-  if (job->fabric == FABRIC_UDP) return rank;
+  if (job->transports == FABRIC_SHM) return 0;
+  if (job->transports == FABRIC_UDP) return rank;
   return job->hosts ? job->hosts[rank] - '0' : rank / 2;
 }
 

@@ -42,7 +42,7 @@ struct rank;
 struct job {
   void (*body)(struct rank *self);
   int ranks;
-  enum job_fabric fabric;
+  enum job_fabric transports;
   /* Each rank's host on a mixed fabric, as in "0101". The default is pairs: "001122...". */
   const char *hosts;
   /* Puts each host in a namespace of its own, with MCCL_SOCKET_IFNAME unset. Without the right to
@@ -84,9 +84,9 @@ const void *job_run(const struct job *job);
   }
 #define ON_SHM(test, ...) JOB_ENTRY(#test " on shm " #__VA_ARGS__, .body = test, __VA_ARGS__)
 #define ON_UDP(test, ...)                                                                          \
-  JOB_ENTRY(#test " on udp " #__VA_ARGS__, .body = test, .fabric = FABRIC_UDP, __VA_ARGS__)
+  JOB_ENTRY(#test " on udp " #__VA_ARGS__, .body = test, .transports = FABRIC_UDP, __VA_ARGS__)
 #define ON_MIX(test, ...)                                                                          \
-  JOB_ENTRY(#test " on mix " #__VA_ARGS__, .body = test, .fabric = FABRIC_MIXED, __VA_ARGS__)
+  JOB_ENTRY(#test " on mix " #__VA_ARGS__, .body = test, .transports = FABRIC_MIXED, __VA_ARGS__)
 #define ON_SHM_AND_UDP(test, ...) ON_SHM(test, __VA_ARGS__), ON_UDP(test, __VA_ARGS__)
 #define ON_EVERY_FABRIC(test, ...) ON_SHM_AND_UDP(test, __VA_ARGS__), ON_MIX(test, __VA_ARGS__)
 /* Fields for a job whose body calls mcclCommInitFromEnv. */

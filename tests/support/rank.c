@@ -79,12 +79,12 @@ static void apply_settings(const struct rank *self) {
   static const char *const transports[] = {
       [FABRIC_SHM] = "shm", [FABRIC_UDP] = "udp", [FABRIC_MIXED] = "auto"};
   const struct job *job = self->job;
-  setenv("MCCL_TRANSPORT", transports[job->fabric], 1);
+  setenv("MCCL_TRANSPORT", transports[job->transports], 1);
   if (self->network) {
     unsetenv("MCCL_SOCKET_IFNAME");
   } else {
     setenv("MCCL_SOCKET_IFNAME", "lo", 1);
-    if (job->fabric == FABRIC_MIXED)
+    if (job->transports == FABRIC_MIXED)
       setenv("MCCL_HOSTID", TEXT("host%d", self->hosts[self->index]), 1);
   }
   char *settings = strdup(job->settings ? job->settings : "");

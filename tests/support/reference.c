@@ -157,7 +157,7 @@ static bool is_first_of_host(const struct reduction *reduction, int rank) {
   return true;
 }
 
-static double fold_host(const struct reduction *reduction, const uint64_t *elements, int first) {
+static double reduce_host(const struct reduction *reduction, const uint64_t *elements, int first) {
   double total = 0;
   for (int rank = first; rank < reduction->ranks; rank++) {
     if (!share_host(reduction, first, rank)) continue;
@@ -171,10 +171,10 @@ static double fold_host(const struct reduction *reduction, const uint64_t *eleme
 
 uint64_t reference_reduce(const struct reduction *reduction, const uint64_t *elements) {
   if (!reduction->type->exponent_bits) return reduce_integers(reduction, elements);
-  double total = fold_host(reduction, elements, 0);
+  double total = reduce_host(reduction, elements, 0);
   for (int rank = 1; rank < reduction->ranks; rank++)
     if (is_first_of_host(reduction, rank))
-      total = combine_floats(reduction, total, fold_host(reduction, elements, rank));
+      total = combine_floats(reduction, total, reduce_host(reduction, elements, rank));
   if (reduction->op == mcclAvg) total = to_accumulator(reduction, total / reduction->ranks);
   return float_from(reduction->type, total);
 }

@@ -1,5 +1,5 @@
-# Every MODULE_test.c here is one cmocka program.
-file(GLOB sources CONFIGURE_DEPENDS *_test.c)
+# Every MODULE_test.c below is one cmocka program. The folders mirror those of the library.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.c)
 foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

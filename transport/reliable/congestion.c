@@ -1,6 +1,6 @@
 #include "transport/reliable/congestion.h"
 
-#include "transport/clock.h"
+#include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
 
 enum {

@@ -6,11 +6,11 @@
 #ifndef TRANSPORT_RELIABLE_CONNECTION_H
 #define TRANSPORT_RELIABLE_CONNECTION_H
 
-#include "transport/reliable/card.h"
 #include "transport/reliable/grant.h"
-#include "transport/reliable/inbox.h"
-#include "transport/reliable/outbox.h"
-#include "transport/reliable/receipts.h"
+#include "transport/reliable/net_address.h"
+#include "transport/reliable/receive_queue.h"
+#include "transport/reliable/received_set.h"
+#include "transport/reliable/send_queue.h"
 
 enum { MAX_FLIGHTS = 256 };
 

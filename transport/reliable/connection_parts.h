@@ -2,7 +2,7 @@
 #ifndef TRANSPORT_RELIABLE_CONNECTION_PARTS_H
 #define TRANSPORT_RELIABLE_CONNECTION_PARTS_H
 
-#include "transport/clock.h"
+#include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
 #include "transport/reliable/connection.h"
 

@@ -1,6 +1,6 @@
 #include "transport/reliable/grant.h"
 
-#include "transport/clock.h"
+#include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
 
 /* A sender trusts an offer for this long. The receiver stops offering after twice as long

@@ -1,6 +1,6 @@
 #include "transport/reliable/path.h"
 
-#include "transport/clock.h"
+#include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
 #include "transport/reliable/packet.h"
 

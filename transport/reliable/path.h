@@ -5,7 +5,7 @@
 #define TRANSPORT_RELIABLE_PATH_H
 
 #include "transport/reliable/congestion.h"
-#include "transport/reliable/sizing.h"
+#include "transport/reliable/pmtud.h"
 
 enum { MAX_PATHS = 48 };
 

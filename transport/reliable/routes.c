@@ -1,7 +1,7 @@
 /* Pairing local ports with a peer's. Probing has the last word; this decides what to probe. */
 #include <string.h>
 
-#include "transport/reliable/card.h"
+#include "transport/reliable/net_address.h"
 
 struct pairing {
   const struct card *peer;

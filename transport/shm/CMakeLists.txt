@@ -1,1 +1,7 @@
-target_sources(mccl_objects PRIVATE arena.c doorbell.c loan.c ring.c shm.c)
+target_sources(mccl_objects PRIVATE
+  arena.c
+  doorbell.c
+  ring.c
+  shm.c
+  zero_copy.c
+)

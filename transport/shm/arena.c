@@ -62,7 +62,7 @@ static size_t choose_size(size_t page) {
   return bytes / page * page;
 }
 
-static bool open_arena(size_t page, struct reason *reason) {
+static bool open_arena(size_t page, struct error_text *reason) {
   watch_forks();
   size_t bytes = choose_size(page);
   int descriptor = memfd_create("mccl-buffers", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -73,7 +73,7 @@ static bool open_arena(size_t page, struct reason *reason) {
       fstat(descriptor, &status) == 0)
     base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
   if (base == MAP_FAILED) {
-    reason_from_errno(reason, "make shared memory");
+    error_text_from_errno(reason, "make shared memory");
     if (descriptor >= 0) close(descriptor);
     return false;
   }
@@ -86,20 +86,20 @@ static bool open_arena(size_t page, struct reason *reason) {
   return true;
 }
 
-static void *take_first_gap(size_t bytes, struct reason *reason) {
+static void *take_first_gap(size_t bytes, struct error_text *reason) {
   size_t offset = 0;
   struct block **next = &arena.blocks;
   for (; *next && (*next)->offset - offset < bytes; next = &(*next)->next)
     offset = (*next)->offset + (*next)->bytes;
   if (bytes > arena.bytes - offset) {
-    reason_set(reason, "%zu more bytes do not fit in the %zu that this process can share%s", bytes,
-               arena.bytes,
-               arena.bytes < machine_bytes() ? ": raise `ulimit -v` or `ulimit -f`" : "");
+    error_text_set(reason, "%zu more bytes do not fit in the %zu that this process can share%s",
+                   bytes, arena.bytes,
+                   arena.bytes < machine_bytes() ? ": raise `ulimit -v` or `ulimit -f`" : "");
     return NULL;
   }
   struct block *block = malloc(sizeof *block);
   if (!block || TEMP_FAILURE_RETRY(fallocate(arena.descriptor, 0, (off_t)offset, (off_t)bytes))) {
-    reason_from_errno(reason, "allocate shared memory");
+    error_text_from_errno(reason, "allocate shared memory");
     free(block);
     return NULL;
   }
@@ -108,7 +108,7 @@ static void *take_first_gap(size_t bytes, struct reason *reason) {
   return arena.base + offset;
 }
 
-void *arena_allocate(size_t bytes, struct reason *reason) {
+void *arena_allocate(size_t bytes, struct error_text *reason) {
   size_t page = (size_t)sysconf(_SC_PAGESIZE);
   size_t pages = bytes == 0 ? 1 : (bytes - 1) / page + 1;
   pthread_mutex_lock(&lock);

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "transport/reason.h"
+#include "transport/os/error_text.h"
 
 /* Where some bytes lie in a process's arena. */
 struct arena_place {
@@ -25,7 +25,7 @@ struct arena_view {
 };
 
 /* Zeroed pages, which are there from the start. NULL, with a reason, on failure. */
-void *arena_allocate(size_t bytes, struct reason *reason);
+void *arena_allocate(size_t bytes, struct error_text *reason);
 /* False if `block` is not a live result of arena_allocate. */
 bool arena_release(void *block);
 

@@ -8,7 +8,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "transport/guard.h"
+#include "transport/os/fork_guard.h"
 
 /* Above the longest queue that common systems allow a Unix datagram socket. */
 enum { MOST_QUEUED = 1024 };
@@ -32,22 +32,22 @@ static struct endpoint endpoint_of(const struct doorbell_name *name) {
 }
 
 static int new_socket(void) {
-  guard_hold();
-  int made = guard_own(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  guard_release();
+  fork_guard_hold();
+  int made = fork_guard_own(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  fork_guard_release();
   return made;
 }
 
-int doorbell_open(struct doorbell_name *name, struct reason *reason) {
+int doorbell_open(struct doorbell_name *name, struct error_text *reason) {
   if (!keys_random(name, sizeof *name)) {
-    reason_set(reason, "OpenSSL has no random numbers");
+    error_text_set(reason, "OpenSSL has no random numbers");
     return -1;
   }
   struct endpoint endpoint = endpoint_of(name);
   int own = new_socket();
   if (own >= 0 && bind(own, (struct sockaddr *)&endpoint.address, endpoint.size) == 0) return own;
-  reason_from_errno(reason, "open a Unix socket for shared memory");
-  guard_close(own);
+  error_text_from_errno(reason, "open a Unix socket for shared memory");
+  fork_guard_close(own);
   return -1;
 }
 
@@ -80,7 +80,7 @@ bool doorbell_pass(const struct doorbell_name *name, int descriptor, const struc
   int sender = new_socket();
   if (sender < 0) return false;
   bool passed = sendmsg(sender, &message, MSG_NOSIGNAL) >= 0;
-  guard_close(sender);
+  fork_guard_close(sender);
   return passed;
 }
 
@@ -111,8 +111,8 @@ static int receive_descriptor(int own, const struct secret *token) {
 }
 
 int doorbell_take(int own, const struct secret *token) {
-  guard_hold();
-  int descriptor = guard_own(receive_descriptor(own, token));
-  guard_release();
+  fork_guard_hold();
+  int descriptor = fork_guard_own(receive_descriptor(own, token));
+  fork_guard_release();
   return descriptor;
 }

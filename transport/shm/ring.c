@@ -211,8 +211,8 @@ static void ring_release(struct link *link) {
 void ring_link_init(struct ring_link *link, void *out, void *in, struct link_capacity capacity,
                     struct ring_waker waker, const struct lender *peer) {
   static const struct link_ops ops = {ring_reserve, ring_commit, ring_peek, ring_release};
-  static const struct link_lending_ops lending = {ring_lend, ring_is_repaid, ring_peek_into};
-  *link = (struct ring_link){.link = {.ops = &ops, .lending = &lending},
+  static const struct link_zero_copy_ops zero_copy = {ring_lend, ring_is_repaid, ring_peek_into};
+  *link = (struct ring_link){.link = {.ops = &ops, .zero_copy = &zero_copy},
                              .out = out,
                              .in = in,
                              .data_bytes = data_bytes(capacity),

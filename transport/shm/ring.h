@@ -10,7 +10,7 @@
 
 #include "transport/link.h"
 #include "transport/shm/doorbell.h"
-#include "transport/shm/loan.h"
+#include "transport/shm/zero_copy.h"
 
 /* Processors fetch lines in pairs, so what different cores write lies this far apart. */
 enum { APART_BYTES = 128, RING_CELLS = 128 };

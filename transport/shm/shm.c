@@ -11,7 +11,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "transport/guard.h"
+#include "transport/os/fork_guard.h"
 #include "transport/shm/ring.h"
 
 /* Page faults would treble the time of every call in a ring's first lap. But among more ranks than
@@ -21,8 +21,8 @@ enum { MOST_TO_POPULATE = 16 };
 struct mailbox {
   _Alignas(APART_BYTES) atomic_uint asleep;
   struct lender lender;
-  _Alignas(APART_BYTES) atomic_int core;         /* where it last waited, plus one */
-  _Alignas(APART_BYTES) atomic_int loans_broken; /* only the first member's is used */
+  _Alignas(APART_BYTES) atomic_int core;              /* where it last waited, plus one */
+  _Alignas(APART_BYTES) atomic_int zero_copy_aborted; /* only the first member's is used */
 };
 
 struct pair {
@@ -59,48 +59,49 @@ static size_t channel_offset(const struct shm *shm, int channel) {
 
 /* Allocating first turns a lack of memory into an error here, and not a SIGBUS later. */
 static void *map(const struct shm *shm, size_t offset, size_t bytes, int flags,
-                 struct reason *reason) {
+                 struct error_text *reason) {
   void *memory = MAP_FAILED;
   if (TEMP_FAILURE_RETRY(fallocate(shm->segment, 0, (off_t)offset, (off_t)bytes)) == 0)
     memory =
         mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | flags, shm->segment, (off_t)offset);
   if (memory == MAP_FAILED) {
-    reason_from_errno(reason, "allocate shared memory");
+    error_text_from_errno(reason, "allocate shared memory");
     return NULL;
   }
   madvise(memory, bytes, MADV_DONTFORK);
   return memory;
 }
 
-int shm_make_segment(struct reason *reason) {
-  guard_hold();
-  int segment = guard_own(memfd_create("mccl-links", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  guard_release();
+int shm_make_segment(struct error_text *reason) {
+  fork_guard_hold();
+  int segment = fork_guard_own(memfd_create("mccl-links", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  fork_guard_release();
   if (segment >= 0 && fcntl(segment, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) == 0) return segment;
-  reason_from_errno(reason, "make shared memory");
-  guard_close(segment);
+  error_text_from_errno(reason, "make shared memory");
+  fork_guard_close(segment);
   return -1;
 }
 
 /* Growing a file beyond the limit raises SIGXFSZ, which would end the program. */
-static bool set_size(const struct shm *shm, struct reason *reason) {
+static bool set_size(const struct shm *shm, struct error_text *reason) {
   size_t bytes = channel_offset(shm, CHANNEL_COUNT);
   struct rlimit limit;
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < bytes)
-    return reason_set(reason, "shared memory needs `ulimit -f` of at least %zu KiB", bytes / 1024);
+    return error_text_set(reason, "shared memory needs `ulimit -f` of at least %zu KiB",
+                          bytes / 1024);
   return ftruncate(shm->segment, (off_t)bytes) == 0 ||
-         reason_from_errno(reason, "size shared memory");
+         error_text_from_errno(reason, "size shared memory");
 }
 
 struct shm *shm_enter(int segment, int doorbell, const struct shm_options *options,
-                      struct reason *reason) {
+                      struct error_text *reason) {
   size_t members = (size_t)options->members;
   struct shm *shm = calloc(1, sizeof *shm + CHANNEL_COUNT * members * sizeof(struct pair *));
   struct doorbell_name *doorbells = malloc(members * sizeof *doorbells);
   if (!shm || !doorbells) {
-    reason_set(reason, "out of memory");
-    guard_close(segment);
-    guard_close(doorbell);
+    error_text_set(reason, "out of memory");
+    fork_guard_close(segment);
+    fork_guard_close(doorbell);
     free(doorbells);
     free(shm);
     return NULL;
@@ -129,20 +130,20 @@ void shm_leave(struct shm *shm) {
     free(shm->pairs[i]);
   }
   if (shm->mailboxes) munmap(shm->mailboxes, mailbox_bytes(shm));
-  guard_close(shm->segment);
-  guard_close(shm->doorbell);
+  fork_guard_close(shm->segment);
+  fork_guard_close(shm->doorbell);
   free(shm->doorbells);
   free(shm);
 }
 
 struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
-                      struct reason *reason) {
+                      struct error_text *reason) {
   struct pair **slot = &shm->pairs[(int)channel * shm->members + member];
   if (*slot) return &(*slot)->link.link;
 
   struct pair *pair = malloc(sizeof *pair);
   if (!pair) {
-    reason_set(reason, "out of memory");
+    error_text_set(reason, "out of memory");
     return NULL;
   }
   bool lower = shm->member < member;
@@ -164,7 +165,7 @@ struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
   return &pair->link.link;
 }
 
-atomic_int *shm_loans_broken(struct shm *shm) { return &shm->mailboxes[0].loans_broken; }
+atomic_int *shm_zero_copy_aborted(struct shm *shm) { return &shm->mailboxes[0].zero_copy_aborted; }
 
 bool shm_shares_core(struct shm *shm) {
   int core = sched_getcpu() + 1;

@@ -9,7 +9,7 @@
 #include <stdatomic.h>
 
 #include "transport/link.h"
-#include "transport/reason.h"
+#include "transport/os/error_text.h"
 #include "transport/shm/doorbell.h"
 
 /* The same on all members, but for `member`. */
@@ -22,21 +22,21 @@ struct shm_options {
 struct shm;
 
 /* A descriptor for an empty segment, or -1 with a reason. It has no size until it is entered.
- * Close it with guard_close. */
-int shm_make_segment(struct reason *reason);
+ * Close it with fork_guard_close. */
+int shm_make_segment(struct error_text *reason);
 
 /* Takes both descriptors, also when it fails and returns NULL. */
 struct shm *shm_enter(int segment, int doorbell, const struct shm_options *options,
-                      struct reason *reason);
+                      struct error_text *reason);
 /* Frees the links too. Peers can still read what was committed. */
 void shm_leave(struct shm *shm);
 
 /* The link to another member, whose memory is allocated on first use. NULL with a reason. */
 struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
-                      struct reason *reason);
+                      struct error_text *reason);
 
 /* A word that all members share, for one that takes back what it has lent before it is repaid. */
-atomic_int *shm_loans_broken(struct shm *shm);
+atomic_int *shm_zero_copy_aborted(struct shm *shm);
 
 /* Whether another member was on this thread's core when it last asked. Makes no system call. */
 bool shm_shares_core(struct shm *shm);

@@ -27,11 +27,12 @@ static mcclResult_t time_calls(const struct options *options, const struct call 
       (double)(uv_hrtime() - start_ns) * 1e-9 / options->iterations / options->calls_per_group;
   if (result != mcclSuccess) return result;
 
-  static const mcclRedOp_t folds[] = {
+  static const mcclRedOp_t reduces[] = {
       [AVERAGE_MEAN] = mcclAvg, [AVERAGE_MIN] = mcclMin, [AVERAGE_MAX] = mcclMax};
   if (options->average == AVERAGE_RANK_0)
     return mcclBcast(seconds, 1, mcclFloat64, 0, call->comm, NULL);
-  return mcclAllReduce(seconds, seconds, 1, mcclFloat64, folds[options->average], call->comm, NULL);
+  return mcclAllReduce(seconds, seconds, 1, mcclFloat64, reduces[options->average], call->comm,
+                       NULL);
 }
 
 /* One call on fresh input. An output that is not written, or an input that is, counts as wrong. */

@@ -1,0 +1,59 @@
+/* The MCCL_* environment variables, read afresh for each communicator. Any thread may call. */
+#ifndef MCCL_BASE_SETTINGS_H
+#define MCCL_BASE_SETTINGS_H
+
+#include <limits.h>
+#include <mccl.h>
+
+#include "crypto/aead.h"
+#include "mccl/base/log.h"
+#include "transport/os/interfaces.h"
+
+enum transport_choice { TRANSPORT_AUTO, TRANSPORT_SHM, TRANSPORT_UDP, TRANSPORT_VERBS };
+enum algorithm_choice { ALGORITHM_AUTO, ALGORITHM_RING, ALGORITHM_MESH };
+
+/* How a tile reaches a rank on the same host. */
+enum copy_mode {
+  COPY_CACHED,     /* into the link, by way of the caches */
+  COPY_STREAMING,  /* into the link, by way of main memory */
+  COPY_ZERO,       /* the peer reads it where it lies */
+  COPY_ZERO_INPUT, /* the same for inputs, while results bypass the caches */
+  COPY_AUTO
+};
+
+enum { SETTING_TEXT_BYTES = 256 };
+
+/* Text that is not set is empty. */
+struct settings {
+  enum transport_choice transport;
+  enum algorithm_choice algorithm;
+  char socket_ifname[SETTING_TEXT_BYTES];
+  char ib_hca[SETTING_TEXT_BYTES];
+  int ib_gid_index; /* -1: find it */
+  char key_file[PATH_MAX];
+  struct port_range ports;
+  uint64_t timeout_ns;
+  enum log_level debug;
+  char trace[PATH_MAX];
+  char hostid[SETTING_TEXT_BYTES]; /* ranks that differ in it never share memory */
+  enum aead_provider cipher;
+  enum copy_mode copy_mode;
+  size_t tile_bytes; /* 0: the library chooses */
+};
+
+/* Also applies MCCL_DEBUG. A bad value, or a name that looks like a misspelt setting, gives
+ * mcclInvalidArgument and a sentence with the nearest valid form. */
+mcclResult_t settings_read(struct settings *settings);
+
+/* The pure part of settings_read. `environment` holds "NAME=value" strings, and ends with NULL. */
+bool settings_parse(struct settings *settings, char *const *environment, struct error_text *reason);
+
+/* The variables in the manual's order; NULL past the last. */
+const char *settings_variable(size_t index);
+
+/* The values as the user would write them. */
+void settings_format(const struct settings *settings, size_t index, char *text, size_t capacity);
+const char *settings_transport_name(enum transport_choice transport);
+const char *settings_algorithm_name(enum algorithm_choice algorithm);
+
+#endif

@@ -1,0 +1,21 @@
+#include "mccl/comm/config.h"
+
+#include <stdio.h>
+
+#include "mccl/base/arguments.h"
+#include "mccl/comm/comm.h"
+
+mcclResult_t config_read(struct config *config, const mcclConfig_t *given, mcclComm_t parent) {
+  *config = (struct config){0};
+  if (!given && parent) {
+    *config = parent->config;
+    config->timeout_ns = parent->timeout_ns;
+  }
+  if (!given) return mcclSuccess;
+  if (given->size < BYTES_THROUGH(mcclConfig_t, netName) || given->magic != MCCL_CONFIG_MAGIC)
+    return error_raise(mcclInvalidArgument, "config must start as MCCL_CONFIG_INITIALIZER");
+  if (given->commName) snprintf(config->name, sizeof config->name, "%s", given->commName);
+  config->interrupted = given->interrupted;
+  config->interrupt_context = given->interruptContext;
+  return check_seconds("timeoutSeconds", given->timeoutSeconds, &config->timeout_ns);
+}

@@ -1,0 +1,172 @@
+#include "mccl/comm/host_discovery.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "mccl/base/cpus.h"
+#include "mccl/base/error.h"
+#include "transport/os/fork_guard.h"
+
+struct host_info {
+  uint64_t machine; /* the same for ranks that compete for cores */
+  uint64_t host;    /* the same for ranks that may be able to share memory; 0 if it will not */
+  struct doorbell_name doorbell;
+  struct cpus cpus;
+};
+
+static uint64_t digest(const void *bytes, size_t size) {
+  struct secret hash = {{0}};
+  uint64_t value;
+  keys_extract(&hash, NULL, bytes, size);
+  memcpy(&value, hash.bytes, sizeof value);
+  return value | 1;
+}
+
+/* Only a guess at who can meet: passing the segment decides. */
+static void identify(struct host_info *info, const struct settings *settings) {
+  char boot[64] = "";
+  FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+  if (!file || !fgets(boot, sizeof boot, file)) gethostname(boot, sizeof boot - 1);
+  if (file) fclose(file);
+  info->machine = digest(boot, strlen(boot));
+
+  struct stat network_stack = {0};
+  stat("/proc/thread-self/ns/net", &network_stack);
+  char text[sizeof boot + SETTING_TEXT_BYTES + 64];
+  int length = snprintf(text, sizeof text, "%s %llu %u %s", boot,
+                        (unsigned long long)network_stack.st_ino, geteuid(), settings->hostid);
+  bool shares = settings->transport == TRANSPORT_AUTO || settings->transport == TRANSPORT_SHM;
+  info->host = shares ? digest(text, (size_t)length) : 0;
+}
+
+static bool is_oversubscribed(const struct host_info *infos, int ranks, int rank) {
+  cpu_set_t cores;
+  CPU_ZERO(&cores);
+  int competing = 0;
+  for (int r = 0; r < ranks; r++) {
+    if (infos[r].machine != infos[rank].machine) continue;
+    CPU_OR(&cores, &cores, &infos[r].cpus.allowed);
+    competing++;
+  }
+  int quota = infos[rank].cpus.quota;
+  return competing > CPU_COUNT(&cores) || (quota > 0 && competing > quota);
+}
+
+/* Numbers the ranks that hope to share memory with this one. Returns the lowest. */
+static int list_members(struct host_discovery *discovery, const struct host_info *infos, int ranks,
+                        int rank, struct doorbell_name *doorbells) {
+  int first = rank;
+  for (int r = 0; r < ranks; r++) {
+    bool together = r == rank || (infos[r].host != 0 && infos[r].host == infos[rank].host);
+    discovery->member_of[r] = together ? discovery->shm.members : -1;
+    if (together && r < first) first = r;
+    if (together) doorbells[discovery->shm.members++] = infos[r].doorbell;
+  }
+  discovery->shm.member = discovery->member_of[rank];
+  return first;
+}
+
+/* Ranks that cannot share memory use the network instead. A lack of descriptors is no such case: it
+ * has a mend, and the network would need more of them. */
+static mcclResult_t tolerate_failure_to(const char *action) {
+  return errno == EMFILE ? error_from_errno(action) : mcclSuccess;
+}
+
+static mcclResult_t offer_segment(struct host_discovery *discovery, const struct secret *token) {
+  struct error_text reason;
+  discovery->segment = shm_make_segment(&reason);
+  if (discovery->segment < 0) {
+    mcclResult_t result = tolerate_failure_to("make shared memory");
+    log_line(LOG_LEVEL_WARN, "%s", reason.text);
+    return result;
+  }
+  mcclResult_t result = mcclSuccess;
+  for (int member = 1; member < discovery->shm.members && result == mcclSuccess; member++)
+    if (!doorbell_pass(&discovery->shm.doorbells[member], discovery->segment, token))
+      result = tolerate_failure_to("pass on shared memory");
+  return result;
+}
+
+static mcclResult_t share_segment(struct host_discovery *discovery, struct bootstrap *bootstrap,
+                                  const struct membership *membership) {
+  struct secret token;
+  if (!keys_expand(&token, sizeof token, &membership->secret, "mccl shared memory", NULL, 0))
+    return error_raise(mcclSystemError, "OpenSSL cannot derive a key");
+  mcclResult_t result = mcclSuccess;
+  if (discovery->shm.member == 0 && discovery->shm.members > 1)
+    result = offer_segment(discovery, &token);
+  if (result == mcclSuccess) result = bootstrap_all_gather(bootstrap, NULL, NULL, 0);
+  if (result != mcclSuccess || discovery->shm.member == 0) return result;
+  discovery->segment = doorbell_take(discovery->doorbell, &token);
+  return discovery->segment < 0 ? tolerate_failure_to("receive shared memory") : mcclSuccess;
+}
+
+static mcclResult_t compare_outcomes(struct host_discovery *discovery, struct bootstrap *bootstrap,
+                                     int ranks, int leader) {
+  struct outcome {
+    int32_t leader, oversubscribed;
+  } mine = {leader, discovery->oversubscribed}, *all = calloc((size_t)ranks, sizeof *all);
+  if (!all) return error_no_memory();
+  mcclResult_t result = bootstrap_all_gather(bootstrap, &mine, all, sizeof mine);
+  for (int r = 0; r < ranks && result == mcclSuccess; r++) {
+    if (all[r].leader < 0 || all[r].leader > r)
+      result = error_raise(mcclInternalError, "rank %d names no valid leader", r);
+    discovery->leaders[r] = all[r].leader;
+    discovery->oversubscribed_anywhere |= all[r].oversubscribed != 0;
+    if (all[r].leader != leader) discovery->member_of[r] = -1;
+  }
+  free(all);
+  return result;
+}
+
+static mcclResult_t exchange(struct host_discovery *discovery, struct bootstrap *bootstrap,
+                             const struct membership *membership, const struct host_info *mine,
+                             struct host_info *infos, struct doorbell_name *doorbells) {
+  int rank = membership->rank;
+  int ranks = membership->ranks;
+  mcclResult_t result = bootstrap_all_gather(bootstrap, mine, infos, sizeof *mine);
+  if (result != mcclSuccess) return result;
+  discovery->oversubscribed = is_oversubscribed(infos, ranks, rank);
+  int first = list_members(discovery, infos, ranks, rank, doorbells);
+  result = share_segment(discovery, bootstrap, membership);
+  if (result != mcclSuccess) return result;
+  return compare_outcomes(discovery, bootstrap, ranks, discovery->segment >= 0 ? first : rank);
+}
+
+mcclResult_t host_discovery_run(struct host_discovery *discovery, struct bootstrap *bootstrap,
+                                const struct membership *membership,
+                                const struct settings *settings) {
+  size_t ranks = (size_t)membership->ranks;
+  struct doorbell_name *doorbells = calloc(ranks, sizeof *doorbells);
+  *discovery = (struct host_discovery){.leaders = calloc(ranks, sizeof(int)),
+                                       .member_of = calloc(ranks, sizeof(int)),
+                                       .segment = -1,
+                                       .doorbell = -1,
+                                       .shm.doorbells = doorbells};
+  struct host_info mine;
+  memset(&mine, 0, sizeof mine); /* its padding is sent too */
+  mine.cpus = cpus_read();
+  identify(&mine, settings);
+  struct error_text reason;
+  if (mine.host != 0 && (discovery->doorbell = doorbell_open(&mine.doorbell, &reason)) < 0)
+    return error_raise(mcclSystemError, "%s", reason.text);
+
+  struct host_info *infos = calloc(ranks, sizeof *infos);
+  mcclResult_t result = infos && doorbells && discovery->leaders && discovery->member_of
+                            ? exchange(discovery, bootstrap, membership, &mine, infos, doorbells)
+                            : error_no_memory();
+  free(infos);
+  return result;
+}
+
+void host_discovery_free(struct host_discovery *discovery) {
+  fork_guard_close(discovery->segment);
+  fork_guard_close(discovery->doorbell);
+  free(discovery->leaders);
+  free(discovery->member_of);
+  free((void *)discovery->shm.doorbells);
+}

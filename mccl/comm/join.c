@@ -1,0 +1,154 @@
+#include "mccl/comm/join.h"
+
+#include <unistd.h>
+
+#include "mccl/base/process.h"
+#include "mccl/comm/comm.h"
+
+/* All ranks are known to be probing by then, so this is ample for any path that works. */
+static const uint64_t REACH_WITHIN_NS = 10 * NS_PER_S;
+static const uint64_t HOOK_EVERY_NS = 50 * NS_PER_MS;
+
+enum {
+  CHECKED_EACH_WAY = 16, /* in a large job a rank checks only its neighbours on the ring */
+  RECHECK_US = 100,
+};
+
+struct joining {
+  struct mcclComm *comm;
+  struct waiting_hook extra;
+};
+
+static mcclResult_t check_waiting(void *context) {
+  const struct joining *joining = context;
+  const struct mcclComm *comm = joining->comm;
+  if (comm->config.interrupted && comm->config.interrupted(comm->config.interrupt_context))
+    return error_raise(mcclRemoteError, "start-up was interrupted");
+  if (comm_has_failed(comm)) return error_rethrow(&comm->failure);
+  return joining->extra.check ? joining->extra.check(joining->extra.context) : mcclSuccess;
+}
+
+/* Makes links to the remote ranks that this one checks, and finds one that has not answered. */
+static mcclResult_t find_unreached(struct mcclComm *comm, int *unreached,
+                                   struct error_text *reason) {
+  struct transports *transports = &comm->transports;
+  struct link_source source = transports_link_source(transports);
+  network_poll(transports->network);
+  *unreached = -1;
+  for_each_peer(peer, &transports->topology) {
+    int distance = (peer - comm->rank + comm->ranks) % comm->ranks;
+    if (distance > CHECKED_EACH_WAY && comm->ranks - distance > CHECKED_EACH_WAY) continue;
+    if (!transports_is_remote(transports, peer)) continue;
+    if (!source.open(source.context, peer, CHANNEL_COLLECTIVE)) return mcclSystemError;
+    if (*unreached < 0 && !network_reaches(transports->network, peer, reason)) *unreached = peer;
+  }
+  network_flush(transports->network);
+  if (*unreached >= 0) progress_thread_wake(&comm->background);
+  return mcclSuccess;
+}
+
+static mcclResult_t check_network(struct joining *joining) {
+  struct mcclComm *comm = joining->comm;
+  uint64_t start_ns = clock_now_ns();
+  uint64_t limit_ns = comm->timeout_ns < REACH_WITHIN_NS ? comm->timeout_ns : REACH_WITHIN_NS;
+  for (uint64_t hooked_ns = start_ns;;) {
+    uint64_t now_ns = clock_now_ns();
+    int peer;
+    struct error_text reason;
+    comm_lock(comm);
+    mcclResult_t result = find_unreached(comm, &peer, &reason);
+    comm_unlock(comm);
+    if (result != mcclSuccess || peer < 0) return result;
+    if (now_ns - start_ns > limit_ns)
+      return error_raise(mcclRemoteError, "rank %d cannot reach rank %d: %s", comm->rank, peer,
+                         reason.text);
+    if (now_ns - hooked_ns > HOOK_EVERY_NS) {
+      hooked_ns = now_ns;
+      if ((result = check_waiting(joining)) != mcclSuccess) return result;
+    }
+    /* Look less often the longer it takes. */
+    usleep(RECHECK_US + (useconds_t)((now_ns - start_ns) / NS_PER_US / 256));
+  }
+}
+
+static mcclResult_t start_control(struct mcclComm *comm, struct bootstrap *bootstrap,
+                                  const struct membership *membership) {
+  struct control_hooks hooks = watchdog_hooks(comm);
+  struct control *control = NULL;
+  mcclResult_t result = watchdog_init(&comm->watchdog, comm->ranks);
+  if (result == mcclSuccess)
+    result = control_start(bootstrap, membership, &comm->settings, &hooks, &control);
+  pthread_mutex_lock(&comm->failure_lock);
+  if (result == mcclSuccess) comm->control = control;
+  pthread_mutex_unlock(&comm->failure_lock);
+  return result;
+}
+
+static mcclResult_t set_up(struct joining *joining, struct bootstrap *bootstrap,
+                           const struct membership *membership) {
+  struct mcclComm *comm = joining->comm;
+  struct transports *transports = &comm->transports;
+  comm->rank = membership->rank;
+  comm->ranks = membership->ranks;
+  comm->one_machine = membership->one_machine;
+  mcclResult_t result = transports_open(transports, bootstrap, membership, &comm->settings);
+  struct link_source source = transports_link_source(transports);
+  autotune_init(&comm->autotune, comm->settings.copy_mode, transports->oversubscribed);
+  if (result == mcclSuccess)
+    result = executor_init(&comm->executor, &transports->topology, &transports->tuning, source);
+  if (result == mcclSuccess)
+    result =
+        matcher_init(&comm->matcher, comm->rank, comm->ranks,
+                     transports->tuning.capacity[CHANNEL_POINT_TO_POINT].message_bytes, source);
+  if (result == mcclSuccess) result = recorder_open(comm, membership);
+  if (result == mcclSuccess) result = start_control(comm, bootstrap, membership);
+  if (result == mcclSuccess) result = progress_thread_start(comm);
+  if (result == mcclSuccess && transports->network) result = check_network(joining);
+  /* No rank starts to work while another could still fail. */
+  if (result == mcclSuccess) result = bootstrap_all_gather(bootstrap, NULL, NULL, 0);
+  return result;
+}
+
+static mcclResult_t meet(struct joining *joining, const struct join_options *options) {
+  struct mcclComm *comm = joining->comm;
+  struct bootstrap_options meeting = {.id = options->id,
+                                      .rank = options->rank,
+                                      .ranks = options->ranks,
+                                      .settings = &comm->settings,
+                                      .timeout_ns = comm->timeout_ns,
+                                      .waiting = {check_waiting, joining}};
+  struct bootstrap *bootstrap;
+  struct membership membership;
+  mcclResult_t result = bootstrap_join(&meeting, &bootstrap, &membership);
+  if (result != mcclSuccess) return result;
+  result = set_up(joining, bootstrap, &membership);
+  keys_wipe(&membership.secret, sizeof membership.secret);
+  bootstrap_leave(bootstrap, result);
+  return result;
+}
+
+mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
+  struct joining joining = {.extra = options->waiting};
+  *out = NULL;
+  mcclResult_t result = comm_create(&joining.comm, &options->config);
+  if (result != mcclSuccess) return result;
+  struct mcclComm *comm = joining.comm;
+  struct error outcome = error_capture(meet(&joining, options));
+  if (outcome.code != mcclSuccess) {
+    comm_close(comm, 0);
+    comm_unref(comm);
+    return error_rethrow(&outcome);
+  }
+  log_line(LOG_LEVEL_INFO, "rank %d of %d has joined; hosts: %d", comm->rank, comm->ranks,
+           comm->transports.topology.hosts);
+  comm_lock(comm);
+  recorder_count_peers(comm);
+  comm_unlock(comm);
+  process_add(comm);
+  *out = comm;
+  return mcclSuccess;
+}
+
+mcclResult_t join_make_child_id(mcclComm_t parent, mcclUniqueId *id) {
+  return bootstrap_make_id(id, &parent->settings, parent->one_machine, parent->timeout_ns);
+}

@@ -1,0 +1,61 @@
+/* One collective, send or receive, from its issue to its end. */
+#ifndef MCCL_COMM_OPERATION_H
+#define MCCL_COMM_OPERATION_H
+
+#include <stdatomic.h>
+
+#include "mccl/base/error.h"
+#include "mccl/exec/call.h"
+#include "mccl/exec/transfer.h"
+#include "mccl/observe/page.h"
+
+/* How long something has stood still; the watchdog's own. */
+struct stall {
+  uint64_t activity;
+  uint64_t for_ns;
+  bool seen;
+};
+
+/* Its maker fills in `comm`, `is_transfer` and the call or transfer. The rest starts as zero. */
+struct operation {
+  struct mcclComm *comm;
+  bool is_transfer;
+  bool started;
+  _Atomic uint32_t finished;
+  mcclResult_t result;
+  /* Called once it has finished, on any thread, without the communicator's lock. May be NULL. */
+  void (*on_finish)(struct operation *operation);
+  mcclStream_t stream;
+  struct operation *next_in_batch;
+  TAILQ_ENTRY(operation) queue; /* in the communicator's */
+  struct stall stall;
+  uint64_t record_number, started_ns; /* the recorder's own */
+  union {
+    struct call call;
+    struct transfer transfer;
+  };
+};
+
+TAILQ_HEAD(operation_queue, operation);
+
+static inline void operation_record(const struct operation *operation, struct call_record *record) {
+  record->state = CALL_RUNNING;
+  if (operation->is_transfer) {
+    record->kind = operation->transfer.sends ? CALL_SEND : CALL_RECEIVE;
+    record->peer = operation->transfer.peer;
+    record->tag = operation->transfer.tag;
+  } else {
+    record->kind = CALL_COLLECTIVE;
+    record->signature = operation->call.signature;
+  }
+}
+
+struct signature_text operation_format(const struct operation *operation);
+
+/* Raises the communicator's failure, or why else it takes no calls, as this operation's error. */
+mcclResult_t operation_raise(const struct operation *operation) __attribute__((cold));
+
+/* Frees what the operation owns. `failure` is NULL if it succeeded or was never issued. */
+void operation_clean_up(struct operation *operation, const struct error *failure);
+
+#endif

@@ -1,0 +1,10 @@
+target_sources(mccl_objects PRIVATE
+  autotune.c
+  buffer_codec_boxes.c
+  buffer_codec_mx.c
+  executor.c
+  matcher.c
+  step.c
+  step_short.c
+  transfer.c
+)

@@ -1,0 +1,37 @@
+/* A view stands between a call's buffers and its messages, where those are not the same bytes. */
+#ifndef MCCL_EXEC_BUFFER_CODEC_H
+#define MCCL_EXEC_BUFFER_CODEC_H
+
+#include "mccl/exec/call.h"
+#include "mccl/kernels/box.h"
+
+/* A tile of a step whose sources have arrived and whose sinks have room. It is not empty. */
+struct codec_tile {
+  const struct call *call;
+  const struct step *step;
+  const struct operand *operands;      /* the step's sources, then its sinks */
+  const struct reduce_source *sources; /* a peer's message, or the address in a layout */
+  size_t start, count;                 /* elements, within the step's block */
+  void *local;                         /* the local sink's address in its layout, or NULL */
+  void *room;                          /* for the message to the peers; NULL if there are none */
+};
+
+/* What an all-gather of boxes has instead of buffers. */
+struct box_gather {
+  struct box sent;
+  struct tensor tensor; /* rank r's box lands in it at `coordinates`, r boxes along `dimension` */
+  int64_t coordinates[MCCL_TILE_MAX_DIMENSIONS];
+  int dimension;
+  bool in_place;
+};
+
+/* Each of these writes the local sink, and returns the message for the peers. */
+
+/* Messages are in the MX format that the signature names. No step may relay one. */
+const void *buffer_codec_mx(const struct codec_tile *tile);
+
+/* The buffers are the call's `boxes`, and its layouts have no address. No step may read the output.
+ */
+const void *buffer_codec_boxes(const struct codec_tile *tile);
+
+#endif

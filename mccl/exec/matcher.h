@@ -1,0 +1,40 @@
+/* Matches sends with receives by source and tag, over links of their own, and never blocks.
+ *
+ * A short message goes at once, while the receiver has granted room to keep it. Any other is first
+ * offered, and follows when a receive has accepted it. So no message holds up one behind it, and
+ * unmatched data is bounded. One thread at a time may use a matcher. */
+#ifndef MCCL_EXEC_MATCHER_H
+#define MCCL_EXEC_MATCHER_H
+
+#include "mccl/exec/link_source.h"
+#include "mccl/exec/transfer.h"
+
+struct matcher {
+  int rank, ranks;
+  size_t message_bytes;
+  struct link_source link_source;
+  struct partner **partners; /* by rank; NULL until used */
+  SLIST_HEAD(, partner) known;
+  struct transfer_queue posted; /* receives that have not matched, oldest first */
+  TAILQ_HEAD(, arrival) unmatched;
+  int any_source_receives;
+  uint64_t messages;
+  struct transfer_queue finished; /* for the owner to take */
+};
+
+/* A zeroed matcher may be freed. */
+mcclResult_t matcher_init(struct matcher *matcher, int rank, int ranks, size_t message_bytes,
+                          struct link_source link_source);
+void matcher_free(struct matcher *matcher);
+
+/* After an error from either, the matcher may only be freed, and then touches no transfer. */
+mcclResult_t matcher_post(struct matcher *matcher, struct transfer *transfer);
+mcclResult_t matcher_advance(struct matcher *matcher, bool *moved);
+
+/* A number that grows while messages pass between this rank and the transfer's peer. */
+uint64_t matcher_activity(const struct matcher *matcher, const struct transfer *transfer);
+
+/* For transfers that will not be finished, before their buffers go back to the caller. */
+void matcher_abandon(struct matcher *matcher);
+
+#endif

@@ -1,0 +1,28 @@
+#include "mccl/exec/transfer.h"
+
+#include <string.h>
+
+#include "mccl/kernels/box.h"
+
+const void *transfer_read(const struct transfer *send, size_t offset, size_t bytes, void *room) {
+  if (bytes == 0) return NULL;
+  if (!send->box) return send->buffer + offset;
+  box_read(send->box, offset, bytes, room);
+  return room;
+}
+
+void transfer_write(const struct transfer *receive, size_t offset, size_t bytes, const void *from) {
+  if (receive->box)
+    box_write(receive->box, offset, bytes, from);
+  else if (bytes > 0)
+    memmove(receive->buffer + offset, from, bytes);
+}
+
+void transfer_copy(const struct transfer *receive, const struct transfer *send) {
+  if (!send->box)
+    transfer_write(receive, 0, send->bytes, send->buffer);
+  else if (receive->box)
+    box_copy(receive->box, send->box, 0, send->bytes);
+  else
+    box_read(send->box, 0, send->bytes, receive->buffer);
+}

@@ -1,0 +1,10 @@
+target_sources(mccl_objects PRIVATE
+  channel.c
+  codec.c
+  connector.c
+  endpoint.c
+  listener.c
+  loop.c
+  messages.c
+  rank_names.c
+)

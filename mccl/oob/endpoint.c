@@ -1,0 +1,211 @@
+#include "mccl/oob/endpoint.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "mccl/base/error.h"
+#include "transport/os/clock.h"
+#include "transport/os/fork_guard.h"
+
+enum { MAX_INTERFACES = 64, MAX_SOURCE_PORT_TRIES = 64 };
+
+/* Control connections are idle for days, and firewalls forget those. Judging silence is left to the
+ * timeout: this is the most probes that Linux allows, about two hours of them. */
+enum { KEEPALIVE_SECONDS = 60, KEEPALIVE_PROBES = 127 };
+
+void endpoint_code(struct codec *codec, struct endpoint *endpoint) {
+  codec_u16(codec, &endpoint->port);
+  codec_bytes(codec, &endpoint->count, sizeof endpoint->count);
+  if (!codec_require(codec, endpoint->count <= ENDPOINT_MAX_ADDRESSES)) return;
+  for (int i = 0; i < endpoint->count; i++) {
+    codec_ip(codec, &endpoint->addresses[i]);
+    codec_require(codec, endpoint->addresses[i].any.sa_family != AF_UNSPEC && endpoint->port != 0);
+  }
+}
+
+struct endpoint_text endpoint_format(const struct endpoint *endpoint) {
+  struct endpoint_text out = {"a local socket"};
+  size_t used = 0;
+  for (int i = 0; i < endpoint->count && used < sizeof out.text; i++) {
+    union address address = endpoint->addresses[i];
+    address_set_port(&address, endpoint->port);
+    used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%s", i ? " or " : "",
+                             address_format(&address).text);
+  }
+  return out;
+}
+
+void endpoint_add(struct endpoint *endpoint, const union address *address) {
+  for (int i = 0; i < endpoint->count; i++)
+    if (address_same_ip(&endpoint->addresses[i], address)) return;
+  if (endpoint->count < ENDPOINT_MAX_ADDRESSES) endpoint->addresses[endpoint->count++] = *address;
+}
+
+static bool is_listed(const struct interface *list, int count, const union address *address) {
+  for (int i = 0; i < count; i++)
+    if (address_same_ip(&list[i].address, address)) return true;
+  return false;
+}
+
+mcclResult_t endpoint_add_interfaces(struct endpoint *endpoint, const char *filter,
+                                     const union address *first) {
+  struct interface list[MAX_INTERFACES];
+  struct error_text reason;
+  int count = interfaces_list(filter, list, MAX_INTERFACES, &reason);
+  if (count == 0) return error_raise(mcclInvalidArgument, "%s", reason.text);
+  if (first && first->any.sa_family != AF_UNSPEC && is_listed(list, count, first))
+    endpoint_add(endpoint, first);
+  for (int i = 0; i < count; i++)
+    if (!list[i].loopback || list[0].loopback) endpoint_add(endpoint, &list[i].address);
+  return mcclSuccess;
+}
+
+void endpoint_keep(struct endpoint *endpoint, bool own) {
+  if (endpoint->count == 0) return;
+  struct interface list[MAX_INTERFACES];
+  struct error_text reason;
+  int listed = interfaces_list("", list, MAX_INTERFACES, &reason);
+  uint8_t kept = 0;
+  for (int i = 0; i < endpoint->count; i++)
+    if (is_listed(list, listed, &endpoint->addresses[i]) == own)
+      endpoint->addresses[kept++] = endpoint->addresses[i];
+  endpoint->count = kept;
+}
+
+struct port_range endpoint_spare_ports(struct port_range ports) {
+  if (ports.low < ports.high) ports.low++;
+  return ports;
+}
+
+static void set_option(int socket, int level, int option, int value) {
+  setsockopt(socket, level, option, &value, sizeof value);
+}
+
+static int open_socket(int family) {
+  int made = fork_guard_own(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (made < 0 || family == AF_UNIX) return made;
+  /* Accepted sockets inherit these. */
+  set_option(made, SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(made, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(made, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+  set_option(made, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
+  set_option(made, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+  return made;
+}
+
+static int keep_if(bool good, int socket) {
+  if (good) return socket;
+  fork_guard_close(socket);
+  return -1;
+}
+
+static socklen_t local_address(const struct endpoint *endpoint, struct sockaddr_un *address) {
+  *address = (struct sockaddr_un){.sun_family = AF_UNIX, .sun_path = "\0mccl-"};
+  char *end = address->sun_path + 1 + strlen(address->sun_path + 1);
+  for (int i = 0; i < ENDPOINT_NAME_BYTES; i++) end += snprintf(end, 3, "%02x", endpoint->name[i]);
+  return (socklen_t)(end - (char *)address);
+}
+
+static bool peer_is_this_user(int socket) {
+  struct ucred peer;
+  socklen_t size = sizeof peer;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid())
+    return true;
+  errno = EACCES;
+  return false;
+}
+
+static int listen_at(int socket, const struct sockaddr *address, socklen_t size) {
+  if (socket < 0) return -1;
+  return keep_if(bind(socket, address, size) == 0 && listen(socket, MCCL_MAX_RANKS) == 0, socket);
+}
+
+int endpoint_listen_local(const struct endpoint *endpoint) {
+  struct sockaddr_un address;
+  socklen_t size = local_address(endpoint, &address);
+  return listen_at(open_socket(AF_UNIX), (struct sockaddr *)&address, size);
+}
+
+int endpoint_connect_local(const struct endpoint *endpoint) {
+  struct sockaddr_un address;
+  socklen_t size = local_address(endpoint, &address);
+  int made = open_socket(AF_UNIX);
+  if (made < 0) return -1;
+  return keep_if(connect(made, (struct sockaddr *)&address, size) == 0 && peer_is_this_user(made),
+                 made);
+}
+
+static union address wildcard(sa_family_t family) {
+  union address address;
+  memset(&address, 0, sizeof address);
+  address.any.sa_family = family;
+  return address;
+}
+
+static int listen_on_port(union address address, uint16_t *port) {
+  address_set_port(&address, *port);
+  int made = open_socket(address.any.sa_family);
+  if (made >= 0 && address.any.sa_family == AF_INET6)
+    set_option(made, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  made = listen_at(made, &address.any, address_size(&address));
+  socklen_t size = sizeof address;
+  if (made >= 0 && getsockname(made, &address.any, &size) == 0) *port = address_port(&address);
+  return made;
+}
+
+int endpoint_listen_tcp(const union address *address, uint16_t *port) {
+  if (address) return listen_on_port(*address, port);
+  int made = listen_on_port(wildcard(AF_INET6), port);
+  return made >= 0 || errno == EADDRINUSE ? made : listen_on_port(wildcard(AF_INET), port);
+}
+
+static int connect_from(uint16_t port, const union address *address) {
+  int made = open_socket(address->any.sa_family);
+  if (made < 0) return -1;
+  union address source = wildcard(address->any.sa_family);
+  address_set_port(&source, port);
+  if (port != 0 && bind(made, &source.any, address_size(&source)) != 0) return keep_if(false, made);
+  return keep_if(connect(made, &address->any, address_size(address)) == 0 || errno == EINPROGRESS,
+                 made);
+}
+
+int endpoint_connect_tcp(const union address *address, struct port_range ports) {
+  ports = endpoint_spare_ports(ports);
+  unsigned span = ports.low ? ports.high - ports.low + 1U : 0;
+  uint64_t start = clock_now_ns() / NS_PER_US;
+  for (unsigned i = 0; i < span && i < MAX_SOURCE_PORT_TRIES; i++) {
+    uint16_t port = (uint16_t)(ports.low + (start + i) % span);
+    if (port == address_port(address)) continue; /* on one host it would connect to itself */
+    int made = connect_from(port, address);
+    if (made >= 0 || (errno != EADDRINUSE && errno != EADDRNOTAVAIL)) return made;
+  }
+  return connect_from(0, address);
+}
+
+int endpoint_accept(int listener) {
+  union address peer = wildcard(AF_UNSPEC);
+  socklen_t size = sizeof peer;
+  int made = fork_guard_own(accept4(listener, &peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (made < 0) return -1;
+  return keep_if(peer.any.sa_family != AF_UNIX || peer_is_this_user(made), made);
+}
+
+union address endpoint_own_address(int socket) {
+  union address own = wildcard(AF_UNSPEC);
+  socklen_t size = sizeof own;
+  if (getsockname(socket, &own.any, &size) != 0 || own.any.sa_family == AF_UNIX)
+    return wildcard(AF_UNSPEC);
+  if (own.any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&own.v6.sin6_addr)) {
+    union address mapped = own;
+    own = wildcard(AF_INET);
+    memcpy(&own.v4.sin_addr, &mapped.v6.sin6_addr.s6_addr[12], sizeof own.v4.sin_addr);
+  }
+  address_set_port(&own, 0);
+  return own;
+}

@@ -1,0 +1,58 @@
+/* Where a listener can be reached: an abstract Unix socket within its own network stack, and TCP
+ * from outside. Also the sockets for both, which are non-blocking and from fork_guard_own. */
+#ifndef MCCL_OOB_ENDPOINT_H
+#define MCCL_OOB_ENDPOINT_H
+
+#include <mccl.h>
+
+#include "mccl/oob/codec.h"
+
+enum {
+  ENDPOINT_NAME_BYTES = 16,
+  ENDPOINT_MAX_ADDRESSES = 5, /* as many IPv6 addresses as fit in a unique id */
+  ENDPOINT_MAX_CODED_BYTES = 3 + 17 * ENDPOINT_MAX_ADDRESSES,
+};
+
+struct endpoint {
+  uint8_t name[ENDPOINT_NAME_BYTES]; /* of the Unix socket; public */
+  uint16_t port;
+  uint8_t count; /* 0: no TCP */
+  union address addresses[ENDPOINT_MAX_ADDRESSES];
+};
+
+struct endpoint_text {
+  char text[160];
+};
+
+/* The port and the addresses. Both ends derive the name. */
+void endpoint_code(struct codec *codec, struct endpoint *endpoint);
+/* "10.0.0.1:47001 or [fd00::1]:47001", or "a local socket". */
+struct endpoint_text endpoint_format(const struct endpoint *endpoint);
+
+/* Appends an address, unless it is there already or the list is full. */
+void endpoint_add(struct endpoint *endpoint, const union address *address);
+/* Appends this host's addresses that MCCL_SOCKET_IFNAME's `filter` takes, with `first` ahead if it
+ * is one of them. Loopback is added only if there is nothing else. */
+mcclResult_t endpoint_add_interfaces(struct endpoint *endpoint, const char *filter,
+                                     const union address *first);
+/* Keeps only the addresses that this host has, or only those that it has not. */
+void endpoint_keep(struct endpoint *endpoint, bool own);
+
+/* These return a socket, or -1 and errno. */
+int endpoint_listen_local(const struct endpoint *endpoint);
+/* EACCES: another user listens there. */
+int endpoint_connect_local(const struct endpoint *endpoint);
+/* A NULL `address` is every address of both families. Port 0 is replaced by the one given. */
+int endpoint_listen_tcp(const union address *address, uint16_t *port);
+/* The connection may still be under way. It leaves from one of `ports` if one is free. */
+int endpoint_connect_tcp(const union address *address, struct port_range ports);
+/* EACCES: another user came to the Unix socket, and was turned away. */
+int endpoint_accept(int listener);
+
+/* The IP address of this end; AF_UNSPEC for a Unix socket. */
+union address endpoint_own_address(int socket);
+
+/* The first port of MCCL_PORT_RANGE is kept for meetings that a launcher's variables name. */
+struct port_range endpoint_spare_ports(struct port_range ports);
+
+#endif

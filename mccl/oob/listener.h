@@ -1,0 +1,42 @@
+/* Accepts connections at an endpoint, and passes on those that prove the key. The others are
+ * bounded in number and in time, and make way for new arrivals. It lives on a loop. */
+#ifndef MCCL_OOB_LISTENER_H
+#define MCCL_OOB_LISTENER_H
+
+#include "mccl/oob/channel.h"
+
+enum { LISTENER_MAX_STRAYS = 64 };
+
+struct listener_options {
+  struct secret key;
+  bool everywhere;         /* TCP on all of this host's addresses, not only on the endpoint's */
+  struct port_range ports; /* to choose from, if the endpoint has no port yet */
+  void *context;
+  /* Gives an open channel away. Both may close the listener. */
+  void (*on_channel)(void *context, struct channel *channel);
+  void (*on_no_descriptors)(void *context); /* may be NULL; the listener tries again by itself */
+};
+
+struct listener_counters {
+  unsigned wrong_keys; /* handshakes refused for their key */
+  unsigned strays;     /* other connections that came to nothing */
+};
+
+struct listener;
+
+/* Writes the port back. `taken` says whether a failure was that the name or the port is in use. */
+mcclResult_t listener_open(struct loop *loop, struct endpoint *endpoint,
+                           const struct listener_options *options, struct listener **listener,
+                           bool *taken);
+/* Accepts NULL. */
+void listener_close(struct listener *listener);
+
+/* Leaves room for this many handshakes at once, besides the strays. */
+void listener_expect(struct listener *listener, int peers);
+struct listener_counters listener_counters(const struct listener *listener);
+
+/* Raises "cannot ACTION: ..." unless the process can make one connection and accept another. A
+ * listener without that room admits nobody, so nobody would learn why start-up stalls. */
+mcclResult_t listener_check_room(const char *action);
+
+#endif

@@ -1,0 +1,184 @@
+#include "mccl/oob/loop.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "mccl/base/error.h"
+#include "transport/os/clock.h"
+#include "transport/os/fork_guard.h"
+
+enum {
+  STANDARD_DESCRIPTORS = 3,
+  LIBUV_DESCRIPTORS = 6, /* four for a loop, and two more for the process's first */
+};
+
+struct loop {
+  uv_loop_t uv;
+  uv_async_t waker;
+  uv_timer_t turn_limit;
+};
+
+struct poller {
+  uv_poll_t poll;
+  int socket, events;
+  void (*on_ready)(void *, bool);
+  void *context;
+};
+
+struct timer {
+  uv_timer_t timer;
+  void (*on_ring)(void *);
+  void *context;
+};
+
+uint64_t deadline_after(uint64_t span_ns) {
+  uint64_t now_ns = clock_now_ns();
+  return span_ns > NEVER_NS - now_ns ? NEVER_NS : now_ns + span_ns;
+}
+
+/* libuv aborts if its first loop finds too few descriptors, and when it closes one that has the
+ * number of a standard stream. So count them first, and keep those numbers taken meanwhile. */
+static int init_without_abort(uv_loop_t *uv) {
+  int probes[STANDARD_DESCRIPTORS + LIBUV_DESCRIPTORS];
+  int count = 0, status = 0;
+  for (int usable = 0; usable < LIBUV_DESCRIPTORS && status == 0;) {
+    int probe = eventfd(0, EFD_CLOEXEC);
+    if (probe < 0) status = -errno;
+    if (probe >= 0) probes[count++] = probe;
+    usable += probe >= STANDARD_DESCRIPTORS;
+  }
+  for (int i = 0; i < count; i++)
+    if (probes[i] >= STANDARD_DESCRIPTORS) close(probes[i]);
+  if (status == 0) status = uv_loop_init(uv);
+  for (int i = 0; i < count; i++)
+    if (probes[i] < STANDARD_DESCRIPTORS) close(probes[i]);
+  return status;
+}
+
+static void set_inner_descriptors_owned(const uv_loop_t *uv, bool owned) {
+  const int inner[] = {uv_backend_fd(uv), uv->async_io_watcher.fd, uv->signal_pipefd[0],
+                       uv->signal_pipefd[1]};
+  for (size_t i = 0; i < sizeof inner / sizeof *inner; i++) {
+    if (owned) fork_guard_own(inner[i]);
+    if (!owned) fork_guard_disown(inner[i]);
+  }
+}
+
+mcclResult_t loop_open(struct loop **loop) {
+  struct loop *made = calloc(1, sizeof *made);
+  if (!made) return error_no_memory();
+  int status = init_without_abort(&made->uv);
+  if (status != 0) {
+    free(made);
+    errno = -status;
+    return error_from_errno("make an event loop");
+  }
+  /* Neither can fail on a loop that is open. */
+  uv_async_init(&made->uv, &made->waker, NULL);
+  uv_timer_init(&made->uv, &made->turn_limit);
+  set_inner_descriptors_owned(&made->uv, true);
+  *loop = made;
+  return mcclSuccess;
+}
+
+void loop_close(struct loop *loop) {
+  if (!loop) return;
+  uv_close((uv_handle_t *)&loop->waker, NULL);
+  uv_close((uv_handle_t *)&loop->turn_limit, NULL);
+  uv_run(&loop->uv, UV_RUN_NOWAIT);
+  set_inner_descriptors_owned(&loop->uv, false);
+  uv_loop_close(&loop->uv);
+  free(loop);
+}
+
+static void start_timer(uv_timer_t *timer, uv_timer_cb callback, uint64_t deadline_ns) {
+  if (deadline_ns == NEVER_NS) {
+    uv_timer_stop(timer);
+    return;
+  }
+  uint64_t now_ns = clock_now_ns();
+  uv_update_time(timer->loop);
+  /* At least a millisecond: libuv would run a timer that sets itself to zero for ever. */
+  uv_timer_start(timer, callback, (deadline_ns - earlier(now_ns, deadline_ns)) / NS_PER_MS + 1, 0);
+}
+
+/* A timer that is due as the turn starts would otherwise be followed by a sleep. */
+static void end_turn(uv_timer_t *timer) { uv_stop(timer->loop); }
+
+bool loop_turn(struct loop *loop, uint64_t deadline_ns) {
+  if (fork_guard_is_exiting()) return false;
+  bool may_sleep = deadline_ns > clock_now_ns();
+  start_timer(&loop->turn_limit, end_turn, may_sleep ? deadline_ns : NEVER_NS);
+  fork_guard_release();
+  uv_run(&loop->uv, may_sleep ? UV_RUN_ONCE : UV_RUN_NOWAIT);
+  fork_guard_hold();
+  return !fork_guard_is_exiting();
+}
+
+void loop_wake(struct loop *loop) { uv_async_send(&loop->waker); }
+
+static void free_handle(uv_handle_t *handle) {
+  fork_guard_hold();
+  free(handle);
+  fork_guard_release();
+}
+
+static void run_watch(uv_poll_t *poll, int status, int events) {
+  (void)events;
+  struct poller *watch = (struct poller *)poll;
+  fork_guard_hold();
+  if (!fork_guard_is_exiting()) watch->on_ready(watch->context, status < 0);
+  fork_guard_release();
+}
+
+struct poller *poller_open(struct loop *loop, int socket, void (*on_ready)(void *, bool),
+                           void *context) {
+  struct poller *watch = malloc(sizeof *watch);
+  if (watch) *watch = (struct poller){.socket = socket, .on_ready = on_ready, .context = context};
+  if (!watch || uv_poll_init(&loop->uv, &watch->poll, socket) != 0) {
+    free(watch);
+    fork_guard_close(socket);
+    return NULL;
+  }
+  poller_want(watch, true, false);
+  return watch;
+}
+
+void poller_want(struct poller *watch, bool readable, bool writable) {
+  int events = (readable ? UV_READABLE : 0) | (writable ? UV_WRITABLE : 0);
+  if (events != watch->events) uv_poll_start(&watch->poll, events, run_watch);
+  watch->events = events;
+}
+
+void poller_close(struct poller *watch) {
+  if (!watch) return;
+  uv_close((uv_handle_t *)&watch->poll, free_handle);
+  fork_guard_close(watch->socket);
+}
+
+static void run_alarm(uv_timer_t *timer) {
+  struct timer *alarm = (struct timer *)timer;
+  end_turn(timer);
+  fork_guard_hold();
+  if (!fork_guard_is_exiting()) alarm->on_ring(alarm->context);
+  fork_guard_release();
+}
+
+struct timer *timer_open(struct loop *loop, void (*on_ring)(void *), void *context) {
+  struct timer *alarm = malloc(sizeof *alarm);
+  if (!alarm) return NULL;
+  *alarm = (struct timer){.on_ring = on_ring, .context = context};
+  uv_timer_init(&loop->uv, &alarm->timer);
+  return alarm;
+}
+
+void timer_set(struct timer *alarm, uint64_t deadline_ns) {
+  start_timer(&alarm->timer, run_alarm, deadline_ns);
+}
+
+void timer_close(struct timer *alarm) {
+  if (alarm) uv_close((uv_handle_t *)&alarm->timer, free_handle);
+}

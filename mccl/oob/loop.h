@@ -1,0 +1,42 @@
+/* A libuv loop that watches our own sockets, and keeps alarms on the library's clock.
+ *
+ * One thread at a time uses a loop and everything on it, and holds the guard (guard.h)
+ * meanwhile. Callbacks run inside loop_turn, and may close anything but the loop. */
+#ifndef MCCL_OOB_LOOP_H
+#define MCCL_OOB_LOOP_H
+
+#include <mccl.h>
+#include <stdbool.h>
+
+struct loop;
+struct poller;
+struct timer;
+
+mcclResult_t loop_open(struct loop **loop);
+/* Its watches and alarms must have been closed. Like the other closes, it accepts NULL. */
+void loop_close(struct loop *loop);
+
+/* Sleeps, without the hold, until something has happened or until the deadline. Once the process
+ * is exiting it runs nothing, and returns false. */
+bool loop_turn(struct loop *loop, uint64_t deadline_ns);
+/* Ends the current or the next turn. Any thread may call. */
+void loop_wake(struct loop *loop);
+
+/* Calls back while `socket` is readable, and a last time, with `failed`, on an error. Takes the
+ * socket, which is from fork_guard_own, even if it returns NULL. */
+struct poller *poller_open(struct loop *loop, int socket, void (*on_ready)(void *, bool failed),
+                           void *context);
+void poller_want(struct poller *watch, bool readable, bool writable);
+void poller_close(struct poller *watch);
+
+/* NULL without memory. An alarm rings once for each setting; NEVER_NS clears it. */
+struct timer *timer_open(struct loop *loop, void (*on_ring)(void *), void *context);
+void timer_set(struct timer *alarm, uint64_t deadline_ns);
+void timer_close(struct timer *alarm);
+
+static inline uint64_t earlier(uint64_t a_ns, uint64_t b_ns) { return a_ns < b_ns ? a_ns : b_ns; }
+
+/* `span_ns` from now, or NEVER_NS if the clock does not go that far. */
+uint64_t deadline_after(uint64_t span_ns);
+
+#endif

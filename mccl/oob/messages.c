@@ -1,0 +1,144 @@
+#include "mccl/oob/messages.h"
+
+#include <string.h>
+
+#include "mccl/base/settings.h"
+
+static void code_rank(struct codec *codec, int *rank) {
+  codec_int(codec, rank, 0, MCCL_MAX_RANKS - 1);
+}
+
+static void code_process(struct codec *codec, struct process_name *process) {
+  codec_text(codec, process->host, sizeof process->host);
+  codec_int(codec, &process->pid, 0, INT_MAX);
+}
+
+static void code_failure(struct codec *codec, struct error *failure) {
+  int code = (int)failure->code;
+  codec_int(codec, &code, mcclSystemError, mcclTimeout);
+  codec_require(codec, code != mcclInProgress);
+  failure->code = (mcclResult_t)code;
+  codec_text(codec, failure->text, sizeof failure->text);
+}
+
+static void code_hello(struct codec *codec, struct hello *hello) {
+  codec_int(codec, &hello->version, 0, INT_MAX);
+  code_rank(codec, &hello->rank);
+  code_process(codec, &hello->process);
+  if (hello->version != MCCL_VERSION_CODE) {
+    if (codec->input) codec->used = codec->size;
+    return;
+  }
+  codec_int(codec, &hello->ranks, hello->rank + 1, MCCL_MAX_RANKS);
+  codec_int(codec, &hello->transport, TRANSPORT_AUTO, TRANSPORT_VERBS);
+  codec_int(codec, &hello->algorithm, ALGORITHM_AUTO, ALGORITHM_MESH);
+  codec_u64(codec, &hello->tile_bytes);
+  codec_u64(codec, &hello->patience_ns);
+  codec_u64(codec, &hello->timeout_ns);
+}
+
+static void code_welcome(struct codec *codec, struct welcome *welcome) {
+  codec_bytes(codec, welcome->secret.bytes, SECRET_BYTES);
+  codec_bool(codec, &welcome->one_machine);
+  codec_int(codec, &welcome->host_rank, -1, MCCL_MAX_RANKS - 1);
+  codec_ip(codec, &welcome->route);
+}
+
+/* Without the zeros at its end. */
+static void code_rank_set(struct codec *codec, struct rank_set *set) {
+  uint16_t size = codec->input ? 0 : sizeof set->bits;
+  while (size > 0 && set->bits[size - 1] == 0) size--;
+  codec_u16(codec, &size);
+  if (!codec_require(codec, size <= sizeof set->bits)) return;
+  codec_bytes(codec, set->bits, size);
+  codec_require(codec, size == 0 || set->bits[size - 1] != 0);
+}
+
+static void code_verdict(struct codec *codec, struct decision *decision) {
+  code_rank_set(codec, &decision->gone);
+  code_rank_set(codec, &decision->late);
+  codec_bool(codec, &decision->unanimous);
+  codec_bytes(codec, &decision->note, sizeof decision->note);
+}
+
+static void code_position(struct codec *codec, struct consensus_message *position) {
+  const int most = INT_MAX / 2; /* leaves room to count on */
+  int purpose = (int)position->group.purpose;
+  codec_int(codec, &purpose, PURPOSE_FAILED_RANKS, PURPOSE_SHRINK);
+  position->group.purpose = purpose;
+  code_rank_set(codec, &position->group.members);
+  codec_int(codec, &position->round, 0, most);
+  code_verdict(codec, &position->decided);
+  codec_int(codec, &position->ballot, 0, most);
+  codec_bool(codec, &position->called);
+  codec_int(codec, &position->motion.vote, INT_MIN, INT_MAX);
+  codec_bytes(codec, &position->motion.note, sizeof position->motion.note);
+  codec_u64(codec, &position->patience_ns);
+  codec_int(codec, &position->accepted_ballot, -1, position->ballot);
+  code_verdict(codec, &position->accepted);
+}
+
+/* A payload is all the rest of its message. */
+static void code_payload(struct codec *codec, struct payload *payload, size_t max_size) {
+  if (codec->input) {
+    *payload = (struct payload){codec->input + codec->used, codec->size - codec->used};
+    codec->used = codec->size;
+  } else {
+    codec_bytes(codec, (void *)payload->bytes, payload->size);
+  }
+  codec_require(codec, payload->size <= max_size);
+}
+
+static void code_message(struct codec *codec, struct message *message) {
+  uint8_t type = (uint8_t)message->type;
+  codec_bytes(codec, &type, sizeof type);
+  if (!codec_require(codec, type >= MESSAGE_FAILURE && type <= MESSAGE_POSITION)) return;
+  message->type = type;
+  switch (message->type) {
+  case MESSAGE_FAILURE: code_failure(codec, &message->failure); break;
+  case MESSAGE_HELLO: code_hello(codec, &message->hello); break;
+  case MESSAGE_WELCOME: code_welcome(codec, &message->welcome); break;
+  case MESSAGE_PART: code_payload(codec, &message->payload, PART_MAX_BYTES); break;
+  case MESSAGE_POSITION: code_position(codec, &message->position); break;
+  case MESSAGE_ANSWER: code_payload(codec, &message->payload, MESSAGE_MAX_PAYLOAD_BYTES); break;
+  case MESSAGE_GREETING:
+  case MESSAGE_DEATH: code_rank(codec, &message->rank); break;
+  case MESSAGE_REPORT:
+    for (int i = 0; i < REPORT_WORDS; i++) codec_u64(codec, &message->report[i]);
+    break;
+  case MESSAGE_COME_BACK:
+  case MESSAGE_GOODBYE:
+  case MESSAGE_QUESTION: break;
+  }
+}
+
+size_t message_encode(const struct message *message, uint8_t bytes[MESSAGE_MAX_BYTES]) {
+  struct message copy = *message;
+  struct codec codec = codec_writer(bytes, MESSAGE_MAX_BYTES);
+  code_message(&codec, &copy);
+  return codec.failed ? 0 : codec.used;
+}
+
+bool message_parse(struct message *message, const void *bytes, size_t size) {
+  memset(message, 0, sizeof *message);
+  struct codec codec = codec_reader(bytes, size);
+  code_message(&codec, message);
+  return codec_require(&codec, codec.used == size);
+}
+
+static bool code_card(struct codec codec, struct card *card) {
+  code_process(&codec, &card->process);
+  endpoint_code(&codec, &card->endpoint);
+  return !codec.failed;
+}
+
+void control_card_encode(const struct card *card, uint8_t bytes[CARD_BYTES]) {
+  struct card copy = *card;
+  memset(bytes, 0, CARD_BYTES);
+  code_card(codec_writer(bytes, CARD_BYTES), &copy);
+}
+
+bool card_parse(struct card *card, const uint8_t bytes[CARD_BYTES]) {
+  memset(card, 0, sizeof *card);
+  return code_card(codec_reader(bytes, CARD_BYTES), card);
+}

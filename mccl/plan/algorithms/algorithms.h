@@ -1,0 +1,45 @@
+/* The registry of algorithms. Each is a pure function from a shape to one rank's plan.
+ *
+ * Those named "once" fold the whole buffer in one place: fewer rounds, but more bytes. Only the
+ * ring reductions fold out of rank order. The two-level ones need topology_has_two_levels. */
+#ifndef MCCL_PLAN_ALGORITHMS_ALGORITHMS_H
+#define MCCL_PLAN_ALGORITHMS_ALGORITHMS_H
+
+#include "mccl/plan/plan.h"
+
+#define ALGORITHMS(X)                                                                              \
+  X(mesh_all_reduce)                                                                               \
+  X(mesh_all_reduce_once)                                                                          \
+  X(mesh_reduce)                                                                                   \
+  X(mesh_reduce_once)                                                                              \
+  X(mesh_reduce_scatter)                                                                           \
+  X(mesh_all_gather)                                                                               \
+  X(mesh_all_gather_in_turn)                                                                       \
+  X(mesh_all_to_all)                                                                               \
+  X(mesh_broadcast)                                                                                \
+  X(mesh_gather)                                                                                   \
+  X(mesh_scatter)                                                                                  \
+  X(mesh_barrier)                                                                                  \
+  X(ring_all_reduce)                                                                               \
+  X(ring_reduce)                                                                                   \
+  X(ring_reduce_scatter)                                                                           \
+  X(ring_all_gather)                                                                               \
+  X(ring_all_to_all)                                                                               \
+  X(ring_broadcast)                                                                                \
+  X(tree_all_reduce)                                                                               \
+  X(tree_broadcast)                                                                                \
+  X(tree_barrier)                                                                                  \
+  X(two_level_all_reduce)                                                                          \
+  X(two_level_all_reduce_once)                                                                     \
+  X(two_level_reduce)                                                                              \
+  X(two_level_reduce_once)                                                                         \
+  X(two_level_reduce_scatter)                                                                      \
+  X(two_level_all_gather)
+
+#define ALGORITHM_DECLARE(name) void name(struct plan *plan, const struct topology *topology);
+ALGORITHMS(ALGORITHM_DECLARE)
+
+#define ALGORITHM_NUMBER(name) USE_##name,
+enum algorithm { ALGORITHMS(ALGORITHM_NUMBER) ALGORITHM_COUNT };
+
+#endif

@@ -1,0 +1,49 @@
+/* Algorithms with a logarithmic number of steps, for small messages among many ranks. */
+#include "mccl/plan/algorithms/algorithms.h"
+
+/* A binomial tree: counted from the root, a rank's parent is itself without its lowest set bit. */
+static int span_of(const struct topology *topology) {
+  int place = topology_neighbour(topology, -topology->root);
+  return place == 0 ? topology->ranks : place & -place;
+}
+
+static void write_to_children(struct plan *plan, const struct topology *topology) {
+  int place = topology_neighbour(topology, -topology->root);
+  int distance = 1;
+  while (distance < span_of(topology)) distance *= 2;
+  for (distance /= 2; distance > 0; distance /= 2)
+    if (place + distance < topology->ranks)
+      plan_write(plan, to(topology_neighbour(topology, distance)));
+}
+
+static void relay_from_parent(struct plan *plan, const struct topology *topology) {
+  plan_copy(plan, from(topology_neighbour(topology, -span_of(topology))), output(WHOLE));
+}
+
+void tree_broadcast(struct plan *plan, const struct topology *topology) {
+  if (topology->rank == topology->root)
+    plan_copy(plan, input(WHOLE), output(WHOLE));
+  else
+    relay_from_parent(plan, topology);
+  write_to_children(plan, topology);
+}
+
+/* Folding along the tree would change the order, so the root folds, and only the result fans out.
+ */
+void tree_all_reduce(struct plan *plan, const struct topology *topology) {
+  (topology_has_two_levels(topology) ? two_level_reduce_once : mesh_reduce_once)(plan, topology);
+  if (topology->rank != topology->root) {
+    plan_next_round(plan);
+    relay_from_parent(plan, topology);
+  }
+  write_to_children(plan, topology);
+}
+
+/* Dissemination: after round k a rank has heard, at first or second hand, from 2^k others. */
+void tree_barrier(struct plan *plan, const struct topology *topology) {
+  for (int distance = 1; distance < topology->ranks; distance *= 2) {
+    plan_copy(plan, input(WHOLE), to(topology_neighbour(topology, distance)));
+    plan_copy(plan, from(topology_neighbour(topology, -distance)), output(WHOLE));
+    plan_next_round(plan);
+  }
+}

@@ -1,0 +1,131 @@
+/* A plan: what one rank does in a collective, with no pointer, count, type or transport in it.
+ *
+ * It is a list of rounds of independent steps. There is one kind of step: fold an ordered list of
+ * sources, and write the result to a list of sinks. An algorithm must finish if every rank takes
+ * its steps one by one in the order written, over queues that hold two messages. */
+#ifndef MCCL_PLAN_PLAN_H
+#define MCCL_PLAN_PLAN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Ranks in ascending order. */
+struct rank_list {
+  const int *ranks;
+  int count;
+};
+
+/* Hosts are numbered in the order of their lowest ranks. */
+struct topology {
+  int rank, ranks, root;
+  int hosts;
+  const int *host_of;    /* by rank */
+  const int *by_host;    /* all ranks, host by host */
+  const int *host_start; /* by host, and one more: where it starts in `by_host` */
+  const int *position;   /* by rank: where it stands in `by_host` */
+};
+
+static inline struct rank_list topology_host(const struct topology *topology, int host) {
+  int start = topology->host_start[host];
+  return (struct rank_list){topology->by_host + start, topology->host_start[host + 1] - start};
+}
+
+/* Whether ranks share hosts, and there are several. */
+static inline bool topology_has_two_levels(const struct topology *topology) {
+  return topology->hosts > 1 && topology->hosts < topology->ranks;
+}
+
+/* The rank `distance` places along the ring; at most one turn in either direction. */
+static inline int topology_neighbour(const struct topology *topology, int distance) {
+  return (topology->rank + distance + topology->ranks) % topology->ranks;
+}
+
+/* Each rank starts at its successor, so that they do not all turn to the same peer at once. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `peer` is being declared */
+#define for_each_peer(peer, topology)                                                              \
+  for (int peer = topology_neighbour(topology, 1); (peer) != (topology)->rank;                     \
+       (peer) = ((peer) + 1) % (topology)->ranks)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+enum place { PLACE_INPUT, PLACE_OUTPUT, PLACE_SCRATCH, PLACE_PEER };
+
+/* How far along its way a value is. That decides how it is represented. */
+enum form {
+  FORM_CONTRIBUTION, /* one rank's input */
+  FORM_PARTIAL,      /* some ranks' inputs, folded, in the accumulator's type */
+  FORM_RESULT,
+  FORM_COUNT
+};
+
+/* A buffer has a block for each rank. This stands for all of it. */
+enum { WHOLE = -1 };
+
+struct operand {
+  uint8_t place; /* enum place */
+  uint8_t form;  /* enum form; plan_finish works it out, unless it is marked wide */
+  int16_t index; /* a block, or a peer */
+  int32_t after; /* the step that has this queue or scratch before this one, in cyclic order */
+};
+
+static inline struct operand input(int block) {
+  return (struct operand){.place = PLACE_INPUT, .index = (int16_t)block};
+}
+
+static inline struct operand output(int block) {
+  return (struct operand){.place = PLACE_OUTPUT, .index = (int16_t)block};
+}
+
+/* Holds a partial value of this block of the input. One step may write it, and a later one read. */
+static inline struct operand scratch(int block) {
+  return (struct operand){.place = PLACE_SCRATCH, .form = FORM_PARTIAL, .index = (int16_t)block};
+}
+
+static inline struct operand to(int peer) {
+  return (struct operand){.place = PLACE_PEER, .index = (int16_t)peer};
+}
+
+static inline struct operand from(int peer) { return to(peer); }
+
+static inline struct operand wide(struct operand operand) {
+  operand.form = FORM_PARTIAL;
+  return operand;
+}
+
+struct step {
+  int round;
+  int first; /* in the plan's operands: the sources, then the sinks */
+  int source_count, sink_count;
+  struct operand extent; /* the local block whose length is the step's */
+  enum form form;        /* of what it writes */
+  bool reduces;          /* false if it only copies */
+};
+
+struct plan {
+  struct step *steps;
+  struct operand *operands;
+  int step_count, operand_count;
+  bool greets_next; /* a step sends to the next rank before anything can make it wait */
+
+  /* Set by an algorithm that, in place, may overwrite an input block before a peer has read it. */
+  bool overtakes_peers;
+
+  /* While it is being built. */
+  int round, step_capacity, operand_capacity;
+  bool out_of_memory;
+};
+
+typedef void (*algorithm_fn)(struct plan *plan, const struct topology *topology);
+
+/* NULL if memory is short. */
+struct plan *plan_build(algorithm_fn algorithm, const struct topology *topology);
+void plan_free(struct plan *plan);
+
+/* For algorithms. A step is plan_step, its sources, then its sinks; one of them must be local. */
+void plan_step(struct plan *plan);
+void plan_read(struct plan *plan, struct operand source);
+void plan_write(struct plan *plan, struct operand sink);
+void plan_copy(struct plan *plan, struct operand source, struct operand sink);
+/* Later steps see what earlier rounds wrote, and may overwrite what they read. */
+void plan_next_round(struct plan *plan);
+
+#endif

@@ -1,0 +1,5 @@
+target_sources(mccl_objects PRIVATE
+  group.c
+  jobs.c
+  stream.c
+)

@@ -1,0 +1,204 @@
+#include "mccl/stream/group.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "mccl/comm/comm.h"
+#include "mccl/comm/progress.h"
+#include "mccl/stream/stream.h"
+
+/* The operations that a group has recorded for one stream, which may be NULL. */
+struct batch {
+  mcclStream_t stream;
+  struct command *command;
+  struct operation *first, *last;
+};
+
+struct group {
+  int calls;
+  struct operation *first, *last; /* in the order of the calls, linked by next_in_batch */
+  struct batch *batches;
+  int batch_count;
+  struct job *jobs;
+  int job_count;
+  struct error failure; /* the first */
+};
+
+static _Thread_local int depth;
+static _Thread_local struct group open_group;
+
+static void note_result(struct group *group, mcclResult_t result) {
+  if (group->failure.code == mcclSuccess) group->failure = error_capture(result);
+}
+
+mcclResult_t group_refuse(mcclResult_t result) {
+  if (depth > 0) note_result(&open_group, result);
+  return result;
+}
+
+static bool has_recorded(const struct group *group, mcclComm_t comm, const mcclStream_t *stream) {
+  for (struct operation *operation = group->first; operation; operation = operation->next_in_batch)
+    if (operation->comm == comm || (stream && operation->stream == *stream)) return true;
+  for (int i = 0; comm && i < group->job_count; i++)
+    if (group->jobs[i].parent == comm) return true;
+  return false;
+}
+
+mcclResult_t group_check_unrecorded(mcclComm_t comm, const mcclStream_t *stream) {
+  if (depth == 0 || !has_recorded(&open_group, comm, stream)) return mcclSuccess;
+  return error_raise(mcclInvalidUsage,
+                     "a group is still open, with calls on this %s that have not started: "
+                     "call mcclGroupEnd first",
+                     comm ? "communicator" : "stream");
+}
+
+static void append(struct operation **first, struct operation **last, struct operation *operation) {
+  operation->next_in_batch = NULL;
+  *(*last ? &(*last)->next_in_batch : first) = operation;
+  *last = operation;
+}
+
+static void discard(struct operation *operation, mcclResult_t result) {
+  struct error failure = error_capture(result);
+  operation_clean_up(operation, result == mcclSuccess ? NULL : &failure);
+  comm_unref(operation->comm);
+  free(operation);
+}
+
+static struct batch *batch_for(struct group *group, mcclStream_t stream) {
+  for (int i = group->batch_count - 1; i >= 0; i--)
+    if (group->batches[i].stream == stream) return &group->batches[i];
+  return NULL;
+}
+
+static mcclResult_t count_call(struct group *group) {
+  if (++group->calls <= MCCL_MAX_GROUP_CALLS) return mcclSuccess;
+  group->calls--;
+  return error_raise(mcclInvalidUsage, "a group may hold at most %d calls: end it earlier",
+                     MCCL_MAX_GROUP_CALLS);
+}
+
+static mcclResult_t record(struct group *group, struct operation *original, mcclStream_t stream) {
+  mcclResult_t result = count_call(group);
+  if (result != mcclSuccess) return result;
+  if (!batch_for(group, stream)) {
+    struct batch *batches =
+        realloc(group->batches, ((size_t)group->batch_count + 1) * sizeof *batches);
+    if (!batches) return error_no_memory();
+    group->batches = batches;
+    batches[group->batch_count++] = (struct batch){.stream = stream};
+  }
+  struct operation *operation = malloc(sizeof *operation);
+  if (!operation) return error_no_memory();
+  memcpy(operation, original, sizeof *operation);
+  operation->stream = stream;
+  comm_ref(operation->comm);
+  append(&group->first, &group->last, operation);
+  return mcclSuccess;
+}
+
+/* Issues in the order of the calls, whatever their streams. After a refusal it issues none. */
+static void issue_into_batches(struct group *group) {
+  bool refused = group->failure.code != mcclSuccess;
+  for (struct operation *next, *operation = group->first; operation; operation = next) {
+    next = operation->next_in_batch;
+    mcclResult_t result = refused ? mcclSuccess : progress_issue(operation);
+    note_result(group, result);
+    struct batch *batch = batch_for(group, operation->stream);
+    if (refused || result != mcclSuccess)
+      discard(operation, result);
+    else
+      append(&batch->first, &batch->last, operation);
+  }
+}
+
+/* This thread drives one communicator at a time, and the others' own threads do the rest. */
+static void finish_here(struct group *group, struct operation *first) {
+  for (struct operation *operation = first; operation; operation = operation->next_in_batch) {
+    mcclResult_t result = progress_start(operation, operation->comm != first->comm);
+    if (result == mcclSuccess) continue;
+    operation->result = result;
+    operation->finished = 1;
+  }
+  for (struct operation *next, *operation = first; operation; operation = next) {
+    next = operation->next_in_batch;
+    progress_wait(operation->comm, &operation->finished, 0, NEVER_NS, true);
+    mcclResult_t result =
+        operation->result == mcclSuccess ? mcclSuccess : operation_raise(operation);
+    note_result(group, result);
+    discard(operation, result);
+  }
+}
+
+static mcclResult_t launch(struct group *group) {
+  if (group->failure.code == mcclSuccess)
+    note_result(group, jobs_run(group->jobs, group->job_count));
+  for (int i = 0; i < group->job_count; i++) {
+    free(group->jobs[i].state);
+    if (group->jobs[i].parent) comm_unref(group->jobs[i].parent);
+  }
+  free(group->jobs);
+
+  struct batch *batches = group->batches;
+  for (int i = 0; i < group->batch_count && group->failure.code == mcclSuccess; i++)
+    if (batches[i].stream)
+      note_result(group, stream_reserve(batches[i].stream, &batches[i].command));
+  issue_into_batches(group);
+  for (int i = 0; i < group->batch_count; i++)
+    if (batches[i].command) stream_commit(batches[i].command, batches[i].first);
+  struct batch *blocking = batch_for(group, NULL);
+  if (blocking) finish_here(group, blocking->first);
+  free(batches);
+  return group->failure.code == mcclSuccess ? mcclSuccess : error_rethrow(&group->failure);
+}
+
+/* A queued call outside a group is a group of one. */
+__attribute__((noinline)) static mcclResult_t defer(struct operation *operation,
+                                                    mcclStream_t stream) {
+  mcclGroupStart();
+  mcclResult_t result = group_refuse(record(&open_group, operation, stream));
+  if (result != mcclSuccess) operation_clean_up(operation, NULL);
+  mcclResult_t launched = mcclGroupEnd();
+  return result != mcclSuccess ? result : launched;
+}
+
+mcclResult_t group_submit(struct operation *operation, mcclStream_t stream) {
+  if (stream || depth > 0) return defer(operation, stream);
+  mcclResult_t result = progress_run(operation);
+  if (result == mcclSuccess) {
+    operation_clean_up(operation, NULL);
+    return result;
+  }
+  struct error failure = error_capture(result);
+  operation_clean_up(operation, &failure);
+  return result;
+}
+
+mcclResult_t group_submit_job(struct job job, size_t state_bytes) {
+  if (depth == 0) return job.run(job.state);
+  struct group *group = &open_group;
+  mcclResult_t result = count_call(group);
+  if (result != mcclSuccess) return group_refuse(result);
+  struct job *jobs = realloc(group->jobs, ((size_t)group->job_count + 1) * sizeof *jobs);
+  if (jobs) group->jobs = jobs;
+  void *state = jobs ? malloc(state_bytes) : NULL;
+  if (!state) return group_refuse(error_no_memory());
+  job.state = memcpy(state, job.state, state_bytes);
+  if (job.parent) comm_ref(job.parent);
+  jobs[group->job_count++] = job;
+  return mcclSuccess;
+}
+
+mcclResult_t mcclGroupStart(void) {
+  depth++;
+  return mcclSuccess;
+}
+
+mcclResult_t mcclGroupEnd(void) {
+  if (depth == 0)
+    return error_raise(mcclInvalidUsage, "mcclGroupEnd: this thread has not called mcclGroupStart");
+  if (--depth > 0) return mcclSuccess;
+  struct group group = open_group;
+  open_group = (struct group){0};
+  return launch(&group);
+}

@@ -1,0 +1,275 @@
+#include "mccl/stream/stream.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "mccl/base/arguments.h"
+#include "mccl/base/process.h"
+#include "mccl/base/thread.h"
+#include "mccl/comm/comm.h"
+#include "mccl/comm/progress.h"
+#include "mccl/stream/group.h"
+
+struct command {
+  STAILQ_ENTRY(command) queue;
+  mcclStream_t stream;
+  struct operation *batch;
+  int unfinished;               /* operations of the batch */
+  const struct task_type *type; /* NULL for a batch */
+  _Alignas(max_align_t) char state[];
+};
+
+/* Its lock may be held while taking a communicator's, but not the other way round. */
+struct mcclStream {
+  unsigned generation;
+  pthread_mutex_t lock;
+  pthread_cond_t changed; /* another command has come to the front */
+  pthread_cond_t task_due;
+  STAILQ_HEAD(, command) commands;
+  int depth;
+  bool busy;                 /* the first command has started */
+  _Atomic uint32_t finishes; /* of operations, so far */
+  struct error failure;
+  bool has_worker, stopping;
+  pthread_t worker;
+};
+
+static void note_result(mcclStream_t stream, mcclResult_t result) {
+  if (stream->failure.code == mcclSuccess) stream->failure = error_capture(result);
+}
+
+static const struct error *failure_of(mcclStream_t stream) {
+  return stream->failure.code == mcclSuccess ? NULL : &stream->failure;
+}
+
+static void retire_first(mcclStream_t stream) {
+  struct command *command = STAILQ_FIRST(&stream->commands);
+  STAILQ_REMOVE_HEAD(&stream->commands, queue);
+  if (command->type && command->type->end) command->type->end(command->state, failure_of(stream));
+  for (struct operation *next, *operation = command->batch; operation; operation = next) {
+    next = operation->next_in_batch;
+    operation_clean_up(operation, failure_of(stream));
+    comm_unref(operation->comm);
+    free(operation);
+  }
+  free(command);
+  stream->depth--;
+  stream->busy = false;
+}
+
+static void advance(mcclStream_t stream);
+
+static void on_finish(struct operation *operation) {
+  mcclStream_t stream = operation->stream;
+  pthread_mutex_lock(&stream->lock);
+  if (operation->result != mcclSuccess) note_result(stream, operation_raise(operation));
+  operation->finished = 1;
+  if (--STAILQ_FIRST(&stream->commands)->unfinished == 0) {
+    retire_first(stream);
+    advance(stream);
+  }
+  stream->finishes++;
+  pthread_mutex_unlock(&stream->lock);
+}
+
+/* Returns whether any of it is running. */
+static bool start_batch(mcclStream_t stream, struct command *command) {
+  bool dropped = failure_of(stream) != NULL;
+  for (struct operation *operation = command->batch; operation;
+       operation = operation->next_in_batch) {
+    operation->stream = stream;
+    operation->on_finish = on_finish;
+    mcclResult_t result = dropped ? stream->failure.code : progress_start(operation, true);
+    if (dropped) progress_drop(operation, &stream->failure);
+    note_result(stream, result);
+    if (result == mcclSuccess)
+      command->unfinished++;
+    else
+      operation->finished = 1;
+  }
+  return command->unfinished > 0;
+}
+
+/* Returns whether it has been left to the worker. */
+static bool start_task(mcclStream_t stream, struct command *command) {
+  if (failure_of(stream)) return false;
+  if (command->type->is_instant)
+    note_result(stream, command->type->run(command->state));
+  else
+    pthread_cond_signal(&stream->task_due);
+  return !command->type->is_instant;
+}
+
+static void advance(mcclStream_t stream) {
+  for (struct command *command; !stream->busy && (command = STAILQ_FIRST(&stream->commands));) {
+    stream->busy = command->type ? start_task(stream, command) : start_batch(stream, command);
+    if (!stream->busy) retire_first(stream);
+  }
+  pthread_cond_broadcast(&stream->changed);
+}
+
+static void *work(void *argument) {
+  mcclStream_t stream = argument;
+  pthread_mutex_lock(&stream->lock);
+  while (!stream->stopping) {
+    struct command *command = STAILQ_FIRST(&stream->commands);
+    if (!stream->busy || !command->type) {
+      pthread_cond_wait(&stream->task_due, &stream->lock);
+      continue;
+    }
+    pthread_mutex_unlock(&stream->lock);
+    mcclResult_t result = command->type->run(command->state);
+    pthread_mutex_lock(&stream->lock);
+    note_result(stream, result);
+    retire_first(stream);
+    advance(stream);
+  }
+  pthread_mutex_unlock(&stream->lock);
+  return NULL;
+}
+
+static mcclResult_t admit(mcclStream_t stream, bool needs_worker) {
+  if (stream->depth >= MCCL_MAX_STREAM_DEPTH)
+    return error_raise(mcclInvalidUsage,
+                       "the stream already holds %d commands, which is the limit: synchronize it",
+                       MCCL_MAX_STREAM_DEPTH);
+  if (needs_worker && !stream->has_worker) {
+    mcclResult_t result = thread_start(&stream->worker, "mccl-stream", work, stream);
+    if (result != mcclSuccess) return result;
+    stream->has_worker = true;
+  }
+  stream->depth++;
+  return mcclSuccess;
+}
+
+static mcclResult_t reserve(mcclStream_t stream, const struct task_type *type, size_t state_bytes,
+                            struct command **out) {
+  mcclResult_t result = process_check(stream->generation, "stream");
+  if (result != mcclSuccess) return result;
+  struct command *command = malloc(sizeof *command + state_bytes);
+  if (!command) return error_no_memory();
+  *command = (struct command){.stream = stream, .type = type};
+  pthread_mutex_lock(&stream->lock);
+  result = admit(stream, type && !type->is_instant);
+  pthread_mutex_unlock(&stream->lock);
+  if (result == mcclSuccess)
+    *out = command;
+  else
+    free(command);
+  return result;
+}
+
+mcclResult_t stream_reserve(mcclStream_t stream, struct command **command) {
+  return reserve(stream, NULL, 0, command);
+}
+
+void stream_commit(struct command *command, struct operation *batch) {
+  mcclStream_t stream = command->stream;
+  command->batch = batch;
+  pthread_mutex_lock(&stream->lock);
+  STAILQ_INSERT_TAIL(&stream->commands, command, queue);
+  if (!stream->busy) advance(stream);
+  pthread_mutex_unlock(&stream->lock);
+}
+
+mcclResult_t stream_submit_task(mcclStream_t stream, const struct task_type *type, void *state,
+                                size_t state_bytes) {
+  struct command *command = NULL;
+  mcclResult_t result =
+      type->overtakes_group ? mcclSuccess : group_refuse(group_check_unrecorded(NULL, &stream));
+  if (result == mcclSuccess && !stream) result = type->run(state);
+  if (result == mcclSuccess && stream) result = reserve(stream, type, state_bytes, &command);
+  if (command) {
+    memcpy(command->state, state, state_bytes);
+    stream_commit(command, NULL);
+  } else if (type->end) {
+    type->end(state, NULL);
+  }
+  return result;
+}
+
+/* Drives an operation of the first command on this thread, which spares a hand-over. */
+static void help(mcclStream_t stream, struct command *command, uint64_t deadline_ns) {
+  struct operation *operation = command->batch;
+  while (operation->finished) operation = operation->next_in_batch;
+  mcclComm_t comm = operation->comm;
+  uint32_t finishes = stream->finishes;
+  comm_ref(comm);
+  pthread_mutex_unlock(&stream->lock);
+  progress_wait(comm, &stream->finishes, finishes, deadline_ns, false);
+  comm_unref(comm);
+  pthread_mutex_lock(&stream->lock);
+}
+
+static mcclResult_t wait_until_empty(mcclStream_t stream, uint64_t deadline_ns, bool clear) {
+  pthread_mutex_lock(&stream->lock);
+  struct command *command;
+  while ((command = STAILQ_FIRST(&stream->commands)) && clock_now_ns() < deadline_ns) {
+    if (command->type)
+      thread_cond_wait(&stream->changed, &stream->lock, deadline_ns);
+    else
+      help(stream, command, deadline_ns);
+  }
+  mcclResult_t result = command ? mcclInProgress : stream->failure.code;
+  if (!command && result != mcclSuccess) error_rethrow(&stream->failure);
+  if (!command && clear) stream->failure.code = mcclSuccess;
+  pthread_mutex_unlock(&stream->lock);
+  return result;
+}
+
+static mcclResult_t check_waitable(mcclStream_t stream) {
+  mcclResult_t result = group_check_unrecorded(NULL, &stream);
+  if (result != mcclSuccess || !stream) return result;
+  result = process_check(stream->generation, "stream");
+  if (result != mcclSuccess) return result;
+  pthread_mutex_lock(&stream->lock);
+  bool is_worker = stream->has_worker && pthread_equal(stream->worker, pthread_self());
+  pthread_mutex_unlock(&stream->lock);
+  return is_worker ? error_raise(mcclInvalidUsage, "a function cannot wait for its own stream")
+                   : mcclSuccess;
+}
+
+mcclResult_t mcclStreamCreate(mcclStream_t *stream) {
+  if (!stream) return error_in(__func__, refuse_null("stream"));
+  struct mcclStream *made = *stream = calloc(1, sizeof *made);
+  if (!made) return error_in(__func__, error_no_memory());
+  made->generation = process_enter();
+  pthread_mutex_init(&made->lock, NULL);
+  thread_cond_init(&made->changed);
+  thread_cond_init(&made->task_due);
+  STAILQ_INIT(&made->commands);
+  return mcclSuccess;
+}
+
+mcclResult_t mcclStreamSynchronize(mcclStream_t stream) {
+  mcclResult_t result = check_waitable(stream);
+  if (result != mcclSuccess || !stream) return error_in(__func__, result);
+  return wait_until_empty(stream, NEVER_NS, true);
+}
+
+mcclResult_t mcclStreamWait(mcclStream_t stream, double seconds) {
+  uint64_t timeout_ns = 0;
+  mcclResult_t result = check_waitable(stream);
+  if (result == mcclSuccess) result = check_seconds("seconds", seconds, &timeout_ns);
+  if (result != mcclSuccess || !stream) return error_in(__func__, result);
+  return wait_until_empty(stream, timeout_ns ? clock_now_ns() + timeout_ns : 0, false);
+}
+
+mcclResult_t mcclStreamQuery(mcclStream_t stream) { return mcclStreamWait(stream, 0); }
+
+mcclResult_t mcclStreamDestroy(mcclStream_t stream) {
+  if (!stream) return mcclSuccess;
+  mcclResult_t result = check_waitable(stream);
+  if (result != mcclSuccess) return error_in(__func__, result);
+  result = wait_until_empty(stream, NEVER_NS, true);
+  pthread_mutex_lock(&stream->lock);
+  stream->stopping = true;
+  pthread_cond_signal(&stream->task_due);
+  pthread_mutex_unlock(&stream->lock);
+  if (stream->has_worker) pthread_join(stream->worker, NULL);
+  pthread_cond_destroy(&stream->changed);
+  pthread_cond_destroy(&stream->task_due);
+  pthread_mutex_destroy(&stream->lock);
+  free(stream);
+  return result;
+}

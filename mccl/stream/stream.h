@@ -1,0 +1,33 @@
+/* Streams: in-order queues of commands. Any thread may call.
+ *
+ * A command is a batch of operations, which their communicators run, or a task, which the stream's
+ * own thread runs. Whoever finishes one command starts the next. */
+#ifndef MCCL_STREAM_STREAM_H
+#define MCCL_STREAM_STREAM_H
+
+#include "mccl/comm/operation.h"
+
+struct task_type {
+  /* Raises an error to fail the stream. */
+  mcclResult_t (*run)(void *state);
+  /* Called once, whether or not it ran: `failure` is NULL if it succeeded or was refused. It must
+   * not block. May be NULL. */
+  void (*end)(void *state, const struct error *failure);
+  bool is_instant;      /* it never blocks, so any thread may run it, under the stream's lock */
+  bool overtakes_group; /* it may be queued before calls that an open group has recorded */
+};
+
+/* Queues a task with a copy of `state`, or with a NULL stream runs it now. */
+mcclResult_t stream_submit_task(mcclStream_t stream, const struct task_type *type, void *state,
+                                size_t state_bytes);
+
+/* Room in a stream for one batch. Taking it first means that an operation, once issued, is queued.
+ */
+struct command;
+mcclResult_t stream_reserve(mcclStream_t stream, struct command **command);
+
+/* Queues issued operations, linked by next_in_batch, to start together; there may be none. Each was
+ * made by malloc and has a hold on its communicator, and the stream takes both. */
+void stream_commit(struct command *command, struct operation *batch);
+
+#endif

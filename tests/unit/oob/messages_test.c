@@ -1,0 +1,111 @@
+/* The bytes of start-up: messages, cards and the unique id. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <arpa/inet.h>
+#include <cmocka.h>
+
+#include "mccl/bootstrap/unique_id.h"
+#include "mccl/oob/messages.h"
+
+static const struct message samples[] = {
+    {MESSAGE_FAILURE, .failure = {mcclTimeout, "late"}},
+    {MESSAGE_HELLO, .hello = {MCCL_VERSION_CODE, 2, {"node7", 311}, 4, 1, 2, 65536, 5, 6}},
+    {MESSAGE_WELCOME, .welcome = {{{9}}, true, -1, {.v4 = {.sin_family = AF_INET}}}},
+    {MESSAGE_GOODBYE, .rank = 0},
+    {MESSAGE_DEATH, .rank = MCCL_MAX_RANKS - 1},
+    {MESSAGE_REPORT, .report = {1, 2, 3, 4, 5, 6, 7, UINT64_MAX}},
+    {MESSAGE_POSITION, .position = {.group = {PURPOSE_SHRINK, {{0x0f, 0, 1}}},
+                                    .round = 3,
+                                    .decided.late = {{2}},
+                                    .ballot = 1,
+                                    .accepted_ballot = -1}},
+};
+
+static void only_the_whole_message_parses_and_it_encodes_the_same(void **state) {
+  (void)state;
+  for (size_t i = 0; i < sizeof samples / sizeof *samples; i++) {
+    uint8_t bytes[MESSAGE_MAX_BYTES] = {0}, again[MESSAGE_MAX_BYTES];
+    size_t size = message_encode(&samples[i], bytes);
+    struct message parsed;
+    for (size_t other = 0; other <= size + 1; other++)
+      assert_int_equal(message_parse(&parsed, bytes, other), other == size);
+    assert_true(message_parse(&parsed, bytes, size));
+    assert_int_equal(message_encode(&parsed, again), size);
+    assert_memory_equal(again, bytes, size);
+  }
+}
+
+static void what_other_versions_must_read_is_pinned(void **state) {
+  (void)state;
+  uint8_t bytes[MESSAGE_MAX_BYTES];
+  const uint8_t failure[] = {1, 0, 0, 0, 8, 0, 4, 'l', 'a', 't', 'e'};
+  assert_int_equal(message_encode(&samples[0], bytes), sizeof failure);
+  assert_memory_equal(bytes, failure, sizeof failure);
+
+  const uint8_t future_hello[] = {2, 0, 1, 0, 0, 0, 0, 0, 3, 0, 1, 'h', 0, 0, 1, 0, 0xaa, 0xbb};
+  struct message parsed;
+  assert_true(message_parse(&parsed, future_hello, sizeof future_hello));
+  assert_int_equal(parsed.hello.version, 65536);
+  assert_int_equal(parsed.hello.rank, 3);
+  assert_string_equal(parsed.hello.process.host, "h");
+  assert_int_equal(parsed.hello.process.pid, 256);
+}
+
+static void fields_out_of_range_are_refused(void **state) {
+  (void)state;
+  struct message parsed;
+  assert_false(message_parse(&parsed, (uint8_t[]){MESSAGE_DEATH, 0, 0, 0x10, 0}, 5));
+  assert_false(message_parse(&parsed, (uint8_t[]){MESSAGE_FAILURE, 0, 0, 0, 0, 0, 0}, 7));
+  assert_false(message_parse(&parsed, (uint8_t[]){0xff}, 1));
+  assert_false(
+      message_parse(&parsed, (uint8_t[PART_MAX_BYTES + 2]){MESSAGE_PART}, PART_MAX_BYTES + 2));
+}
+
+static struct endpoint fullest_endpoint(void) {
+  struct endpoint endpoint = {.port = 47001, .count = ENDPOINT_MAX_ADDRESSES};
+  for (int i = 0; i < endpoint.count; i++)
+    endpoint.addresses[i].v6 =
+        (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_addr.s6_addr = {0xfd, [15] = i + 1}};
+  return endpoint;
+}
+
+static void the_fullest_card_and_id_fit(void **state) {
+  (void)state;
+  struct card card = {.process.pid = 1, .endpoint = fullest_endpoint()}, parsed_card;
+  memset(card.process.host, 'h', HOST_NAME_BYTES - 1);
+  uint8_t bytes[CARD_BYTES];
+  control_card_encode(&card, bytes);
+  assert_true(card_parse(&parsed_card, bytes));
+  assert_string_equal(parsed_card.process.host, card.process.host);
+
+  struct unique_id id = {{{1, 2, 3}}, parsed_card.endpoint}, parsed_id;
+  mcclUniqueId encoded;
+  unique_id_encode(&id, &encoded);
+  assert_int_equal(unique_id_parse(&parsed_id, &encoded), mcclSuccess);
+  assert_memory_equal(&parsed_id.secret, &id.secret, SECRET_BYTES);
+  assert_string_equal(endpoint_format(&parsed_id.endpoint).text,
+                      endpoint_format(&card.endpoint).text);
+}
+
+static void a_blank_or_future_id_is_explained(void **state) {
+  (void)state;
+  struct unique_id id;
+  assert_int_equal(unique_id_parse(&id, &(mcclUniqueId){{0}}), mcclInvalidArgument);
+  assert_non_null(strstr(error_message(), "mcclGetUniqueId"));
+  assert_int_equal(unique_id_parse(&id, &(mcclUniqueId){"MCCL\2"}), mcclInvalidArgument);
+  assert_non_null(strstr(error_message(), "same version"));
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(only_the_whole_message_parses_and_it_encodes_the_same),
+      cmocka_unit_test(what_other_versions_must_read_is_pinned),
+      cmocka_unit_test(fields_out_of_range_are_refused),
+      cmocka_unit_test(the_fullest_card_and_id_fit),
+      cmocka_unit_test(a_blank_or_future_id_is_explained),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

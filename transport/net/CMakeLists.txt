@@ -1,0 +1,6 @@
+target_sources(mccl_objects PRIVATE
+  network.c
+  network_peer.c
+  network_ports.c
+  network_progress.c
+)

@@ -1,0 +1,248 @@
+/* A network's life, and what can be asked of it. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/net/network_private.h"
+#include "transport/os/clock.h"
+
+/* A peer that is running answers a probe long before this. */
+#define SILENT_NS NS_PER_S
+
+_Static_assert(sizeof(struct net_address) == CARD_BYTES, "a card is what the protocol encodes");
+_Static_assert(NETWORK_MAX_DESCRIPTORS >= MAX_PORTS * PORT_MAX_DESCRIPTORS, "all ports can sleep");
+
+uint64_t network_now_ns(const struct network *network) {
+  return network->now_ns ? network->now_ns(network->clock_context) : clock_now_ns();
+}
+
+static bool check_options(const struct network_options *options, struct error_text *reason) {
+  if (options->ranks > PACKET_MAX_RANKS || options->rank < 0 || options->rank >= options->ranks)
+    return error_text_set(reason, "rank %d of %d is out of range: a network has at most %d ranks",
+                          options->rank, options->ranks, PACKET_MAX_RANKS);
+  for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
+    struct link_capacity capacity = options->capacity[channel];
+    if (capacity.messages < 1 || capacity.messages > PACKET_MAX_MESSAGES ||
+        capacity.message_bytes > PACKET_MAX_MESSAGE_BYTES - sizeof(struct link_header))
+      return error_text_set(reason, "a network link cannot hold %u messages of %u bytes",
+                            capacity.messages, capacity.message_bytes);
+  }
+  return true;
+}
+
+static struct card make_card(const struct network_parts *parts) {
+  struct card card = {.ports_named = parts->ports_named, .port_count = parts->port_count};
+  memcpy(card.salt, parts->salt, SALT_BYTES);
+  for (unsigned i = 0; i < parts->port_count; i++) {
+    const struct port *port = parts->ports[i];
+    card.ports[i] =
+        (struct card_port){port->kind, port->datagram_bytes, port->receive_credits, port->address};
+  }
+  return card;
+}
+
+static void make_endpoint(struct endpoint *endpoint, const struct network_options *options,
+                          const struct network_parts *parts, const struct card *card) {
+  endpoint->identity.rank = options->rank;
+  memcpy(endpoint->identity.salt, parts->salt, SALT_BYTES);
+  endpoint->ranks = options->ranks;
+  endpoint->limits = parts->limits;
+  endpoint->keys.provider = options->cipher;
+  endpoint->keys.generation = aead_generation();
+  endpoint->keys.epoch_bits = parts->limits.epoch_bits;
+  endpoint->port_count = parts->port_count;
+  memcpy(endpoint->ports, parts->ports, sizeof endpoint->ports);
+  for (int channel = 0; channel < CHANNEL_COUNT; channel++)
+    endpoint->pools[channel].capacity = options->capacity[channel];
+  for (enum port_kind kind = 0; kind < PORT_KINDS; kind++)
+    grant_pool_init(&endpoint->grants[kind], card_receive_credits(card, kind), options->ranks);
+}
+
+static void close_ports(struct port *const *ports, unsigned count) {
+  for (unsigned i = 0; i < count; i++) ports[i]->ops->close(ports[i]);
+}
+
+struct network *network_build(const struct network_options *options,
+                              const struct network_parts *parts, struct net_address *card,
+                              struct error_text *reason) {
+  struct network *network = NULL;
+  if (check_options(options, reason)) {
+    network = calloc(1, sizeof *network);
+    if (!network) error_text_from_errno(reason, "allocate a network");
+  }
+  if (!network) {
+    close_ports(parts->ports, parts->port_count);
+    return NULL;
+  }
+  network->now_ns = parts->now_ns;
+  network->clock_context = parts->clock_context;
+  network->deadline_ns = NEVER_NS;
+  struct card own = make_card(parts);
+  make_endpoint(&network->endpoint, options, parts, &own);
+  card_encode(&own, card->bytes);
+  return network;
+}
+
+void network_close(struct network *network) {
+  if (!network) return;
+  for (struct peer *peer = network->first_peer, *next; peer; peer = next) {
+    next = peer->next;
+    peer_destroy(peer);
+  }
+  struct endpoint *endpoint = &network->endpoint;
+  for (int channel = 0; channel < CHANNEL_COUNT; channel++) pool_clear(&endpoint->pools[channel]);
+  close_ports(endpoint->ports, endpoint->port_count);
+  keys_wipe(&endpoint->keys.secret, sizeof endpoint->keys.secret);
+  free(network->cards);
+  free(network->peers);
+  free(network);
+}
+
+static bool check_cards(const struct network *network, const struct net_address *cards,
+                        struct error_text *reason) {
+  struct card card;
+  for (uint32_t rank = 0; rank < network->endpoint.ranks; rank++)
+    if (!card_decode(&card, cards[rank].bytes))
+      return error_text_set(
+          reason,
+          "rank %u describes its network in a form that this rank cannot read; run "
+          "the same version of MCCL on all ranks",
+          rank);
+  return true;
+}
+
+bool network_join(struct network *network, const struct secret *secret,
+                  const struct net_address *cards, struct error_text *reason) {
+  if (!check_cards(network, cards, reason)) return false;
+  size_t ranks = network->endpoint.ranks;
+  network->cards = malloc(ranks * sizeof *cards);
+  network->peers = network->cards ? calloc(ranks, sizeof(struct peer *)) : NULL;
+  if (!network->peers) return error_text_from_errno(reason, "allocate the table of peers");
+  memcpy(network->cards, cards, ranks * sizeof *cards);
+  network->endpoint.keys.secret = *secret;
+  return true;
+}
+
+struct address_list {
+  char text[120];
+};
+
+/* The peer's addresses of which `wanted` has the bits. */
+static struct address_list list_addresses(const struct connection *connection, unsigned wanted) {
+  const struct endpoint *endpoint = connection->endpoint;
+  const struct port_ops *ops[PORT_KINDS] = {NULL};
+  for (unsigned i = 0; i < endpoint->port_count; i++)
+    ops[endpoint->ports[i]->kind] = endpoint->ports[i]->ops;
+  struct address_list list = {""};
+  size_t used = 0;
+  for (unsigned i = 0; i < connection->card.port_count && used < sizeof list.text; i++) {
+    const struct card_port *port = &connection->card.ports[i];
+    if (!(wanted >> i & 1)) continue;
+    struct port_text address = {"another transport"};
+    if (ops[port->kind]) address = ops[port->kind]->format(&port->address);
+    used += snprintf(list.text + used, sizeof list.text - used, used ? ", %s" : "%s", address.text);
+  }
+  return list;
+}
+
+static bool explain_no_route(const struct connection *connection, struct error_text *reason) {
+  const struct port *own = connection->endpoint->ports[0];
+  return error_text_set(
+      reason,
+      "rank %u (%s) has no address that rank %u (%s) can send to: give both the same "
+      "MCCL_TRANSPORT, and name interfaces of one IP version in MCCL_SOCKET_IFNAME",
+      connection->peer, list_addresses(connection, ~0U).text, connection->endpoint->identity.rank,
+      own->ops->format(&own->address).text);
+}
+
+static bool explain_silence(const struct connection *connection, struct error_text *reason) {
+  unsigned tried = 0;
+  for (unsigned i = 0; i < connection->path_count; i++)
+    if (i == 0 || connection->paths[i].unanswered) tried |= 1U << connection->paths[i].route.remote;
+  const struct port *own = connection->endpoint->ports[connection->paths[0].route.local];
+  const char *medium = own->kind == PORT_UDP ? "UDP" : "verbs";
+  char error[96] = "", buffer[64];
+  if (own->send_error)
+    snprintf(error, sizeof error, " (sending failed: %s)",
+             strerror_r(own->send_error, buffer, sizeof buffer));
+  if (connection->preference)
+    return error_text_set(reason,
+                          "rank %u (%s) has stopped answering over %s%s: it is not running, or the "
+                          "network between them is down",
+                          connection->peer, list_addresses(connection, tried).text, medium, error);
+  return error_text_set(
+      reason, "rank %u (%s) answered over TCP but not over %s from %s%s: %s", connection->peer,
+      list_addresses(connection, tried).text, medium, own->ops->format(&own->address).text, error,
+      own->kind == PORT_UDP
+          ? "open MCCL_PORT_RANGE in the firewall, or choose an interface with MCCL_SOCKET_IFNAME"
+          : "choose devices on one fabric with MCCL_IB_HCA, or set MCCL_TRANSPORT=udp");
+}
+
+struct link *network_link(struct network *network, int rank, enum link_channel channel,
+                          struct error_text *reason) {
+  const struct endpoint *endpoint = &network->endpoint;
+  /* A rank that sealed for itself would use one key in both directions. */
+  if (!network->peers || (uint32_t)rank >= endpoint->ranks ||
+      (uint32_t)rank == endpoint->identity.rank) {
+    error_text_set(reason, "rank %d is not a peer on this network", rank);
+    return NULL;
+  }
+  struct peer *peer = network->peers[rank];
+  if (!peer) {
+    peer = peer_create(network, rank);
+    if (!peer) {
+      error_text_from_errno(reason, "allocate a connection");
+      return NULL;
+    }
+    peer_adopt(peer);
+  }
+  if (!peer->connection.path_count) {
+    explain_no_route(&peer->connection, reason);
+    return NULL;
+  }
+  if (!peer->connection.probing) network->deadline_ns = 0;
+  peer->connection.probing = true;
+  return &peer->links[channel].link;
+}
+
+static const struct connection *find_connection(const struct network *network, int rank) {
+  bool made = network->peers && (uint32_t)rank < network->endpoint.ranks && network->peers[rank];
+  return made ? &network->peers[rank]->connection : NULL;
+}
+
+bool network_reaches(struct network *network, int rank, struct error_text *reason) {
+  const struct connection *connection = find_connection(network, rank);
+  if (!connection) return error_text_set(reason, "no link to rank %d has been made", rank);
+  if (!connection->path_count) return explain_no_route(connection, reason);
+  return connection_silence_ns(connection, network_now_ns(network)) < SILENT_NS ||
+         explain_silence(connection, reason);
+}
+
+const char *network_kind_name(const struct network *network, int rank) {
+  const struct connection *connection = find_connection(network, rank);
+  unsigned port = 0;
+  if (connection && connection->path_count)
+    port = connection->paths[connection->current_path].route.local;
+  return port_kind_name(network->endpoint.ports[port]->kind);
+}
+
+bool network_has_backlog(const struct network *network) {
+  for (const struct peer *peer = network->first_peer; peer; peer = peer->next)
+    if (connection_has_backlog(&peer->connection)) return true;
+  return false;
+}
+
+bool network_is_settled(const struct network *network) {
+  for (const struct peer *peer = network->first_peer; peer; peer = peer->next)
+    if (!connection_is_settled(&peer->connection)) return false;
+  return true;
+}
+
+struct network_counters network_read_counters(const struct network *network) {
+  return (struct network_counters){.bytes_sent = network->endpoint.bytes_sent,
+                                   .bytes_received = network->bytes_received,
+                                   .packets_sent = network->endpoint.packets_sent,
+                                   .packets_received = network->packets_received,
+                                   .retransmissions = network->endpoint.retransmissions,
+                                   .rejected = network->rejected};
+}

@@ -1,0 +1,188 @@
+/* Moving packets: from ports to connections, and from connections that have work to ports. */
+#include "transport/net/network_private.h"
+#include "transport/os/clock.h"
+#include "transport/reliable/bytes.h"
+
+enum {
+  READS_PER_PORT = 64,   /* in one poll */
+  BATCHES_PER_PEER = 16, /* in one turn */
+  /* What timers would ask for may be waiting in a port, so they let the ports go first. */
+  POLLS_BEFORE_TIMERS = 32,
+};
+
+/* Every look at a port is a system call, so one that has been quiet is looked at less often. */
+#define WARM_NS (20 * NS_PER_MS)
+#define COLD_LOOK_NS (50 * NS_PER_US)
+
+void peer_enqueue(struct peer *peer) {
+  struct network *network = peer->network;
+  network->queue_can_move = true;
+  if (peer->queued) return;
+  peer->queued = true;
+  peer->next_queued = NULL;
+  *(network->queue_head ? &network->queue_tail->next_queued : &network->queue_head) = peer;
+  network->queue_tail = peer;
+}
+
+enum transmit_result peer_transmit(struct peer *peer) {
+  struct connection *connection = &peer->connection;
+  enum transmit_result result = TRANSMIT_SENT;
+  for (int i = 0; i < BATCHES_PER_PEER && result == TRANSMIT_SENT; i++) {
+    if (!connection_has_backlog(connection) && !connection_ack_is_pressing(connection))
+      return TRANSMIT_IDLE;
+    result = connection_transmit(connection, network_now_ns(peer->network));
+    if (result != TRANSMIT_SENT_BULK) continue;
+    connection_on_bulk_sent(connection, network_now_ns(peer->network));
+    result = TRANSMIT_SENT;
+  }
+  return result;
+}
+
+/* Gives each queued peer a turn. With `hold_acks`, one that has no data to send waits for the next
+ * flush, by when the caller may have committed some for its acknowledgement to ride on. */
+static void serve_queue(struct network *network, bool hold_acks) {
+  struct peer *next = network->queue_head;
+  network->queue_head = NULL;
+  bool can_move = false;
+  for (struct peer *peer = next; peer; peer = next) {
+    next = peer->next_queued;
+    peer->queued = false;
+    const struct connection *connection = &peer->connection;
+    bool held =
+        hold_acks && !connection_has_backlog(connection) && connection_ack_is_pressing(connection);
+    enum transmit_result result = held ? TRANSMIT_SENT : peer_transmit(peer);
+    if (result != TRANSMIT_IDLE) peer_enqueue(peer);
+    can_move |= result == TRANSMIT_SENT;
+    network->deadline_ns = least(network->deadline_ns, connection_next_deadline(connection));
+  }
+  network->queue_can_move = can_move;
+}
+
+void network_flush(struct network *network) { serve_queue(network, false); }
+
+/* A peer's first packet makes its connection, but only once it has proved to be the peer's. */
+static enum receive_result deliver(struct network *network, const struct delivery *delivery,
+                                   uint64_t now_ns) {
+  const struct endpoint *endpoint = &network->endpoint;
+  struct packet packet;
+  if (!packet_decode(&packet, delivery->bytes, delivery->size) || packet.rank >= endpoint->ranks ||
+      packet.rank == endpoint->identity.rank)
+    return RECEIVE_REJECTED;
+  struct peer *known = network->peers[packet.rank];
+  struct peer *peer = known ? known : peer_create(network, packet.rank);
+  if (!peer) return RECEIVE_REJECTED;
+  enum receive_result result = connection_receive(&peer->connection, &packet, delivery, now_ns);
+  if (result == RECEIVE_REJECTED) {
+    if (!known) peer_destroy(peer);
+    return result;
+  }
+  if (!known) peer_adopt(peer);
+  peer_enqueue(peer);
+  return result;
+}
+
+struct intake {
+  bool taken;     /* a packet of a peer's */
+  bool completed; /* a message */
+  bool more;      /* a port may have more */
+};
+
+static void take_arrival(struct network *network, unsigned port, const struct port_arrival *arrival,
+                         struct intake *intake) {
+  uint64_t now_ns = network_now_ns(network);
+  struct delivery delivery = {.port = port,
+                              .arrival_ns = excess(now_ns, arrival->waited_ns),
+                              .congested = arrival->congested};
+  size_t done = 0;
+  do {
+    delivery.bytes = arrival->bytes + done;
+    delivery.size = least(arrival->datagram_bytes, arrival->size - done);
+    done += delivery.size;
+    enum receive_result result = deliver(network, &delivery, now_ns);
+    if (result == RECEIVE_REJECTED) {
+      network->rejected++;
+      continue;
+    }
+    network->packets_received++;
+    network->bytes_received += delivery.size;
+    network->watches[port].warm_until_ns = now_ns + WARM_NS;
+    intake->taken = true;
+    intake->completed |= result == RECEIVE_COMPLETED_MESSAGE;
+  } while (done < arrival->size && delivery.size);
+}
+
+/* Stops at a whole message: the caller is waiting for it, and it is in cache now. */
+static void read_port(struct network *network, unsigned index, struct intake *intake) {
+  struct port *port = network->endpoint.ports[index];
+  struct port_arrival arrival;
+  for (int i = 0; i < READS_PER_PORT && !intake->completed; i++) {
+    if (!port->ops->receive(port, &arrival)) return;
+    take_arrival(network, index, &arrival, intake);
+  }
+  intake->more = true;
+}
+
+static struct intake read_ports(struct network *network, uint64_t now_ns) {
+  struct intake intake = {0};
+  unsigned count = network->endpoint.port_count;
+  for (unsigned i = 0; i < count && !intake.completed; i++) {
+    unsigned index = network->first_port;
+    network->first_port = index + 1 < count ? index + 1 : 0;
+    struct port_watch *watch = &network->watches[index];
+    if (count > 1 && now_ns >= watch->warm_until_ns && now_ns < watch->next_look_ns) continue;
+    watch->next_look_ns = now_ns + COLD_LOOK_NS;
+    read_port(network, index, &intake);
+  }
+  return intake;
+}
+
+static void run_timers(struct network *network) {
+  uint64_t now_ns = network_now_ns(network);
+  network->deadline_ns = NEVER_NS;
+  network->polls_past_deadline = 0;
+  for (struct peer *peer = network->first_peer; peer; peer = peer->next) {
+    uint64_t deadline_ns = connection_next_deadline(&peer->connection);
+    if (deadline_ns > now_ns) {
+      network->deadline_ns = least(network->deadline_ns, deadline_ns);
+      continue;
+    }
+    connection_on_deadline(&peer->connection, network_now_ns(network));
+    peer_enqueue(peer);
+  }
+}
+
+bool network_poll(struct network *network) {
+  if (!network->peers) return false;
+  uint64_t sent_before = network->endpoint.packets_sent;
+  serve_queue(network, false);
+  uint64_t now_ns = network_now_ns(network);
+  struct intake intake = read_ports(network, now_ns);
+  if (now_ns >= network->deadline_ns &&
+      (!intake.more || ++network->polls_past_deadline >= POLLS_BEFORE_TIMERS))
+    run_timers(network);
+  serve_queue(network, intake.completed);
+  return intake.taken || network->endpoint.packets_sent != sent_before;
+}
+
+int network_prepare_sleep(struct network *network, struct pollfd fds[NETWORK_MAX_DESCRIPTORS],
+                          uint64_t *deadline_ns) {
+  *deadline_ns = NEVER_NS;
+  if (!network->peers) return 0;
+  for (struct peer *peer = network->first_peer; peer; peer = peer->next) {
+    connection_hasten_ack(&peer->connection);
+    peer_enqueue(peer);
+  }
+  network->deadline_ns = NEVER_NS;
+  serve_queue(network, false);
+  *deadline_ns = network->queue_can_move ? 0 : network->deadline_ns;
+
+  int count = 0;
+  for (unsigned i = 0; i < network->endpoint.port_count; i++) {
+    struct port *port = network->endpoint.ports[i];
+    int added = port->ops->prepare_sleep(port, fds + count);
+    if (added < 0) *deadline_ns = 0;
+    count += added < 0 ? 0 : added;
+    network->watches[i].next_look_ns = 0;
+  }
+  return count;
+}

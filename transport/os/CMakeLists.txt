@@ -1,0 +1,5 @@
+target_sources(mccl_objects PRIVATE
+  error_text.c
+  fork_guard.c
+  interfaces.c
+)

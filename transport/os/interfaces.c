@@ -1,0 +1,187 @@
+#include "transport/os/interfaces.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+/* What an interface is taken to carry if the kernel will not say. */
+enum { ETHERNET_MTU = 1500 };
+
+/* Container and virtual-machine plumbing, whose addresses tend to repeat on every host. */
+static const char HOST_ONLY_NAMES[] = "docker,br-,virbr,lxcbr,lxdbr,podman,cni,kube-,nodelocal";
+
+enum preference { PREFER_V4, PREFER_V6, PREFER_HOST_ONLY, PREFER_LOOPBACK, PREFERENCES };
+
+socklen_t address_size(const union address *address) {
+  return address->any.sa_family == AF_INET6 ? sizeof address->v6 : sizeof address->v4;
+}
+
+uint16_t address_port(const union address *address) {
+  return ntohs(address->any.sa_family == AF_INET6 ? address->v6.sin6_port : address->v4.sin_port);
+}
+
+void address_set_port(union address *address, uint16_t port) {
+  if (address->any.sa_family == AF_INET6)
+    address->v6.sin6_port = htons(port);
+  else
+    address->v4.sin_port = htons(port);
+}
+
+bool address_is_loopback(const union address *address) {
+  if (address->any.sa_family == AF_INET)
+    return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  if (address->any.sa_family != AF_INET6) return false;
+  const struct in6_addr *ip = &address->v6.sin6_addr;
+  return IN6_IS_ADDR_LOOPBACK(ip) ||
+         (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+bool address_same_ip(const union address *a, const union address *b) {
+  if (a->any.sa_family != b->any.sa_family) return false;
+  if (a->any.sa_family == AF_INET) return a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
+  return a->any.sa_family == AF_INET6 && IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
+}
+
+struct address_text address_format(const union address *address) {
+  bool v6 = address->any.sa_family == AF_INET6;
+  char ip[INET6_ADDRSTRLEN];
+  const void *bytes = v6 ? (const void *)&address->v6.sin6_addr : &address->v4.sin_addr;
+  if (!inet_ntop(address->any.sa_family, bytes, ip, sizeof ip))
+    return (struct address_text){"no address"};
+
+  struct address_text out;
+  uint16_t port = address_port(address);
+  if (port)
+    snprintf(out.text, sizeof out.text, v6 ? "[%s]:%hu" : "%s:%hu", ip, port);
+  else
+    snprintf(out.text, sizeof out.text, "%s", ip);
+  return out;
+}
+
+bool interfaces_filter_takes(const char *filter, const char *name) {
+  if (!filter) return true;
+  filter += strspn(filter, " ");
+  bool negated = *filter == '^';
+  filter += negated;
+  bool whole = *filter == '=';
+  filter += whole;
+
+  bool empty = true;
+  for (filter += strspn(filter, ", "); *filter; filter += strspn(filter, ", ")) {
+    size_t length = strcspn(filter, ", ");
+    if (strncmp(filter, name, length) == 0 && (!whole || name[length] == '\0')) return !negated;
+    filter += length;
+    empty = false;
+  }
+  return negated || empty;
+}
+
+static bool is_usable(const struct ifaddrs *entry) {
+  if (!entry->ifa_addr || !(entry->ifa_flags & IFF_UP)) return false;
+  const union address *address = (const union address *)entry->ifa_addr;
+  if (entry->ifa_addr->sa_family == AF_INET6) return !IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
+  return entry->ifa_addr->sa_family == AF_INET;
+}
+
+static enum preference preference_of(const struct ifaddrs *entry) {
+  if (entry->ifa_flags & IFF_LOOPBACK) return PREFER_LOOPBACK;
+  if (interfaces_filter_takes(HOST_ONLY_NAMES, entry->ifa_name)) return PREFER_HOST_ONLY;
+  return entry->ifa_addr->sa_family == AF_INET ? PREFER_V4 : PREFER_V6;
+}
+
+static unsigned count_prefix_bits(const struct ifaddrs *entry) {
+  const union address *mask = (const union address *)entry->ifa_netmask;
+  if (!mask) return 0;
+  if (entry->ifa_addr->sa_family == AF_INET) return __builtin_popcount(mask->v4.sin_addr.s_addr);
+  unsigned bits = 0;
+  for (size_t i = 0; i < sizeof mask->v6.sin6_addr; i++)
+    bits += __builtin_popcount(mask->v6.sin6_addr.s6_addr[i]);
+  return bits;
+}
+
+static unsigned read_mtu(const struct interface *interface) {
+  int query = socket(interface->address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+  if (query < 0) return ETHERNET_MTU;
+  struct ifreq request = {0};
+  memcpy(request.ifr_name, interface->name, sizeof request.ifr_name);
+  bool known = ioctl(query, SIOCGIFMTU, &request) == 0;
+  close(query);
+  return known ? (unsigned)request.ifr_mtu : ETHERNET_MTU;
+}
+
+static struct interface describe(const struct ifaddrs *entry) {
+  struct interface interface = {.prefix_bits = count_prefix_bits(entry),
+                                .loopback = entry->ifa_flags & IFF_LOOPBACK,
+                                .host_only = preference_of(entry) == PREFER_HOST_ONLY};
+  snprintf(interface.name, sizeof interface.name, "%s", entry->ifa_name);
+  memcpy(&interface.address, entry->ifa_addr, address_size((const union address *)entry->ifa_addr));
+  interface.mtu = read_mtu(&interface);
+  return interface;
+}
+
+static bool is_first_of_its_name(const struct ifaddrs *all, const struct ifaddrs *entry) {
+  for (; all != entry; all = all->ifa_next)
+    if (is_usable(all) && strcmp(all->ifa_name, entry->ifa_name) == 0) return false;
+  return true;
+}
+
+static void explain_no_match(const struct ifaddrs *all, const char *filter,
+                             struct error_text *reason) {
+  char names[200] = "";
+  size_t used = 0;
+  for (const struct ifaddrs *entry = all; entry && used < sizeof names; entry = entry->ifa_next)
+    if (is_usable(entry) && is_first_of_its_name(all, entry))
+      used += snprintf(names + used, sizeof names - used, used ? ", %s" : "%s", entry->ifa_name);
+  if (used)
+    error_text_set(reason,
+                   "MCCL_SOCKET_IFNAME=%.64s matches no interface that is up and has an address; "
+                   "choose from %s",
+                   filter, names);
+  else
+    error_text_set(reason, "no network interface is up and has an address; for a job on one host, "
+                           "run `ip link set lo up`");
+}
+
+int interfaces_list(const char *filter, struct interface *list, int capacity,
+                    struct error_text *reason) {
+  struct ifaddrs *all;
+  if (getifaddrs(&all) != 0) return error_text_from_errno(reason, "list the network interfaces");
+  int count = 0;
+  for (enum preference preference = 0; preference < PREFERENCES; preference++)
+    for (const struct ifaddrs *entry = all; entry && count < capacity; entry = entry->ifa_next)
+      if (is_usable(entry) && preference_of(entry) == preference &&
+          interfaces_filter_takes(filter, entry->ifa_name))
+        list[count++] = describe(entry);
+  if (count == 0) explain_no_match(all, filter ? filter : "", reason);
+  freeifaddrs(all);
+  return count;
+}
+
+bool interfaces_bind(int socket, union address *address, struct port_range ports,
+                     struct error_text *reason) {
+  union address trial = *address;
+  for (unsigned port = ports.low; port <= ports.high; port++) {
+    address_set_port(&trial, (uint16_t)port);
+    socklen_t size = address_size(&trial);
+    if (bind(socket, &trial.any, size) == 0) {
+      if (getsockname(socket, &trial.any, &size) != 0)
+        return error_text_from_errno(reason, "read a socket's address");
+      address_set_port(address, address_port(&trial));
+      return true;
+    }
+    if (errno == EADDRINUSE && port != 0) continue;
+    int code = errno;
+    char action[sizeof "bind to " + sizeof(struct address_text)];
+    snprintf(action, sizeof action, "bind to %s", address_format(&trial).text);
+    errno = code;
+    return error_text_from_errno(reason, action);
+  }
+  address_set_port(&trial, 0);
+  return error_text_set(reason,
+                        "every port of MCCL_PORT_RANGE=%u-%u is in use on %s; widen the range",
+                        ports.low, ports.high, address_format(&trial).text);
+}

@@ -1,0 +1,314 @@
+#include "transport/ports/udp/udp.h"
+
+#include <errno.h>
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "transport/os/fork_guard.h"
+#include "transport/ports/udp/udp_address.h"
+#include "transport/ports/udp/udp_intake.h"
+
+enum {
+  BATCH_BYTES = 65000, /* a batch nearer the limit of 65,507 is not coalesced on receipt */
+  SOCKET_BUFFER_BYTES = 4 << 20,
+  CREDIT_BYTES = 1024,
+  V4_HEADERS_BYTES = 28,
+  V6_HEADERS_BYTES = 48,
+  LANES = 4,
+  /* A narrower range is a hole in a firewall, to be spent on ports that receive. */
+  ROOMY_RANGE_PORTS = 256,
+  /* A connected socket spares each send a route lookup, a tenth of its cost. The first few
+   * addresses that are sent to get one, once the port has proved busy enough to be worth the
+   * descriptors. */
+  SHORTCUTS = 4,
+  BATCHES_BEFORE_SHORTCUTS = 1024,
+};
+
+struct udp_port {
+  struct port port;
+  struct interface interface;
+  struct udp_options options;
+  /* Lane 0 also receives. The others only send, and are opened on first use. */
+  int sockets[LANES];
+  struct shortcut {
+    uint32_t address_id;
+    int socket; /* stands in for lane 0; -1 if it could not be made */
+  } shortcuts[SHORTCUTS];
+  unsigned shortcut_count;
+  uint64_t batches;
+  bool segments; /* whether the kernel takes a batch in one call */
+  /* What the socket has not yet taken of the batch in `outgoing`. */
+  struct unsent {
+    int socket;
+    union address to;
+    socklen_t to_size; /* 0 on a connected socket */
+    uint8_t *bytes;
+    size_t size, datagram_bytes;
+  } unsent;
+  struct udp_intake *intake;
+  _Alignas(64) uint8_t outgoing[1 << 16];
+};
+
+static struct udp_port *udp_of(struct port *port) { return (struct udp_port *)port; }
+
+static bool set_option(int socket, int level, int name, int value) {
+  return setsockopt(socket, level, name, &value, sizeof value) == 0;
+}
+
+/* Options only help, so a kernel that lacks one is no failure. Returns -1 with a reason. */
+static int open_socket(const struct udp_port *udp, union address *address,
+                       struct error_text *reason) {
+  fork_guard_hold();
+  int fd =
+      fork_guard_own(socket(address->any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  fork_guard_release();
+  if (fd < 0) {
+    error_text_from_errno(reason, "open a UDP socket");
+    return -1;
+  }
+  /* "Probe" forbids fragments and disregards ICMP, which anyone can forge. */
+  if (address->any.sa_family == AF_INET6) {
+    set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+    set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
+    set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+    set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
+  } else {
+    set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+    set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
+    set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
+  }
+  set_option(fd, SOL_SOCKET, SO_SNDBUF, udp->options.buffer_bytes);
+  if (interfaces_bind(fd, address, udp->options.ports, reason)) return fd;
+  fork_guard_close(fd);
+  return -1;
+}
+
+static bool may_open_more(const struct udp_port *udp) {
+  struct port_range range = udp->options.ports;
+  return !range.high || range.high - range.low + 1 >= ROOMY_RANGE_PORTS;
+}
+
+/* A socket that is never read. Returns -1 on failure. */
+static int open_sender(const struct udp_port *udp) {
+  union address address = udp->interface.address;
+  struct error_text unused;
+  int fd = open_socket(udp, &address, &unused);
+  if (fd >= 0) set_option(fd, SOL_SOCKET, SO_RCVBUF, 0);
+  return fd;
+}
+
+/* Returns -1 if the address has none. */
+static int shortcut_socket(struct udp_port *udp, uint32_t address_id, const union address *to) {
+  for (unsigned i = 0; i < udp->shortcut_count; i++)
+    if (udp->shortcuts[i].address_id == address_id) return udp->shortcuts[i].socket;
+  if (udp->shortcut_count == SHORTCUTS || ++udp->batches < BATCHES_BEFORE_SHORTCUTS ||
+      !may_open_more(udp))
+    return -1;
+  int fd = open_sender(udp);
+  if (fd >= 0 && connect(fd, &to->any, address_size(to)) != 0) {
+    fork_guard_close(fd);
+    fd = -1;
+  }
+  udp->shortcuts[udp->shortcut_count++] = (struct shortcut){address_id, fd};
+  return fd;
+}
+
+/* A lane that cannot have a socket of its own shares the first. */
+static int lane_socket(struct udp_port *udp, unsigned lane) {
+  if (udp->sockets[lane] >= 0) return udp->sockets[lane];
+  int fd = open_sender(udp);
+  return udp->sockets[lane] = fd >= 0 ? fd : udp->sockets[0];
+}
+
+static struct sockaddr *destination(struct unsent *unsent) {
+  return unsent->to_size ? &unsent->to.any : NULL;
+}
+
+static ssize_t send_segmented(struct unsent *unsent) {
+  union {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(uint16_t))];
+  } control = {.bytes = {0}};
+  control.header.cmsg_len = CMSG_LEN(sizeof(uint16_t));
+  control.header.cmsg_level = SOL_UDP;
+  control.header.cmsg_type = UDP_SEGMENT;
+  uint16_t segment_bytes = unsent->datagram_bytes;
+  memcpy(CMSG_DATA(&control.header), &segment_bytes, sizeof segment_bytes);
+  struct msghdr message = {.msg_name = destination(unsent),
+                           .msg_namelen = unsent->to_size,
+                           .msg_iov = &(struct iovec){unsent->bytes, unsent->size},
+                           .msg_iovlen = 1,
+                           .msg_control = &control,
+                           .msg_controllen = sizeof control};
+  return sendmsg(unsent->socket, &message, 0);
+}
+
+/* Returns the bytes that went, or -1. */
+static ssize_t send_apart(struct unsent *unsent) {
+  struct mmsghdr messages[PORT_MAX_BATCH];
+  struct iovec parts[PORT_MAX_BATCH];
+  unsigned count = 0;
+  for (size_t done = 0; done < unsent->size; done += parts[count++].iov_len) {
+    size_t rest = unsent->size - done, each = unsent->datagram_bytes;
+    parts[count] = (struct iovec){unsent->bytes + done, rest < each ? rest : each};
+    messages[count] = (struct mmsghdr){.msg_hdr = {.msg_name = destination(unsent),
+                                                   .msg_namelen = unsent->to_size,
+                                                   .msg_iov = &parts[count],
+                                                   .msg_iovlen = 1}};
+  }
+  int sent = sendmmsg(unsent->socket, messages, count, 0);
+  if (sent <= 0) return -1;
+  return (ssize_t)((unsigned)sent == count ? unsent->size : sent * unsent->datagram_bytes);
+}
+
+static ssize_t send_some(struct udp_port *udp) {
+  struct unsent *unsent = &udp->unsent;
+  if (unsent->size <= unsent->datagram_bytes)
+    return sendto(unsent->socket, unsent->bytes, unsent->size, 0, destination(unsent),
+                  unsent->to_size);
+  if (!udp->segments) return send_apart(unsent);
+  ssize_t sent = send_segmented(unsent);
+  if (sent >= 0 || (errno != EIO && errno != EINVAL && errno != EMSGSIZE)) return sent;
+  /* Either the device cannot segment or the datagrams are too large. Sending them apart tells. */
+  sent = send_apart(unsent);
+  udp->segments = sent < 0;
+  return sent;
+}
+
+/* False if the socket is full, and some is left for later. */
+static bool drain(struct udp_port *udp) {
+  struct unsent *unsent = &udp->unsent;
+  while (unsent->size) {
+    ssize_t sent = send_some(udp);
+    if (sent < 0 && errno == EAGAIN) return false;
+    if (sent < 0) udp->port.send_error = errno;
+    size_t done = sent > 0 ? (size_t)sent : unsent->size;
+    unsent->bytes += done;
+    unsent->size -= done;
+  }
+  return true;
+}
+
+static bool udp_reserve(struct port *port, size_t datagram_bytes, unsigned count,
+                        struct port_room *room) {
+  struct udp_port *udp = udp_of(port);
+  if (!drain(udp)) return false;
+  if (count * datagram_bytes > BATCH_BYTES) count = BATCH_BYTES / datagram_bytes;
+  *room = (struct port_room){.bytes = udp->outgoing, .stride = datagram_bytes, .count = count};
+  return true;
+}
+
+static void udp_send(struct port *port, const struct port_batch *batch) {
+  struct udp_port *udp = udp_of(port);
+  union address to = udp_address_unpack(batch->address);
+  int shortcut = batch->lane ? -1 : shortcut_socket(udp, batch->address_id, &to);
+  udp->unsent =
+      (struct unsent){.socket = shortcut >= 0 ? shortcut : lane_socket(udp, batch->lane),
+                      .to = to,
+                      .to_size = shortcut >= 0 ? 0 : address_size(&to),
+                      .bytes = udp->outgoing,
+                      .size = (batch->count - 1) * batch->datagram_bytes + batch->last_bytes,
+                      .datagram_bytes = batch->datagram_bytes};
+  drain(udp);
+  udp_intake_expect_answer(udp->intake);
+}
+
+static bool udp_receive(struct port *port, struct port_arrival *arrival) {
+  struct udp_port *udp = udp_of(port);
+  drain(udp);
+  return udp_intake_next(udp->intake, arrival);
+}
+
+static int udp_prepare_sleep(struct port *port, struct pollfd fds[PORT_MAX_DESCRIPTORS]) {
+  struct udp_port *udp = udp_of(port);
+  if (udp_intake_has_more(udp->intake)) return -1;
+  fds[0] = (struct pollfd){.fd = udp->sockets[0], .events = POLLIN};
+  if (!udp->unsent.size) return 1;
+  fds[1] = (struct pollfd){.fd = udp->unsent.socket, .events = POLLOUT};
+  return 2;
+}
+
+static enum port_reach udp_reach(const struct port *port, const struct port_address *address) {
+  const struct udp_port *udp = (const struct udp_port *)port;
+  return udp_address_reach(&udp->interface, address, udp->options.one_machine);
+}
+
+static void udp_close(struct port *port) {
+  struct udp_port *udp = udp_of(port);
+  for (unsigned lane = 1; lane < LANES; lane++)
+    if (udp->sockets[lane] >= 0 && udp->sockets[lane] != udp->sockets[0])
+      fork_guard_close(udp->sockets[lane]);
+  for (unsigned i = 0; i < udp->shortcut_count; i++)
+    if (udp->shortcuts[i].socket >= 0) fork_guard_close(udp->shortcuts[i].socket);
+  fork_guard_close(udp->sockets[0]);
+  free(udp->intake);
+  free(udp);
+}
+
+static const struct port_ops UDP_OPS = {.reserve = udp_reserve,
+                                        .send = udp_send,
+                                        .receive = udp_receive,
+                                        .prepare_sleep = udp_prepare_sleep,
+                                        .reach = udp_reach,
+                                        .format = udp_address_format,
+                                        .close = udp_close};
+
+/* Returns the receive buffer's real size: the kernel caps what is asked for in silence. */
+static int size_receive_buffer(int socket, int buffer_bytes) {
+  set_option(socket, SOL_SOCKET, SO_RCVBUF, buffer_bytes);
+  int granted = 0;
+  getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &granted, &(socklen_t){sizeof granted});
+  return granted;
+}
+
+static void describe(struct udp_port *udp, const union address *bound, int granted_bytes) {
+  const struct interface *interface = &udp->interface;
+  unsigned headers = bound->any.sa_family == AF_INET6 ? V6_HEADERS_BYTES : V4_HEADERS_BYTES;
+  udp->port = (struct port){.ops = &UDP_OPS,
+                            .kind = PORT_UDP,
+                            .address = udp_address_pack(bound),
+                            .datagram_bytes = interface->mtu - headers,
+                            .receive_credits = granted_bytes / CREDIT_BYTES,
+                            .lanes = may_open_more(udp) && !interface->loopback ? LANES : 1};
+  snprintf(udp->port.device, sizeof udp->port.device, "%s", interface->name);
+}
+
+struct port *udp_open(const struct interface *interface, const struct udp_options *options,
+                      struct error_text *reason) {
+  if (interface->mtu < PORT_MIN_DATAGRAM_BYTES + V6_HEADERS_BYTES) {
+    error_text_set(reason,
+                   "%s has an MTU of %u; raise it to at least %d, or set MCCL_SOCKET_IFNAME",
+                   interface->name, interface->mtu, PORT_MIN_DATAGRAM_BYTES + V6_HEADERS_BYTES);
+    return NULL;
+  }
+  struct udp_port *udp = aligned_alloc(_Alignof(struct udp_port), sizeof *udp);
+  if (!udp) {
+    error_text_from_errno(reason, "allocate a UDP port");
+    return NULL;
+  }
+  memset(udp, 0, offsetof(struct udp_port, outgoing));
+  udp->interface = *interface;
+  udp->options = *options;
+  if (!options->buffer_bytes) udp->options.buffer_bytes = SOCKET_BUFFER_BYTES;
+  for (unsigned lane = 0; lane < LANES; lane++) udp->sockets[lane] = -1;
+
+  union address bound = interface->address;
+  int fd = udp->sockets[0] = open_socket(udp, &bound, reason);
+  if (fd < 0) {
+    free(udp);
+    return NULL;
+  }
+  udp->intake = udp_intake_create(fd);
+  if (!udp->intake) {
+    error_text_from_errno(reason, "allocate a UDP port's buffers");
+    udp_close(&udp->port);
+    return NULL;
+  }
+  udp->segments = set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
+  describe(udp, &bound, size_receive_buffer(fd, udp->options.buffer_bytes));
+  return &udp->port;
+}

@@ -1,0 +1,18 @@
+/* Ports on UDP sockets, with segmentation and receive offload where the kernel has them. */
+#ifndef TRANSPORT_PORTS_UDP_UDP_H
+#define TRANSPORT_PORTS_UDP_UDP_H
+
+#include "transport/os/interfaces.h"
+#include "transport/ports/port.h"
+
+struct udp_options {
+  struct port_range ports;
+  bool one_machine; /* every address of the job is local, so loopback reaches them all */
+  int buffer_bytes; /* to ask the kernel for; 0 for the default */
+};
+
+/* NULL, with a reason, on failure. */
+struct port *udp_open(const struct interface *interface, const struct udp_options *options,
+                      struct error_text *reason);
+
+#endif

@@ -1,0 +1,115 @@
+#include "transport/ports/udp/udp_intake.h"
+
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/os/clock.h"
+
+enum {
+  SLOTS = 16,
+  /* Any slot may get a whole batch, but only pages that are written take memory. The excess keeps
+   * the slots' first lines in different sets of the cache. */
+  SLOT_BYTES = (1 << 16) + 1536,
+};
+
+/* The kernel stamps packets with the wall clock; a longer wait is more likely a step of it. */
+#define LONGEST_WAIT_NS (10 * NS_PER_S)
+
+union control {
+  max_align_t alignment;
+  char bytes[CMSG_SPACE(sizeof(struct timespec)) + 2 * CMSG_SPACE(sizeof(int))];
+};
+
+struct udp_intake {
+  int socket;
+  unsigned count, next; /* slots filled by the last read, and the first not yet given */
+  bool piecemeal;       /* that read brought bulk data that was not coalesced */
+  struct mmsghdr messages[SLOTS];
+  struct iovec parts[SLOTS];
+  union control controls[SLOTS];
+  _Alignas(64) uint8_t slots[SLOTS][SLOT_BYTES];
+};
+
+struct udp_intake *udp_intake_create(int socket) {
+  struct udp_intake *intake = aligned_alloc(_Alignof(struct udp_intake), sizeof *intake);
+  if (!intake) return NULL;
+  memset(intake, 0, offsetof(struct udp_intake, slots));
+  intake->socket = socket;
+  for (unsigned i = 0; i < SLOTS; i++) {
+    intake->parts[i] = (struct iovec){intake->slots[i], SLOT_BYTES};
+    intake->messages[i].msg_hdr = (struct msghdr){.msg_iov = &intake->parts[i],
+                                                  .msg_iovlen = 1,
+                                                  .msg_control = &intake->controls[i],
+                                                  .msg_controllen = sizeof(union control)};
+  }
+  /* These only help, so a kernel that lacks one is no failure. */
+  int on = 1;
+  setsockopt(socket, SOL_UDP, UDP_GRO, &on, sizeof on);
+  setsockopt(socket, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof on);
+  return intake;
+}
+
+static uint64_t age_ns(const void *stamp_bytes) {
+  struct timespec stamp, now;
+  memcpy(&stamp, stamp_bytes, sizeof stamp);
+  clock_gettime(CLOCK_REALTIME, &now);
+  uint64_t age = (uint64_t)(now.tv_sec - stamp.tv_sec) * NS_PER_S + now.tv_nsec - stamp.tv_nsec;
+  return age < LONGEST_WAIT_NS ? age : 0;
+}
+
+static int read_int(const void *bytes) {
+  int value;
+  memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+static void read_control(struct msghdr *message, struct port_arrival *arrival) {
+  for (struct cmsghdr *item = CMSG_FIRSTHDR(message); item; item = CMSG_NXTHDR(message, item)) {
+    const uint8_t *data = CMSG_DATA(item);
+    int level = item->cmsg_level, type = item->cmsg_type;
+    if (level == SOL_UDP && type == UDP_GRO && read_int(data) > 0)
+      arrival->datagram_bytes = read_int(data);
+    else if (level == SOL_SOCKET && type == SCM_TIMESTAMPNS)
+      arrival->waited_ns = age_ns(data);
+    else if (level == IPPROTO_IP && type == IP_TOS)
+      arrival->congested = IPTOS_ECN(*data) == IPTOS_ECN_CE;
+    else if (level == IPPROTO_IPV6 && type == IPV6_TCLASS)
+      arrival->congested = IPTOS_ECN(read_int(data)) == IPTOS_ECN_CE;
+  }
+}
+
+/* Batches are read singly, so that each is opened while it is in cache. So are small messages, for
+ * which looking for a second would be a delay. */
+static bool read_socket(struct udp_intake *intake) {
+  int count = 1;
+  if (intake->piecemeal) {
+    count = recvmmsg(intake->socket, intake->messages, SLOTS, 0, NULL);
+    if (count <= 0) return false;
+  } else {
+    ssize_t size = recvmsg(intake->socket, &intake->messages[0].msg_hdr, 0);
+    if (size < 0) return false;
+    intake->messages[0].msg_len = size;
+  }
+  intake->count = count;
+  intake->next = 0;
+  intake->piecemeal = false;
+  return true;
+}
+
+bool udp_intake_next(struct udp_intake *intake, struct port_arrival *arrival) {
+  if (!udp_intake_has_more(intake) && !read_socket(intake)) return false;
+  struct mmsghdr *message = &intake->messages[intake->next];
+  size_t size = message->msg_len;
+  *arrival = (struct port_arrival){
+      .bytes = intake->slots[intake->next++], .size = size, .datagram_bytes = size};
+  read_control(&message->msg_hdr, arrival);
+  message->msg_hdr.msg_controllen = sizeof(union control);
+  intake->piecemeal |= arrival->datagram_bytes == size && size >= PORT_MIN_DATAGRAM_BYTES;
+  return true;
+}
+
+void udp_intake_expect_answer(struct udp_intake *intake) { intake->piecemeal = false; }
+
+bool udp_intake_has_more(const struct udp_intake *intake) { return intake->next < intake->count; }

@@ -1,0 +1,298 @@
+/* The data path of a verbs port. */
+#include "transport/ports/verbs/verbs.h"
+
+#include <errno.h>
+#include <netinet/ip.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "transport/ports/verbs/verbs_library.h"
+#include "transport/ports/verbs/verbs_routes.h"
+
+enum {
+  POLL_BATCH = 32,
+  REPOST_BATCH = 16,
+  SIGNALS_PER_RING = 4, /* so a full ring always has a completion on its way */
+  MAX_STALE_EVENTS = 8,
+};
+
+/* A failed request stops the whole queue pair, even if the cause, such as a link that was down, has
+ * passed. It is then restarted. Until then, and for good if that fails, what is sent is lost. */
+enum health { RUNNING, STOPPED, DEAD };
+
+struct verbs_port {
+  struct port port;
+  struct verbs_queues queues;
+  struct verbs_routes routes;
+  pid_t owner;
+  enum health health;
+
+  /* Sends since the start. Send n uses slot n modulo the slots, and they complete in order. */
+  uint64_t posted, signalled, completed;
+  bool backed_up; /* the latest `reserve` failed */
+
+  struct ibv_wc arrivals[POLL_BATCH];
+  int arrival_count, next_arrival;
+  unsigned spent[REPOST_BATCH]; /* receive slots that have been lent, and are not posted again */
+  unsigned spent_count;
+};
+
+static struct verbs_port *verbs_of(struct port *port) { return (struct verbs_port *)port; }
+
+static void stop(struct verbs_port *verbs, int error) {
+  verbs->port.send_error = error;
+  if (verbs->health == RUNNING) verbs->health = STOPPED;
+}
+
+static unsigned free_send_slots(const struct verbs_port *verbs) {
+  return verbs->queues.send_slots - (unsigned)(verbs->posted - verbs->completed);
+}
+
+static void reap_sends(struct verbs_port *verbs) {
+  struct ibv_wc completions[SIGNALS_PER_RING];
+  int count = ibv_poll_cq(verbs->queues.sent, SIGNALS_PER_RING, completions);
+  if (count < 0) stop(verbs, EIO);
+  for (int i = 0; i < count; i++) {
+    if (completions[i].status == IBV_WC_SUCCESS)
+      verbs->completed = completions[i].wr_id;
+    else
+      stop(verbs, EIO);
+  }
+}
+
+static bool verbs_reserve(struct port *port, size_t datagram_bytes, unsigned count,
+                          struct port_room *room) {
+  (void)datagram_bytes;
+  struct verbs_port *verbs = verbs_of(port);
+  const struct verbs_queues *queues = &verbs->queues;
+  if (verbs->health == RUNNING) reap_sends(verbs);
+  unsigned slot = verbs->posted & (queues->send_slots - 1);
+  if (count > queues->send_slots - slot) count = queues->send_slots - slot;
+  if (count > free_send_slots(verbs)) count = free_send_slots(verbs);
+  if (count > PORT_MAX_BATCH) count = PORT_MAX_BATCH;
+  *room = (struct port_room){verbs_send_slot(queues, slot), queues->address.mtu, count};
+  verbs->backed_up = count == 0;
+  return count > 0;
+}
+
+static void post_sends(struct verbs_port *verbs, const struct port_batch *batch,
+                       const struct verbs_address *to, struct ibv_ah *handle) {
+  const struct verbs_queues *queues = &verbs->queues;
+  struct ibv_sge pieces[PORT_MAX_BATCH];
+  struct ibv_send_wr requests[PORT_MAX_BATCH], *refused;
+  for (unsigned i = 0; i < batch->count; i++) {
+    bool last = i + 1 == batch->count;
+    uint32_t size = last ? batch->last_bytes : batch->datagram_bytes;
+    const uint8_t *bytes = verbs_send_slot(queues, verbs->posted++ & (queues->send_slots - 1));
+    bool signal = verbs->posted - verbs->signalled >= queues->send_slots / SIGNALS_PER_RING;
+    if (signal) verbs->signalled = verbs->posted;
+    pieces[i] = (struct ibv_sge){(uintptr_t)bytes, size, queues->region->lkey};
+    requests[i] = (struct ibv_send_wr){
+        .wr_id = verbs->posted,
+        .next = last ? NULL : &requests[i + 1],
+        .sg_list = &pieces[i],
+        .num_sge = 1,
+        .opcode = IBV_WR_SEND,
+        .send_flags =
+            (signal ? IBV_SEND_SIGNALED : 0) | (size <= queues->inline_bytes ? IBV_SEND_INLINE : 0),
+        .wr.ud = {handle, to->queue_pair, to->queue_key},
+    };
+  }
+  int error = ibv_post_send(queues->pair, requests, &refused);
+  if (error) stop(verbs, error);
+}
+
+static void verbs_send(struct port *port, const struct port_batch *batch) {
+  struct verbs_port *verbs = verbs_of(port);
+  if (verbs->health != RUNNING || batch->count == 0) return;
+  struct verbs_address to = verbs_address_unpack(batch->address);
+  /* A datagram that overflows the peer's buffer would stop its queue pair. */
+  if ((batch->count > 1 ? batch->datagram_bytes : batch->last_bytes) > to.mtu) {
+    port->send_error = EMSGSIZE;
+    return;
+  }
+  struct ibv_ah *handle = verbs_routes_find(&verbs->routes, &verbs->queues, batch->address_id, &to);
+  if (handle)
+    post_sends(verbs, batch, &to, handle);
+  else
+    port->send_error = errno;
+}
+
+static void post_spent(struct verbs_port *verbs) {
+  const struct verbs_queues *queues = &verbs->queues;
+  struct ibv_sge pieces[REPOST_BATCH];
+  struct ibv_recv_wr requests[REPOST_BATCH], *refused;
+  for (unsigned i = 0; i < REPOST_BATCH; i++) {
+    const uint8_t *bytes = verbs_receive_slot(queues, verbs->spent[i]) - VERBS_GRH_BYTES;
+    pieces[i] = (struct ibv_sge){(uintptr_t)bytes, VERBS_GRH_BYTES + queues->address.mtu,
+                                 queues->region->lkey};
+    requests[i] = (struct ibv_recv_wr){.wr_id = verbs->spent[i],
+                                       .next = i + 1 < REPOST_BATCH ? &requests[i + 1] : NULL,
+                                       .sg_list = &pieces[i],
+                                       .num_sge = 1};
+  }
+  verbs->spent_count = 0;
+  int error = ibv_post_recv(queues->pair, requests, &refused);
+  if (error) stop(verbs, error);
+}
+
+/* For queues that have just been started. */
+static void post_all_receives(struct verbs_port *verbs) {
+  verbs->health = RUNNING;
+  verbs->posted = verbs->signalled = verbs->completed = 0;
+  verbs->arrival_count = verbs->next_arrival = 0;
+  for (unsigned slot = 0; slot < verbs->queues.receive_slots; slot += REPOST_BATCH) {
+    for (unsigned i = 0; i < REPOST_BATCH; i++) verbs->spent[i] = slot + i;
+    post_spent(verbs);
+  }
+}
+
+static void restart(struct verbs_port *verbs) {
+  if (verbs_queues_start(&verbs->queues)) {
+    verbs_routes_clear(&verbs->routes); /* they may refer to a GID entry that has gone */
+    post_all_receives(verbs);
+  }
+  if (verbs->health != RUNNING) verbs->health = DEAD;
+}
+
+static bool has_arrival(struct verbs_port *verbs) {
+  if (verbs->next_arrival < verbs->arrival_count) return true;
+  verbs->next_arrival = 0;
+  verbs->arrival_count = ibv_poll_cq(verbs->queues.received, POLL_BATCH, verbs->arrivals);
+  if (verbs->arrival_count < 0) stop(verbs, EIO);
+  return verbs->arrival_count > 0;
+}
+
+/* RoCE v2 leaves the IP header in front of the datagram: all 40 bytes of IPv6's, or IPv4's 20. */
+static bool is_marked_congested(const struct verbs_address *self, const uint8_t *datagram) {
+  if (self->gid_type != IBV_GID_TYPE_ROCE_V2) return false;
+  unsigned traffic_class = IN6_IS_ADDR_V4MAPPED(&self->gid) ? (datagram - sizeof(struct ip))[1]
+                                                            : (datagram - VERBS_GRH_BYTES)[1] >> 4;
+  return IPTOS_ECN(traffic_class) == IPTOS_ECN_CE;
+}
+
+static bool verbs_receive(struct port *port, struct port_arrival *arrival) {
+  struct verbs_port *verbs = verbs_of(port);
+  if (verbs->health == STOPPED) restart(verbs);
+  if (verbs->health != RUNNING) return false;
+  if (verbs->spent_count == REPOST_BATCH) post_spent(verbs);
+  if (!has_arrival(verbs)) return false;
+
+  const struct ibv_wc *completion = &verbs->arrivals[verbs->next_arrival++];
+  if (completion->status != IBV_WC_SUCCESS) {
+    stop(verbs, EIO);
+    return false;
+  }
+  verbs->spent[verbs->spent_count++] = completion->wr_id;
+  const uint8_t *bytes = verbs_receive_slot(&verbs->queues, completion->wr_id);
+  size_t size = completion->byte_len - VERBS_GRH_BYTES;
+  *arrival = (struct port_arrival){.bytes = bytes,
+                                   .size = size,
+                                   .datagram_bytes = size,
+                                   .congested = is_marked_congested(&verbs->queues.address, bytes)};
+  return true;
+}
+
+static int verbs_prepare_sleep(struct port *port, struct pollfd fds[PORT_MAX_DESCRIPTORS]) {
+  struct verbs_port *verbs = verbs_of(port);
+  const struct verbs_queues *queues = &verbs->queues;
+  if (verbs->health != RUNNING) return verbs->health == DEAD ? 0 : -1;
+  struct ibv_cq *queue;
+  void *unused;
+  for (int i = 0; i < MAX_STALE_EVENTS && !ibv.get_cq_event(queues->channel, &queue, &unused); i++)
+    ibv.ack_cq_events(queue, 1);
+
+  /* Arm, then look again: only completions that come after the arming raise an event. */
+  ibv_req_notify_cq(queues->received, 0);
+  if (verbs->backed_up) {
+    ibv_req_notify_cq(queues->sent, 0);
+    reap_sends(verbs);
+    verbs->backed_up = free_send_slots(verbs) == 0;
+    if (!verbs->backed_up) return -1;
+  }
+  if (has_arrival(verbs) || verbs->health != RUNNING) return -1;
+  fds[0] = (struct pollfd){.fd = queues->channel->fd, .events = POLLIN};
+  return 1;
+}
+
+static enum port_reach verbs_reach(const struct port *port, const struct port_address *address) {
+  struct verbs_address to = verbs_address_unpack(address);
+  return verbs_address_reach(&((const struct verbs_port *)port)->queues.address, &to);
+}
+
+static struct port_text verbs_format(const struct port_address *address) {
+  struct verbs_address unpacked = verbs_address_unpack(address);
+  return verbs_address_format(&unpacked);
+}
+
+static void verbs_close(struct port *port) {
+  struct verbs_port *verbs = verbs_of(port);
+  /* A forked child shares the device's objects with its parent, and would destroy them for both. */
+  if (verbs->owner == getpid()) {
+    verbs_queues_halt(&verbs->queues);
+    verbs_routes_clear(&verbs->routes);
+    verbs_queues_close(&verbs->queues);
+  }
+  free(verbs);
+}
+
+static struct port *open_rail(const struct verbs_rail *rail, struct error_text *reason) {
+  static const struct port_ops ops = {.reserve = verbs_reserve,
+                                      .send = verbs_send,
+                                      .receive = verbs_receive,
+                                      .prepare_sleep = verbs_prepare_sleep,
+                                      .reach = verbs_reach,
+                                      .format = verbs_format,
+                                      .close = verbs_close};
+  struct verbs_port *verbs = calloc(1, sizeof *verbs);
+  if (!verbs) {
+    error_text_from_errno(reason, "allocate a verbs port");
+    return NULL;
+  }
+  verbs->owner = getpid();
+  if (!verbs_queues_open(&verbs->queues, rail, reason)) {
+    verbs_close(&verbs->port);
+    return NULL;
+  }
+  verbs->port = (struct port){
+      .ops = &ops,
+      .kind = PORT_VERBS,
+      .address = verbs_address_pack(&verbs->queues.address),
+      .datagram_bytes = rail->address.mtu,
+      /* Slots that wait to be posted again cannot be promised to a sender. */
+      .receive_credits = verbs->queues.receive_slots - REPOST_BATCH,
+      .lanes = 1,
+  };
+  snprintf(verbs->port.device, sizeof verbs->port.device, "%s", rail->about.name);
+  post_all_receives(verbs);
+  return &verbs->port;
+}
+
+static void explain_no_match(const struct verbs_rails *rails, const char *filter,
+                             struct error_text *reason) {
+  error_text_set(reason, "MCCL_IB_HCA=%.100s matches no device: name one of", filter);
+  for (int i = 0; i < rails->count; i++) {
+    struct error_text so_far = *reason;
+    error_text_set(reason, "%s%s %s", so_far.text, i ? "," : "", rails->rail[i].about.name);
+  }
+}
+
+int verbs_open(const struct verbs_options *options, struct port **ports, int capacity,
+               struct error_text *reason) {
+  struct verbs_rails *rails = verbs_find_rails(options, reason);
+  if (!rails) return 0;
+  int count = 0, selected = 0;
+  for (int i = 0; i < rails->count && count < capacity; i++) {
+    const struct verbs_rail *rail = &rails->rail[i];
+    if (!rail->about.selected) continue;
+    /* Why a usable device failed says more than that another is down, so it overwrites that. */
+    if (selected++ == 0) *reason = rail->about.summary;
+    struct port *port = rail->about.usable ? open_rail(rail, reason) : NULL;
+    if (port) ports[count++] = port;
+  }
+  if (!selected) explain_no_match(rails, options->devices, reason);
+  verbs_free_rails(rails);
+  return count;
+}

@@ -1,0 +1,190 @@
+#include "transport/ports/verbs/verbs_devices.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/ports/verbs/verbs_library.h"
+
+enum {
+  MAX_ADDRESSES = 32,   /* of one interface */
+  GID_PREFIX_BITS = 64, /* InfiniBand's subnet prefix, and that of link-local addresses */
+  IPV4_PREFIX_BITS = 96,
+};
+
+/* The best comes last. */
+enum gid_merit { GID_MISSING, GID_ROCE_V1, GID_LINK_LOCAL, GID_IPV6, GID_IPV4, GID_PROVEN };
+
+/* NCCL's syntax: as for interfaces, and a name may be followed by a colon and a port. */
+static bool filter_takes(const char *filter, const char *device, int port_number) {
+  char with_port[IBV_SYSFS_NAME_MAX + sizeof ":-2147483648"];
+  snprintf(with_port, sizeof with_port, "%s:%d", device, port_number);
+  bool by_name = interfaces_filter_takes(filter, device);
+  bool by_port = interfaces_filter_takes(filter, with_port);
+  bool negated = filter && filter[strspn(filter, " ")] == '^';
+  return negated ? by_name && by_port : by_name || by_port;
+}
+
+static struct in6_addr gid_of(const struct ibv_gid_entry *entry) {
+  struct in6_addr gid;
+  memcpy(&gid, entry->gid.raw, sizeof gid);
+  return gid;
+}
+
+static bool gid_is(const struct in6_addr *gid, const union address *address) {
+  if (address->any.sa_family == AF_INET6) return IN6_ARE_ADDR_EQUAL(gid, &address->v6.sin6_addr);
+  return address->any.sa_family == AF_INET && IN6_IS_ADDR_V4MAPPED(gid) &&
+         gid->s6_addr32[3] == address->v4.sin_addr.s_addr;
+}
+
+static enum gid_merit merit_of(const struct ibv_gid_entry *entry, const union address *route) {
+  struct in6_addr gid = gid_of(entry);
+  if (entry->gid_type == IBV_GID_TYPE_ROCE_V1) return GID_ROCE_V1;
+  if (IN6_IS_ADDR_LINKLOCAL(&gid)) return GID_LINK_LOCAL;
+  if (gid_is(&gid, route)) return GID_PROVEN;
+  return IN6_IS_ADDR_V4MAPPED(&gid) ? GID_IPV4 : GID_IPV6;
+}
+
+/* The best GID whose index is `only`, or of all if that is negative. */
+static bool find_gid(struct ibv_context *context, uint8_t port_number, int table_size, int only,
+                     const union address *route, struct ibv_gid_entry *best) {
+  enum gid_merit best_merit = GID_MISSING;
+  for (int index = 0; index < table_size && index < VERBS_MAX_GIDS; index++) {
+    struct ibv_gid_entry entry;
+    if (only >= 0 && index != only) continue;
+    if (ibv.query_gid_ex(context, port_number, index, &entry, 0, sizeof entry)) continue;
+    if (merit_of(&entry, route) <= best_merit) continue;
+    best_merit = merit_of(&entry, route);
+    *best = entry;
+  }
+  return best_merit != GID_MISSING;
+}
+
+static uint8_t prefix_bits_of(const struct in6_addr *gid, const char *interface) {
+  struct interface list[MAX_ADDRESSES];
+  struct error_text ignored;
+  int count = *interface ? interfaces_list(interface, list, MAX_ADDRESSES, &ignored) : 0;
+  for (int i = 0; i < count; i++)
+    if (gid_is(gid, &list[i].address))
+      return list[i].prefix_bits + (IN6_IS_ADDR_V4MAPPED(gid) ? IPV4_PREFIX_BITS : 0);
+  return GID_PREFIX_BITS;
+}
+
+static bool choose_gid(struct verbs_rail *rail, struct ibv_context *context, int table_size,
+                       const struct verbs_options *options) {
+  struct error_text *summary = &rail->about.summary;
+  const char *name = rail->about.name;
+  struct ibv_gid_entry entry = {0};
+  if (!find_gid(context, rail->port_number, table_size, -1, &options->route, &entry))
+    return error_text_set(summary, "%s has no GID: give its network interface an IP address", name);
+  if (!find_gid(context, rail->port_number, table_size, options->gid_index, &options->route,
+                &entry))
+    return error_text_set(summary,
+                          "%s has no GID at index %d: unset MCCL_IB_GID_INDEX, or set it to %u",
+                          name, options->gid_index, entry.gid_index);
+
+  char interface[IF_NAMESIZE] = "";
+  if (entry.ndev_ifindex) if_indextoname(entry.ndev_ifindex, interface);
+  rail->gid_index = entry.gid_index;
+  rail->address.gid = gid_of(&entry);
+  rail->address.gid_type = entry.gid_type;
+  rail->address.prefix_bits = prefix_bits_of(&rail->address.gid, interface);
+  error_text_set(summary, "%s (index %u)%s%s, MTU %u", verbs_address_format(&rail->address).text,
+                 entry.gid_index, *interface ? " on " : "", interface, rail->address.mtu);
+  return true;
+}
+
+static bool examine_port(struct verbs_rail *rail, struct ibv_context *context,
+                         const struct verbs_options *options) {
+  struct error_text *summary = &rail->about.summary;
+  const char *name = rail->about.name;
+  if (rail->device->transport_type != IBV_TRANSPORT_IB)
+    return error_text_set(summary, "%s is neither RoCE nor InfiniBand: use MCCL_TRANSPORT=udp",
+                          name);
+  struct ibv_port_attr port = {0};
+  if (ibv.query_port(context, rail->port_number, (struct _compat_ibv_port_attr *)&port))
+    return error_text_set(summary, "%s does not answer queries: see the kernel's log", name);
+  if (port.state != IBV_PORT_ACTIVE)
+    return error_text_set(summary, "%s is down: check its cable, and %s", name,
+                          port.link_layer == IBV_LINK_LAYER_ETHERNET
+                              ? "bring up the network interface that `rdma link` shows for it"
+                              : "that a subnet manager is running");
+  rail->address.lid = port.lid;
+  rail->address.mtu = 128 << port.active_mtu;
+  if (rail->address.mtu < PORT_MIN_DATAGRAM_BYTES)
+    return error_text_set(
+        summary,
+        "%s has an MTU of %u, and %d is needed: raise its network interface's MTU to "
+        "1500 or more",
+        name, rail->address.mtu, PORT_MIN_DATAGRAM_BYTES);
+  return choose_gid(rail, context, port.gid_tbl_len, options);
+}
+
+static void examine_device(struct verbs_rails *rails, struct ibv_device *device,
+                           const struct verbs_options *options) {
+  struct ibv_device_attr attributes = {.phys_port_cnt = 1};
+  struct error_text action, failure;
+  error_text_set(&action, "open %s through /dev/infiniband/%s", device->name, device->dev_name);
+  struct ibv_context *context = ibv.open_device(device);
+  if (context)
+    ibv.query_device(context, &attributes);
+  else
+    error_text_from_errno(&failure, action.text);
+
+  for (int port = 1; port <= attributes.phys_port_cnt && rails->count < VERBS_MAX_DEVICES; port++) {
+    struct verbs_rail *rail = &rails->rail[rails->count++];
+    rail->device = device;
+    rail->port_number = port;
+    snprintf(rail->about.name, sizeof rail->about.name, "%.59s:%u", device->name,
+             rail->port_number);
+    rail->about.selected = filter_takes(options->devices, device->name, port);
+    if (context)
+      rail->about.usable = examine_port(rail, context, options);
+    else
+      rail->about.summary = failure;
+  }
+  if (context) ibv.close_device(context);
+}
+
+static int compare_names(const void *a, const void *b) {
+  return strverscmp(((const struct verbs_rail *)a)->about.name,
+                    ((const struct verbs_rail *)b)->about.name);
+}
+
+struct verbs_rails *verbs_find_rails(const struct verbs_options *options,
+                                     struct error_text *reason) {
+  if (!verbs_library_load(reason)) return NULL;
+  struct verbs_rails *rails = calloc(1, sizeof *rails);
+  if (rails) rails->devices = ibv.get_device_list(NULL);
+  if (!rails || (!rails->devices && errno != ENOSYS)) {
+    error_text_from_errno(reason, "list the RDMA devices");
+    verbs_free_rails(rails);
+    return NULL;
+  }
+  for (int i = 0; rails->devices && rails->devices[i]; i++)
+    examine_device(rails, rails->devices[i], options);
+  /* So that rails pair up alike on hosts that are alike. */
+  qsort(rails->rail, rails->count, sizeof *rails->rail, compare_names);
+  if (rails->count) return rails;
+
+  error_text_set(reason, "this host has no RDMA device: load its card's driver and install "
+                         "ibverbs-providers, pass /dev/infiniband into the container, or add a "
+                         "soft-RoCE device with `rdma link add rxe0 type rxe netdev INTERFACE`");
+  verbs_free_rails(rails);
+  return NULL;
+}
+
+void verbs_free_rails(struct verbs_rails *rails) {
+  if (rails && rails->devices) ibv.free_device_list(rails->devices);
+  free(rails);
+}
+
+int verbs_list(const struct verbs_options *options, struct verbs_device *list,
+               struct error_text *reason) {
+  struct verbs_rails *rails = verbs_find_rails(options, reason);
+  int count = rails ? rails->count : 0;
+  for (int i = 0; i < count; i++) list[i] = rails->rail[i].about;
+  verbs_free_rails(rails);
+  return count;
+}

@@ -1,0 +1,31 @@
+/* Finding the devices' ports, and the GID and MTU to use on each. */
+#ifndef TRANSPORT_PORTS_VERBS_VERBS_DEVICES_H
+#define TRANSPORT_PORTS_VERBS_VERBS_DEVICES_H
+
+#include "transport/ports/verbs/verbs.h"
+#include "transport/ports/verbs/verbs_address.h"
+
+enum { VERBS_MAX_GIDS = 256 }; /* an address handle has one byte for the index */
+
+/* All but `about` is valid only if that says "usable". */
+struct verbs_rail {
+  struct verbs_device about;
+  struct ibv_device *device;
+  uint8_t port_number;
+  uint8_t gid_index;
+  struct verbs_address address; /* without a queue pair */
+};
+
+struct verbs_rails {
+  struct ibv_device **devices;
+  int count;
+  struct verbs_rail rail[VERBS_MAX_DEVICES];
+};
+
+/* NULL, with a reason, if there is no device at all. */
+struct verbs_rails *verbs_find_rails(const struct verbs_options *options,
+                                     struct error_text *reason);
+/* Devices that have been opened stay valid. */
+void verbs_free_rails(struct verbs_rails *rails);
+
+#endif

@@ -1,0 +1,95 @@
+#include "transport/ports/verbs/verbs_routes.h"
+
+#include <errno.h>
+#include <netinet/ip.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/os/clock.h"
+#include "transport/ports/verbs/verbs_library.h"
+
+enum {
+  HOP_LIMIT = 64,
+  /* Waiting for a neighbour that never answers stalls all of the rank's traffic. The more time a
+   * port has lost that way, the later it tries again. */
+  PAUSE_PER_STALLED_TIME = 30,
+  SHORTEST_PAUSE_NS = 100 * 1000 * 1000,
+};
+
+struct verbs_route {
+  struct ibv_ah *handle;
+  uint64_t retry_ns;
+  int error;
+};
+
+/* A GID can come back at another index after its interface was down. -1 while it is gone. */
+static int current_gid_index(const struct verbs_queues *queues) {
+  for (int step = 0; step < VERBS_MAX_GIDS; step++) {
+    int index = (queues->gid_index + step) % VERBS_MAX_GIDS;
+    struct ibv_gid_entry entry;
+    if (!ibv.query_gid_ex(queues->context, queues->port_number, index, &entry, 0, sizeof entry) &&
+        entry.gid_type == queues->address.gid_type &&
+        memcmp(&entry.gid, &queues->address.gid, sizeof entry.gid) == 0)
+      return index;
+  }
+  return -1;
+}
+
+static struct ibv_ah *create_handle(const struct verbs_queues *queues,
+                                    const struct verbs_address *to) {
+  int gid_index = current_gid_index(queues);
+  if (gid_index < 0) {
+    errno = ENETDOWN;
+    return NULL;
+  }
+  struct ibv_ah_attr attributes = {
+      .port_num = queues->port_number,
+      .dlid = to->lid,
+      .is_global = to->gid_type != IBV_GID_TYPE_IB,
+      .grh = {.sgid_index = gid_index,
+              .hop_limit = HOP_LIMIT,
+              .traffic_class = to->gid_type == IBV_GID_TYPE_ROCE_V2 ? IPTOS_ECN_ECT0 : 0},
+  };
+  memcpy(attributes.grh.dgid.raw, &to->gid, sizeof to->gid);
+  return ibv.create_ah(queues->domain, &attributes);
+}
+
+static bool make_room(struct verbs_routes *routes, uint32_t id) {
+  size_t count = 2 * (size_t)id + 1;
+  struct verbs_route *grown = realloc(routes->by_id, count * sizeof *grown);
+  if (!grown) return false;
+  memset(grown + routes->count, 0, (count - routes->count) * sizeof *grown);
+  routes->by_id = grown;
+  routes->count = count;
+  return true;
+}
+
+struct ibv_ah *verbs_routes_find(struct verbs_routes *routes, const struct verbs_queues *queues,
+                                 uint32_t id, const struct verbs_address *to) {
+  if (id >= routes->count && !make_room(routes, id)) return NULL;
+  struct verbs_route *route = &routes->by_id[id];
+  if (route->handle) return route->handle;
+
+  uint64_t start_ns = clock_now_ns();
+  if (start_ns >= route->retry_ns) {
+    route->handle = create_handle(queues, to);
+    if (route->handle) return route->handle;
+    route->error = errno;
+    uint64_t end_ns = clock_now_ns();
+    route->retry_ns = end_ns + SHORTEST_PAUSE_NS;
+    if (route->error == ETIMEDOUT) {
+      route->error = EHOSTUNREACH;
+      routes->stalled_ns += end_ns - start_ns;
+      route->retry_ns += PAUSE_PER_STALLED_TIME * routes->stalled_ns;
+    }
+  }
+  errno = route->error;
+  return NULL;
+}
+
+void verbs_routes_clear(struct verbs_routes *routes) {
+  for (size_t id = 0; id < routes->count; id++)
+    if (routes->by_id[id].handle) ibv.destroy_ah(routes->by_id[id].handle);
+  free(routes->by_id);
+  *routes = (struct verbs_routes){0};
+}

@@ -1,0 +1,24 @@
+/* A port's address handles: one for each peer port that it has sent to. */
+#ifndef TRANSPORT_PORTS_VERBS_VERBS_ROUTES_H
+#define TRANSPORT_PORTS_VERBS_VERBS_ROUTES_H
+
+#include "transport/ports/verbs/verbs_queues.h"
+
+struct verbs_route;
+
+/* Starts zeroed. */
+struct verbs_routes {
+  struct verbs_route *by_id;
+  size_t count;
+  uint64_t stalled_ns; /* in look-ups that timed out */
+};
+
+/* NULL, with errno set, if there is no way to `to`. The first call for an id waits for the kernel
+ * to find the next hop, which takes it up to a second if nobody answers. */
+struct ibv_ah *verbs_routes_find(struct verbs_routes *routes, const struct verbs_queues *queues,
+                                 uint32_t id, const struct verbs_address *to);
+
+/* Forgets them all. No send may be under way. */
+void verbs_routes_clear(struct verbs_routes *routes);
+
+#endif

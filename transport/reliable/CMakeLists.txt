@@ -1,0 +1,20 @@
+target_sources(mccl_objects PRIVATE
+  congestion.c
+  connection.c
+  grant.c
+  keyring.c
+  message.c
+  net_address.c
+  packet.c
+  path.c
+  pmtud.c
+  probing.c
+  receive.c
+  receive_queue.c
+  received_set.c
+  routes.c
+  send_limits.c
+  send_queue.c
+  sent_batches.c
+  transmit.c
+)

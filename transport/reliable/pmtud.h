@@ -1,0 +1,32 @@
+/* Finding the largest datagram that a path carries, without help from ICMP.
+ *
+ * A trial is a padded probe followed by a small one. If only the small one is answered, time after
+ * time, the size is too large. The first trial is of the ports' own limit, and the rest bisect. */
+#ifndef TRANSPORT_RELIABLE_PMTUD_H
+#define TRANSPORT_RELIABLE_PMTUD_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct sizing {
+  uint32_t datagram_bytes; /* known to pass */
+  uint32_t limit_bytes;    /* of the two ports */
+  uint32_t ceiling_bytes;  /* not known to fail */
+  uint32_t trial_bytes;    /* 0 when the search is over */
+  uint32_t strikes;
+  uint32_t lost_batches; /* of large datagrams, since one last arrived */
+  uint64_t retry_ns;     /* when to look for a larger size again */
+};
+
+void sizing_init(struct sizing *sizing, uint32_t limit_bytes);
+
+/* A probe of this size has been answered. */
+void sizing_on_passed(struct sizing *sizing, uint32_t datagram_bytes, uint64_t now_ns);
+/* The small probe has been answered, and the trial before it has not. */
+void sizing_on_strike(struct sizing *sizing, uint64_t now_ns);
+
+/* The fate of data tells of a path that has narrowed, and is the occasion to see if it has widened.
+ * Either may start a search. */
+void sizing_on_data(struct sizing *sizing, uint32_t datagram_bytes, bool lost, uint64_t now_ns);
+
+#endif
