@@ -32,7 +32,7 @@ static const struct setting_word log_levels[] = {{"none", LOG_LEVEL_NONE},
 
 #define FIELD(name) offsetof(struct settings, name), sizeof((struct settings){0}.name)
 
-/* A test holds docs/settings.md to this table. */
+/* A test holds docs/reference.md to this table. */
 static const struct setting table[] = {
     {"MCCL_TRANSPORT", FIELD(transport), &setting_choice, "auto", transports},
     {"MCCL_ALGO", FIELD(algorithm), &setting_choice, "auto", algorithms},

@@ -1,4 +1,4 @@
-/* The simulator's command line; docs/simulator.md describes it. */
+/* The simulator's command line; docs/contributing.md describes it. */
 #include <errno.h>
 #include <sys/mman.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-/* Several jobs share one host's cores by deadline, after AuRORA. See docs/multi-tenant.md. */
+/* Several jobs share one host's cores by deadline, after AuRORA. See ../README.md. */
 #include <cblas.h>
 #include <stdio.h>
 #include <stdlib.h>

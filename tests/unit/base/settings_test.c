@@ -115,7 +115,7 @@ static void reading_takes_the_environment_and_raises_errors(void **state) {
 
 static void the_manual_lists_every_setting_with_its_default(void **state) {
   (void)state;
-  FILE *manual = fopen(MCCL_SOURCE_DIR "/docs/settings.md", "r");
+  FILE *manual = fopen(MCCL_SOURCE_DIR "/docs/reference.md", "r");
   assert_non_null(manual);
   struct settings defaults = parsed("");
   size_t rows = 0;
