@@ -25,7 +25,7 @@ VALUE_ERRORS = {
     r"2 x shape \[4\] has 8": lambda: dist.all_gather_single(ones(4), ones(4)),
     r"2 x shape \[3\] has 6": lambda: dist.reduce_scatter_single(ones(3), ones(4)),
     "3 rows do not divide": lambda: dist.all_to_all_single(ones(3), ones(3)),
-    r"\[5, -1\] do not share": lambda: dist.all_to_all_single(ones(4), ones(4), [5, -1], [2, 2]),
+    r"\[5, -1\] do not add up": lambda: dist.all_to_all_single(ones(4), ones(4), [5, -1], [2, 2]),
     "cannot split a scalar": lambda: dist.all_to_all_single(ones(()), ones(())),
     "elements share memory": lambda: dist.all_reduce(ones(1).expand(4)),
     "storage has been freed": lambda: dist.all_reduce(freed()),

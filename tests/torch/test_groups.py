@@ -49,7 +49,7 @@ def test_groups_leave_nothing_behind(launch):
             kept.append(dist.new_group())
             job.check_group_works(kept[-1])
             dist.destroy_process_group(kept[-1])
-        # Fewer is fine: the default group's meeting point may have been open at first.
+        # Fewer is fine, because the default group's rendezvous may still have been open at first.
         eventually(lambda: all(map(operator.le, resources(), before)))
         with pytest.raises(dist.DistBackendError, match="was destroyed"):
             kept[0].allreduce([torch.ones(1)])

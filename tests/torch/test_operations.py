@@ -23,7 +23,7 @@ class Form:
     strided: bool = False
     async_op: bool = False
     op: object = ReduceOp.SUM
-    fold: object = torch.add
+    combine: object = torch.add
 
     def values(self, *key):
         """Small whole numbers, so that every reduction is exact."""
@@ -38,9 +38,9 @@ class Form:
     def blank(self, times=1):
         return self.place(torch.zeros(times * self.shape[0], *self.shape[1:], dtype=self.dtype))
 
-    def folded(self, terms):
+    def reduced(self, terms):
         wide = torch.complex128 if self.dtype.is_complex else torch.int64
-        return functools.reduce(self.fold, [term.to(wide) for term in terms]).to(self.dtype)
+        return functools.reduce(self.combine, [term.to(wide) for term in terms]).to(self.dtype)
 
     def call(self, operation, *arguments, **options):
         work = operation(*arguments, **options, async_op=self.async_op)
@@ -93,7 +93,7 @@ def move_everything(job, form):
 
 
 def reduce_everything(job, form):
-    total = form.folded(form.values(r) for r in job.ranks)
+    total = form.reduced(form.values(r) for r in job.ranks)
     tensor = form.place(form.values(job.rank))
     form.call(dist.all_reduce, tensor, form.op)
     form.same(tensor, total)
@@ -106,7 +106,7 @@ def reduce_everything(job, form):
     from_list, from_single = form.blank(), form.blank()
     form.call(dist.reduce_scatter, from_list, [form.place(term) for term in terms], form.op)
     form.call(dist.reduce_scatter_single, from_single, form.place(torch.cat(terms)), form.op)
-    form.same(from_list, form.folded(form.values(r, job.rank) for r in job.ranks))
+    form.same(from_list, form.reduced(form.values(r, job.rank) for r in job.ranks))
     form.same(from_single, from_list)
 
 
@@ -142,9 +142,9 @@ def test_every_operator(launch):
     ]
 
     def body(job):
-        for op, fold, dtypes in [*operators, (ReduceOp.BXOR, torch.bitwise_xor, INTEGERS)]:
+        for op, combine, dtypes in [*operators, (ReduceOp.BXOR, torch.bitwise_xor, INTEGERS)]:
             for dtype in dtypes:
-                reduce_everything(job, Form(dtype, op=op, fold=fold))
+                reduce_everything(job, Form(dtype, op=op, combine=combine))
         for dtype in INTEGERS + FLOATS:
             tensor = torch.full((3,), 2 * job.rank + 1, dtype=dtype)
             dist.all_reduce(tensor, ReduceOp.AVG)

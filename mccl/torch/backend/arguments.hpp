@@ -1,4 +1,4 @@
-// Checks that the operations share. Each throws ValueError, and names the operation.
+// Argument checks that several operations use. Each throws a ValueError that names the operation.
 #pragma once
 
 #include <ATen/ATen.h>
@@ -7,7 +7,8 @@
 
 namespace mccl_torch {
 
-// Torch wraps each tensor, and each list of them, in a list from its days of multi-GPU ranks.
+// Torch wraps each tensor, and each list of tensors, in an outer list, because a rank could once
+// have several GPUs. This returns the single entry of such a list.
 template <class T> const T &only(const char *operation, const std::vector<T> &list) {
   TORCH_CHECK_VALUE(list.size() == 1, "mccl: ", operation, " takes one entry in its list, not ",
                     list.size());
@@ -31,7 +32,7 @@ inline void check_paired(const char *operation, size_t outputs, size_t inputs) {
                     inputs, " inputs");
 }
 
-// `whole` has to hold `times` tensors like `part`.
+// Checks that `whole` has `times` as many elements as `part`.
 inline void check_fits(const char *operation, const at::Tensor &whole, const at::Tensor &part,
                        int times = 1) {
   TORCH_CHECK_VALUE(whole.numel() == part.numel() * times, "mccl: ", operation, ": shape ",

@@ -19,7 +19,7 @@ Backend::Backend(std::shared_ptr<Communicator> communicator, StorePtr store,
     : c10d::Backend(communicator->rank(), communicator->size()),
       communicator_(std::move(communicator)), store_(std::move(store)), name_(name) {}
 
-Backend::~Backend() { communicator_->abandon(); }
+Backend::~Backend() { communicator_->drain_and_close(); }
 
 c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
   const auto timeout = communicator_->timeout();
@@ -40,13 +40,14 @@ std::string Backend::remote_failure() {
   return communicator_->failure() == mcclRemoteError ? mcclGetLastError(nullptr) : "";
 }
 
-// Through the store rather than mcclCommSplit, because torch lets the other ranks stay away.
+// This uses the store and not mcclCommSplit, because torch does not require the ranks outside the
+// new group to call.
 BackendPtr Backend::split(const StorePtr &store, const std::vector<int> &ranks,
                           const c10::intrusive_ptr<Options> &options) {
   for (const int rank : ranks) checked_rank("split_group", "member", rank, size_);
   const auto place = std::ranges::find(ranks, rank_);
   if (place == ranks.end()) return nullptr;
-  // The parts of one split may share a name, and then torch gives them the same keys.
+  // The groups of one split may have the same name, and torch then gives them the same store keys.
   const size_t members = std::hash<std::string>()(c10::Join(",", ranks));
   const StorePtr own = c10::make_intrusive<c10d::PrefixStore>(c10::str(members), store);
   const py::gil_scoped_acquire gil;
@@ -77,7 +78,8 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions &options) {
       call, {}, {}, [](mcclComm_t comm, mcclStream_t stream) { check(mcclBarrier(comm, stream)); });
 }
 
-// "Ranks 1, 3" for those that have been in fewer monitored barriers, or nothing.
+// Lists the ranks that have entered fewer than `arrivals` monitored barriers, as in "Ranks 1, 3".
+// Returns an empty string if there are none.
 std::string Backend::absent_ranks(int64_t arrivals) try {
   std::vector<int> absent;
   for (int rank = 0; rank < size_; rank++)
@@ -85,16 +87,17 @@ std::string Backend::absent_ranks(int64_t arrivals) try {
   if (absent.empty()) return "";
   return c10::str(absent.size() > 1 ? "Ranks " : "Rank ", c10::Join(", ", absent));
 } catch (const c10::DistError &) {
-  return ""; // the store died with its rank, which MCCL's own sentence names
+  return ""; // The store's host has died, and MCCL's own error names that rank.
 }
 
-// A barrier that fails names one rank. Signing in at the store lets every rank name them all.
+// MCCL's error for a failed barrier names only one rank. So each rank counts its arrivals in the
+// store, from which any rank can list all that are missing.
 void Backend::monitoredBarrier(const c10d::BarrierOptions &options, bool /*wait_all_ranks*/) {
   communicator_->check_caller();
   const WithoutGil unlocked;
   auto blocking = options;
   blocking.asyncOp = false;
-  // After a failure the store may be gone, and the barrier has the better sentence.
+  // If the group has already failed, the store may be gone too. The barrier then throws the cause.
   if (communicator_->failure() != mcclSuccess) barrier(blocking);
   const int64_t arrivals = store_->add(arrivals_key(rank_), 1);
   try {

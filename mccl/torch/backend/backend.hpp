@@ -1,5 +1,6 @@
 // The "mccl" backend of torch.distributed. Each operation checks its arguments, stages its tensors
-// and hands the communicator the MCCL calls to make, so bad input throws before any data moves.
+// and then gives the communicator the MCCL calls to make, so bad input throws before any data
+// moves.
 #pragma once
 
 #include <mccl_mx.h>
@@ -13,7 +14,7 @@ using Tensors = std::vector<at::Tensor>;
 using StorePtr = c10::intrusive_ptr<c10d::Store>;
 using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
 
-// Throws ValueError, with the known names, for any other.
+// Looks up an MX format. For an unknown name it throws a ValueError that lists the known ones.
 mcclMxFormat_t mx_format(const std::string &name);
 
 class Backend final : public c10d::Backend {
@@ -28,7 +29,7 @@ public:
   uint64_t getSequenceNumberForGroup() override { return communicator_->collectives_issued(); }
   void setTimeout(milliseconds timeout) override { communicator_->set_timeout(timeout); }
   c10d::ErrorType getError() override;
-  // The sentence for a failure that another rank caused, or nothing.
+  // The message for a failure that another rank caused, or nothing.
   std::string remote_failure();
   void shutdown() override { communicator_->shutdown(); }
   void abort() override { communicator_->abort(); }
@@ -85,11 +86,11 @@ public:
   WorkPtr recv(Tensors &tensors, int peer, int tag) override;
   WorkPtr recvAnysource(Tensors &tensors, int tag) override;
 
-  // mx_average.cpp: replaces float32 `values` with their mean over all ranks. The other tensors
-  // carry what quantizing lost from call to call: of all values, and of this rank's share of the
-  // mean.
-  WorkPtr mx_average(const at::Tensor &values, const at::Tensor &lost_in_sending,
-                     const at::Tensor &lost_in_sharing, const std::string &format_name);
+  // mx_average.cpp: replaces float32 `values` with their mean over all ranks. The residuals
+  // carry the quantization error from one call to the next: `send_residual` that of this rank's
+  // values, and `mean_residual` that of this rank's block of the mean.
+  WorkPtr mx_average(const at::Tensor &values, const at::Tensor &send_residual,
+                     const at::Tensor &mean_residual, const std::string &format_name);
 
 private:
   WorkPtr all_reduce_each(Call call, at::TensorList tensors, const c10d::ReduceOp &op);

@@ -1,4 +1,4 @@
-// One operation on its way from torch to MCCL.
+// The description of one torch operation, which the backend passes to the communicator.
 #pragma once
 
 #include <c10/util/FunctionRef.h>
@@ -23,15 +23,15 @@ struct Call {
   // For a call that is always asynchronous, as torch's sends and receives are.
   Call(const char *title, c10d::OpType type) : title(title), type(type) {}
 
-  const char *title; // of the profiler's event
+  const char *title; // the name of the profiler's event
   c10d::OpType type;
   bool async = true;
   milliseconds timeout = c10d::kUnsetTimeout;
   Staging staging;
-  std::unique_ptr<mcclRecvStatus_t> status; // of a receive
+  std::unique_ptr<mcclRecvStatus_t> status; // only a receive has one
 };
 
-// Makes the MCCL calls, with check(). The stream is null for a blocking call.
+// Makes an operation's MCCL calls, and throws if one fails. The stream is null for a blocking call.
 using Issue = c10::function_ref<void(mcclComm_t, mcclStream_t)>;
 
 } // namespace mccl_torch

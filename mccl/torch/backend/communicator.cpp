@@ -12,24 +12,26 @@
 namespace mccl_torch {
 namespace {
 
-// For work that nobody will wait for: time for a last send to leave, yet a prompt exit.
-constexpr std::chrono::seconds kGrace{1};
-// For calls to return once their group is revoked, and for callbacks to return at exit.
-constexpr std::chrono::seconds kUnwind{5};
+// How long work may continue once its group is being closed. It is long enough for a last send to
+// leave, and short enough for a prompt exit.
+constexpr std::chrono::seconds kDrainTimeout{1};
+// How long calls get to return once their group is revoked, and callbacks to return at exit.
+constexpr std::chrono::seconds kRevokeTimeout{5};
 
-struct Census {
+struct Registry {
   std::mutex mutex;
   std::vector<std::weak_ptr<Communicator>> communicators;
 };
 
-// Never freed, like the workers. A forked child starts with an empty one.
-Census *census = new Census;
-[[maybe_unused]] const int renews_census =
-    pthread_atfork(nullptr, nullptr, [] { census = new Census; });
+// The communicators of this process. It is never freed, because threads may still use it while
+// static destructors run. A forked child starts with an empty one.
+Registry *registry = new Registry;
+[[maybe_unused]] const int resets_registry =
+    pthread_atfork(nullptr, nullptr, [] { registry = new Registry; });
 
 double seconds_of(milliseconds timeout) { return std::chrono::duration<double>(timeout).count(); }
 
-// What torch.compile's bookkeeping gets for a blocking call, as it cannot take null.
+// The result of a blocking call under torch.compile, which does not accept a null work object.
 struct FinishedWork final : c10d::Work {
   FinishedWork() { finish(); }
 };
@@ -47,32 +49,32 @@ std::shared_ptr<Communicator> Communicator::create(const std::string &name, mill
   config.interrupted = poll_interrupt;
   mcclComm_t comm = nullptr;
   check(make(&comm, &config));
-  self->handle_ = Handle(comm, [birthplace = Birthplace()](mcclComm_t unused) {
-    if (!birthplace.forked()) mcclCommDestroy(unused);
+  self->handle_ = Handle(comm, [detector = ForkDetector()](mcclComm_t unused) {
+    if (!detector.forked()) mcclCommDestroy(unused);
   });
   self->timeout_ = timeout;
   check(mcclCommUserRank(comm, &self->rank_));
   check(mcclCommCount(comm, &self->size_));
 
-  const std::lock_guard lock(census->mutex);
-  std::erase_if(census->communicators, [](const auto &entry) { return entry.expired(); });
-  census->communicators.push_back(self);
+  const std::lock_guard lock(registry->mutex);
+  std::erase_if(registry->communicators, [](const auto &entry) { return entry.expired(); });
+  registry->communicators.push_back(self);
   return self;
 }
 
 void Communicator::quiesce_all() {
   const WithoutGil unlocked;
-  std::unique_lock lock(census->mutex);
-  const auto entries = census->communicators;
+  std::unique_lock lock(registry->mutex);
+  const auto entries = registry->communicators;
   lock.unlock();
-  const auto deadline = Clock::now() + kGrace;
+  const auto deadline = Clock::now() + kDrainTimeout;
   for (const auto &entry : entries)
-    if (const auto communicator = entry.lock()) communicator->end_pending(deadline);
-  wait_for_workers(Clock::now() + kUnwind);
+    if (const auto communicator = entry.lock()) communicator->drain_or_revoke(deadline);
+  wait_for_workers(Clock::now() + kRevokeTimeout);
 }
 
 void Communicator::check_caller() const {
-  TORCH_CHECK_WITH(DistBackendError, !birthplace_.forked(),
+  TORCH_CHECK_WITH(DistBackendError, !fork_detector_.forked(),
                    "mccl: a forked child cannot use its parent's process group");
   TORCH_CHECK_WITH(DistBackendError, !in_signal_handler(),
                    "mccl: a signal handler cannot communicate while it interrupts a call: set a "
@@ -96,7 +98,7 @@ Handle Communicator::acquire() {
   return handle;
 }
 
-// A handle under which the group has one call's timeout, until that call lets go of it.
+// Gives the group one call's timeout. Releasing the returned handle restores the group's own.
 Handle Communicator::with_timeout(Handle handle, milliseconds timeout) {
   check(mcclCommSetTimeout(handle.get(), seconds_of(timeout)));
   return {handle.get(), [self = shared_from_this(), handle](mcclComm_t comm) {
@@ -107,7 +109,7 @@ Handle Communicator::with_timeout(Handle handle, milliseconds timeout) {
 WorkPtr Communicator::run(Call &call, at::TensorList inputs, at::TensorList outputs, Issue issue) {
   const WithoutGil unlocked;
   Handle handle = acquire();
-  pending_.collect();
+  pending_.finalize_completed();
   if (call.timeout > kNoTimeout) handle = with_timeout(std::move(handle), call.timeout);
   if (!c10d::isP2POp(call.type)) collectives_++;
   if (call.async) {
@@ -118,7 +120,7 @@ WorkPtr Communicator::run(Call &call, at::TensorList inputs, at::TensorList outp
   }
   RECORD_USER_SCOPE_WITH_INPUTS(call.title, std::vector<c10::IValue>(inputs.begin(), inputs.end()));
   issue(handle.get(), nullptr);
-  pending_.collect();
+  pending_.finalize_completed();
   call.staging.copy_back();
   if (c10d::allow_inflight_collective_as_graph_input()) return c10::make_intrusive<FinishedWork>();
   return nullptr;
@@ -143,14 +145,14 @@ void Communicator::revoke() {
   if (const Handle handle = handle_if_open()) mcclCommRevoke(handle.get(), MCCL_REVOKE_DEFAULT);
 }
 
-void Communicator::end_pending(Clock::time_point deadline) {
+void Communicator::drain_or_revoke(Clock::time_point deadline) {
   if (pending_.wait_for_all(deadline)) return;
   revoke();
-  pending_.wait_for_all(Clock::now() + kUnwind);
+  pending_.wait_for_all(Clock::now() + kRevokeTimeout);
 }
 
 bool Communicator::may_close_now() {
-  if (birthplace_.forked()) return false;
+  if (fork_detector_.forked()) return false;
   if (in_signal_handler()) after_interrupted_call([self = shared_from_this()] { self->abort(); });
   return !in_signal_handler();
 }
@@ -159,13 +161,13 @@ void Communicator::shutdown() {
   if (!may_close_now()) return;
   const WithoutGil unlocked;
   pending_.wait_for_collectives();
-  abandon();
+  drain_and_close();
 }
 
-void Communicator::abandon() {
+void Communicator::drain_and_close() {
   if (!may_close_now()) return;
   const WithoutGil unlocked;
-  end_pending(Clock::now() + kGrace);
+  drain_or_revoke(Clock::now() + kDrainTimeout);
   take_handle();
 }
 
@@ -173,9 +175,10 @@ void Communicator::abort() {
   if (!may_close_now()) return;
   const WithoutGil unlocked;
   const Handle handle = take_handle();
-  // An idle rank just leaves, so that others can finish the calls in which it has done its part.
+  // A rank with no call in progress leaves without revoking the group, so that the other ranks can
+  // still finish the calls that it has completed.
   if (handle.use_count() > 1) mcclCommRevoke(handle.get(), MCCL_REVOKE_DEFAULT);
-  pending_.wait_for_all(Clock::now() + kUnwind);
+  pending_.wait_for_all(Clock::now() + kRevokeTimeout);
 }
 
 } // namespace mccl_torch

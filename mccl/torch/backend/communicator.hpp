@@ -1,5 +1,6 @@
-// An MCCL communicator under torch's rules: any thread may end it at any time, while calls are in
-// progress, from a signal handler, or not at all.
+// Wraps an MCCL communicator for the ways in which torch programs end one. Any thread may close it
+// at any time, even from a signal handler or while calls are in progress, and a program may exit
+// without closing it.
 #pragma once
 
 #include <atomic>
@@ -18,8 +19,8 @@ public:
   // `make` is the MCCL call that creates it. A timeout of 0 means MCCL_TIMEOUT.
   static std::shared_ptr<Communicator> create(const std::string &name, milliseconds timeout,
                                               Make make);
-  // Before Python exits: leaves no work pending and no worker that could want the GIL. Idle groups
-  // stay open for later exit handlers.
+  // Runs before Python exits, and ends all pending work so that no worker thread asks for the GIL
+  // later. Idle groups stay open, because later exit handlers may still use them.
   static void quiesce_all();
 
   int rank() const { return rank_; }
@@ -30,7 +31,8 @@ public:
 
   // Throws in a forked child, and in a signal handler that has interrupted a call.
   void check_caller() const;
-  // Keeps the communicator from being freed. Throws as check_caller does, and once it is closed.
+  // Returns a reference that keeps the MCCL communicator alive. Throws as check_caller does, and
+  // also once the communicator is closed.
   Handle acquire();
 
   // Returns null for a blocking call, which is how torch knows that it has finished.
@@ -41,20 +43,21 @@ public:
   // Fails the group on all ranks.
   void revoke();
 
-  // Three ways to close. They differ in how long pending work may go on before the group is
-  // revoked: collectives until they end, anything for a moment, and nothing.
+  // Waits for the pending collectives, and then does the same as drain_and_close.
   void shutdown();
-  void abandon();
+  // Gives pending work a second to finish, revokes the group if it has not, and closes.
+  void drain_and_close();
+  // Closes at once, and revokes the group if any call is in progress.
   void abort();
 
 private:
   Handle handle_if_open();
   Handle take_handle();
   Handle with_timeout(Handle handle, milliseconds timeout);
-  void end_pending(Clock::time_point deadline);
+  void drain_or_revoke(Clock::time_point deadline);
   bool may_close_now();
 
-  const Birthplace birthplace_;
+  const ForkDetector fork_detector_;
   int rank_ = 0;
   int size_ = 0;
   std::atomic<milliseconds> timeout_{};

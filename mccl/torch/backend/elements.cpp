@@ -32,7 +32,7 @@ std::optional<mcclDataType_t> native_type(at::ScalarType dtype) {
   }
 }
 
-// The dtype in which to reduce one that MCCL lacks.
+// For a dtype that MCCL cannot reduce, returns a wider one that it can.
 std::optional<at::ScalarType> wider_dtype(at::ScalarType dtype) {
   if (dtype == at::kUInt16) return at::kInt;
   if (c10::isFloat8Type(dtype)) return at::kFloat;
@@ -52,7 +52,7 @@ struct OperatorRow {
   const char *name;
   unsigned families;
   mcclRedOp_t op;
-  mcclRedOp_t boolean_op = op; // keeps every byte 0 or 1
+  mcclRedOp_t boolean_op = op; // used for bool, whose bytes must stay 0 or 1
 };
 
 constexpr unsigned kOrdered = kBooleans | kIntegers | kReals;
@@ -103,7 +103,7 @@ Reduction::Reduction(const at::Tensor &tensor, const ReduceOp &reduce_op)
     elements = {dtype, *wider, *native_type(*wider), 1};
   }
   if (row.torch_op == ReduceOp::PREMUL_SUM)
-    factor = premul_factor(reduce_op, c10::toRealValueType(elements.carrier));
+    factor = premul_factor(reduce_op, c10::toRealValueType(elements.buffer_dtype));
 }
 
 Operator::Operator(const Reduction &reduction, mcclComm_t comm) : op_(reduction.op) {

@@ -1,4 +1,4 @@
-// torch's dtypes and ReduceOps in MCCL's terms.
+// Maps torch's dtypes and ReduceOps to MCCL's types and operators.
 #pragma once
 
 #include <mccl.h>
@@ -6,15 +6,15 @@
 
 namespace mccl_torch {
 
-// How the elements of one dtype travel.
+// Describes how MCCL sees the elements of one dtype.
 struct Elements {
-  at::ScalarType dtype;   // that the call's tensors have
-  at::ScalarType carrier; // that MCCL sees: wider than `dtype` where it lacks the arithmetic
+  at::ScalarType dtype;        // of the call's tensors
+  at::ScalarType buffer_dtype; // of MCCL's buffers; wider if MCCL cannot reduce `dtype`
   mcclDataType_t type;
   size_t parts; // MCCL elements in one of torch's: 2 for complex numbers
 
   size_t count(const at::Tensor &tensor) const { return tensor.numel() * parts; }
-  size_t part_bytes() const { return c10::elementSize(carrier) / parts; }
+  size_t part_bytes() const { return c10::elementSize(buffer_dtype) / parts; }
 };
 
 // For calls that only move data, which take any dtype.
@@ -29,7 +29,8 @@ struct Reduction {
   at::Tensor factor; // defined for PREMUL_SUM
 };
 
-// A reduction's operator on one communicator, for as long as it takes to issue a call.
+// Provides a reduction's MCCL operator. PREMUL_SUM needs one that is created on the communicator,
+// and it has to live only until the call has been issued.
 class Operator {
 public:
   Operator(const Reduction &reduction, mcclComm_t comm);

@@ -9,7 +9,7 @@ namespace mccl_torch {
 namespace {
 
 thread_local std::exception_ptr raised_by_handler;
-thread_local std::vector<std::function<void()>> left_by_handler;
+thread_local std::vector<std::function<void()>> deferred_actions;
 
 } // namespace
 
@@ -17,27 +17,27 @@ Interrupted::Interrupted()
     : c10::DistBackendError({__func__, __FILE__, __LINE__},
                             "mccl: Ctrl-C ended this call, and its process group with it") {}
 
-std::exception_ptr backend_error(const std::string &sentence) {
+std::exception_ptr backend_error(const std::string &message) {
   return std::make_exception_ptr(
-      c10::DistBackendError({__func__, __FILE__, __LINE__}, "mccl: " + sentence));
+      c10::DistBackendError({__func__, __FILE__, __LINE__}, "mccl: " + message));
 }
 
 std::exception_ptr last_error() {
   auto error = std::exchange(raised_by_handler, nullptr);
   if (!error) error = backend_error(mcclGetLastError(nullptr));
-  for (const auto &action : std::exchange(left_by_handler, {})) action();
+  for (const auto &action : std::exchange(deferred_actions, {})) action();
   return error;
 }
 
 int poll_interrupt(void * /*context*/) {
   if (!raised_by_handler) raised_by_handler = run_signal_handlers();
-  if (!raised_by_handler && !left_by_handler.empty())
+  if (!raised_by_handler && !deferred_actions.empty())
     raised_by_handler = backend_error("a signal handler destroyed a process group in mid-call");
   return raised_by_handler != nullptr;
 }
 
 void after_interrupted_call(std::function<void()> action) {
-  left_by_handler.push_back(std::move(action));
+  deferred_actions.push_back(std::move(action));
 }
 
 } // namespace mccl_torch

@@ -1,4 +1,4 @@
-// MCCL's results as torch's exceptions, and signals as MCCL's interruptions.
+// Turns MCCL's errors into torch's exceptions, and lets Python's signal handlers end MCCL's calls.
 #pragma once
 
 #include <c10/util/Exception.h>
@@ -10,14 +10,15 @@
 
 namespace mccl_torch {
 
-// Fails the futures that were pending at Ctrl-C. The main thread sees it as KeyboardInterrupt.
+// The error of futures that were pending at Ctrl-C. The main thread sees it as KeyboardInterrupt.
 struct Interrupted : c10::DistBackendError {
   Interrupted();
 };
 
-std::exception_ptr backend_error(const std::string &sentence);
+std::exception_ptr backend_error(const std::string &message);
 
-// This thread's latest MCCL error: what a signal handler raised, or else a DistBackendError.
+// Returns the exception for this thread's latest failed MCCL call. If a signal handler ended the
+// call, it is what the handler raised. Otherwise it is a DistBackendError.
 std::exception_ptr last_error();
 
 inline void check(mcclResult_t result) {
@@ -27,8 +28,8 @@ inline void check(mcclResult_t result) {
 // For mcclConfig_t.interrupted: runs Python's signal handlers, and ends the call if one raises.
 int poll_interrupt(void *context);
 
-// For a signal handler, which must not call MCCL: ends the call that it interrupted, and leaves
-// `action` to that call's last_error().
+// A signal handler that runs inside an MCCL call must not call MCCL itself. It uses this instead,
+// which ends the interrupted call and runs `action` when that call asks for last_error().
 void after_interrupted_call(std::function<void()> action);
 
 } // namespace mccl_torch

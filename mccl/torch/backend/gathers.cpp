@@ -1,4 +1,5 @@
-// All-gather and gather. Lists take MCCL's uneven forms, which reach each tensor where it lies.
+// All-gather and gather. The list forms use MCCL's uneven collectives, whose displacements can
+// address each tensor of the list without a copy.
 #include "arguments.hpp"
 #include "backend.hpp"
 #include "errors.hpp"

@@ -12,8 +12,9 @@ namespace {
 thread_local bool handling_signals = false;
 
 std::atomic<unsigned> ctrl_c_presses{0};
-std::atomic<unsigned> ctrl_c_answered{0};
-// The GIL guards these two, and keeps signal.signal() from running between a look and a change.
+std::atomic<unsigned> ctrl_c_handled{0};
+// The GIL guards these two. It also keeps signal.signal() from changing the handler between our
+// reading it and replacing it.
 unsigned ctrl_c_watches = 0;
 struct sigaction python_action;
 
@@ -22,8 +23,8 @@ void count_ctrl_c(int signal_number) {
   ctrl_c_presses++;
 }
 
-int answer_ctrl_c(void * /*unused*/) {
-  ctrl_c_answered = ctrl_c_presses.load();
+int mark_ctrl_c_handled(void * /*unused*/) {
+  ctrl_c_handled = ctrl_c_presses.load();
   return 0;
 }
 
@@ -85,20 +86,20 @@ CtrlCWatch::~CtrlCWatch() {
   if (--ctrl_c_watches == 0 && counting_ctrl_c()) sigaction(SIGINT, &python_action, nullptr);
 }
 
-bool CtrlCWatch::unanswered() {
-  if (asked_ && ctrl_c_answered < presses_seen_) return true;
+bool CtrlCWatch::is_unhandled() {
+  if (check_scheduled_ && ctrl_c_handled < presses_seen_) return true;
   const unsigned presses = ctrl_c_presses;
-  asked_ = presses != presses_seen_;
+  check_scheduled_ = presses != presses_seen_;
   presses_seen_ = presses;
-  if (asked_ && Py_IsInitialized()) {
+  if (check_scheduled_ && Py_IsInitialized()) {
     const py::gil_scoped_acquire gil;
-    Py_AddPendingCall(answer_ctrl_c, nullptr);
+    Py_AddPendingCall(mark_ctrl_c_handled, nullptr);
   }
   return false;
 }
 
-Birthplace::Birthplace() : forks_(forks) {}
+ForkDetector::ForkDetector() : forks_(forks) {}
 
-bool Birthplace::forked() const { return forks_ != forks; }
+bool ForkDetector::forked() const { return forks_ != forks; }
 
 } // namespace mccl_torch

@@ -1,7 +1,7 @@
-// What living in a Python process takes: the GIL, signal handlers and fork.
+// Helpers for running inside a Python process: the GIL, signal handlers and fork.
 //
-// The rule that keeps the backend free of deadlocks: copying or dropping a tensor can take the GIL,
-// so no thread waits for anything, a mutex included, while it holds the GIL.
+// Copying or dropping a tensor can take the GIL. To avoid deadlocks, no thread of the backend waits
+// for anything, not even a mutex, while it holds the GIL.
 #pragma once
 
 #include <torch/csrc/utils/pybind.h>
@@ -14,7 +14,7 @@ namespace mccl_torch {
 class WithoutGil {
 public:
   WithoutGil();
-  ~WithoutGil() noexcept(false); // Python unwinds a daemon thread that comes back during exit
+  ~WithoutGil() noexcept(false); // During exit, Python unwinds a thread that asks for the GIL.
   WithoutGil(const WithoutGil &) = delete;
   WithoutGil &operator=(const WithoutGil &) = delete;
 
@@ -27,8 +27,9 @@ std::exception_ptr run_signal_handlers();
 // Whether this thread is inside run_signal_handlers, and so in the middle of a call.
 bool in_signal_handler();
 
-// Lets another thread see Ctrl-C, for the sake of a main thread that sits in Future.wait(), which
-// torch cannot interrupt. Python's handler still runs. Does nothing if the program has its own.
+// Lets a worker thread notice Ctrl-C. This is needed because torch cannot interrupt a main thread
+// that is blocked in Future.wait(). Python's default handler still runs. If the program has
+// installed a handler of its own, this does nothing.
 class CtrlCWatch {
 public:
   CtrlCWatch();
@@ -36,20 +37,20 @@ public:
   CtrlCWatch(const CtrlCWatch &) = delete;
   CtrlCWatch &operator=(const CtrlCWatch &) = delete;
 
-  // Poll this: whether Ctrl-C came before the last poll, and the main thread has run no Python
-  // since.
-  bool unanswered();
+  // Call this periodically. It returns true if Ctrl-C was pressed before the previous call and the
+  // main thread has run no Python code since, which means that it is blocked.
+  bool is_unhandled();
 
 private:
   unsigned presses_seen_;
-  bool asked_ = false;
+  bool check_scheduled_ = false;
 };
 
-// Remembers the process in which its owner was made. A forked child has neither the threads nor the
-// keys behind that owner, and may have inherited its mutexes locked.
-class Birthplace {
+// Tells whether the process has been forked since this object was made. A forked child must not use
+// a communicator: it has neither its threads nor its keys, and may have inherited locked mutexes.
+class ForkDetector {
 public:
-  Birthplace();
+  ForkDetector();
   bool forked() const;
 
 private:

@@ -28,8 +28,8 @@ c10::intrusive_ptr<Backend> make_backend(const std::string &unique_id, int rank,
   return c10::make_intrusive<Backend>(std::move(communicator), store, name);
 }
 
-// On the main thread the signal is still pending, and becomes the exception. On any other, the next
-// translator makes a DistBackendError.
+// On the main thread SIGINT is still pending, so running its handler raises KeyboardInterrupt. On
+// any other thread the error goes on to torch's translator, which raises DistBackendError.
 void translate_interrupted(std::exception_ptr error) {
   try {
     std::rethrow_exception(std::move(error));

@@ -6,7 +6,7 @@
 
 namespace mccl_torch {
 
-Pending::Lane Pending::lane_of(const Work &work) {
+Pending::Kind Pending::kind_of(const Work &work) {
   const auto type = work.retrieveOpType();
   if (!c10d::isP2POp(type)) return kCollectives;
   return type == c10d::OpType::SEND ? kSends : kReceives;
@@ -14,39 +14,39 @@ Pending::Lane Pending::lane_of(const Work &work) {
 
 void Pending::add(c10::intrusive_ptr<Work> work) {
   const std::lock_guard lock(mutex_);
-  lanes_[lane_of(*work)].push_back(std::move(work));
+  queues_[kind_of(*work)].push_back(std::move(work));
   count_++;
 }
 
 void Pending::remove(const Work &work) {
   const std::lock_guard lock(mutex_);
-  auto &lane = lanes_[lane_of(work)];
-  lane.erase(std::ranges::find(lane, &work, [](const auto &entry) { return entry.get(); }));
+  auto &queue = queues_[kind_of(work)];
+  queue.erase(std::ranges::find(queue, &work, [](const auto &entry) { return entry.get(); }));
   count_--;
 }
 
-c10::intrusive_ptr<Work> Pending::oldest(Lane lane) {
+c10::intrusive_ptr<Work> Pending::oldest(Kind kind) {
   const std::lock_guard lock(mutex_);
-  return lanes_[lane].empty() ? nullptr : lanes_[lane].front();
+  return queues_[kind].empty() ? nullptr : queues_[kind].front();
 }
 
-void Pending::collect() {
+void Pending::finalize_completed() {
   if (count_ == 0) return;
-  for (const Lane lane : kLanes)
-    while (const auto work = oldest(lane))
+  for (const Kind kind : kKinds)
+    while (const auto work = oldest(kind))
       if (!work->advance(0)) break;
 }
 
 void Pending::wait_for_collectives() {
   while (const auto work = oldest(kCollectives)) {
-    if (work->given_up()) return;
+    if (work->wait_timed_out()) return;
     work->advance_until(Clock::time_point::max());
   }
 }
 
 bool Pending::wait_for_all(Clock::time_point deadline) {
-  for (const Lane lane : kLanes) {
-    while (const auto work = oldest(lane)) {
+  for (const Kind kind : kKinds) {
+    while (const auto work = oldest(kind)) {
       const std::chrono::duration<double> left = deadline - Clock::now();
       if (!work->advance(std::max(left.count(), 0.0))) return false;
     }
@@ -54,25 +54,25 @@ bool Pending::wait_for_all(Clock::time_point deadline) {
   return true;
 }
 
-// The work keeps its communicator alive, and so `this`.
-void Pending::start_watcher(const c10::intrusive_ptr<Work> &work, bool in_turn) {
-  run_on_worker([this, work, in_turn] {
+// The job may capture `this`, because the work keeps alive the communicator that owns it.
+void Pending::start_watcher(const c10::intrusive_ptr<Work> &work, bool in_order) {
+  run_on_worker([this, work, in_order] {
     work->watch();
-    if (in_turn) pass_watch_on();
+    if (in_order) watch_next();
     work->complete_future();
   });
 }
 
 void Pending::watch(const c10::intrusive_ptr<Work> &work) {
   const std::lock_guard lock(mutex_);
-  const bool in_turn =
-      lane_of(*work) == kCollectives &&
+  const bool in_order =
+      kind_of(*work) == kCollectives &&
       (watched_.empty() || watched_.back()->getSequencenumber() < work->getSequencenumber());
-  if (!in_turn || watched_.empty()) start_watcher(work, in_turn);
-  if (in_turn) watched_.push_back(work);
+  if (!in_order || watched_.empty()) start_watcher(work, in_order);
+  if (in_order) watched_.push_back(work);
 }
 
-void Pending::pass_watch_on() {
+void Pending::watch_next() {
   const std::lock_guard lock(mutex_);
   watched_.pop_front();
   if (!watched_.empty()) start_watcher(watched_.front(), true);

@@ -1,5 +1,6 @@
-// The unsettled work of one group. Torch's users may drop a Work at once, so its buffers live here.
-// Any thread may call, without the GIL.
+// The asynchronous calls of one group that are not yet finalized. A program may drop its Work
+// object at once, so this class keeps the work and its buffers alive. Any thread may call, without
+// the GIL.
 #pragma once
 
 #include <array>
@@ -16,32 +17,34 @@ public:
   void add(c10::intrusive_ptr<Work> work);
   void remove(const Work &work);
 
-  // Settles the oldest work for as long as it has finished. Costs one load if there is none.
-  void collect();
+  // Finalizes work, oldest first, up to the first that is still running. With nothing pending, it
+  // costs one atomic load.
+  void finalize_completed();
   // Has a worker complete the work's future.
   void watch(const c10::intrusive_ptr<Work> &work);
 
-  // Waits for the collectives, but for those behind one that the user has given up on.
+  // Waits for the collectives in order. It stops at one whose wait() has already timed out.
   void wait_for_collectives();
-  // Says whether everything was settled by the deadline.
+  // Says whether everything was finalized by the deadline.
   bool wait_for_all(Clock::time_point deadline);
 
 private:
   using Queue = std::deque<c10::intrusive_ptr<Work>>;
-  // Apart, so that a receive that waits for hours keeps nothing else from being collected.
-  enum Lane { kCollectives, kSends, kReceives };
-  static constexpr std::array kLanes{kCollectives, kSends, kReceives};
+  // Each kind has its own queue, so that a receive that waits for hours does not keep completed
+  // work of the other kinds from being finalized.
+  enum Kind { kCollectives, kSends, kReceives };
+  static constexpr std::array kKinds{kCollectives, kSends, kReceives};
 
-  static Lane lane_of(const Work &work);
-  c10::intrusive_ptr<Work> oldest(Lane lane);
-  void start_watcher(const c10::intrusive_ptr<Work> &work, bool in_turn);
-  void pass_watch_on();
+  static Kind kind_of(const Work &work);
+  c10::intrusive_ptr<Work> oldest(Kind kind);
+  void start_watcher(const c10::intrusive_ptr<Work> &work, bool in_order);
+  void watch_next();
 
   std::atomic<size_t> count_{0};
   std::mutex mutex_; // guards the rest
-  std::array<Queue, kLanes.size()> lanes_;
-  // Collectives end in order, so these take turns at having a worker, which watches the first.
-  // Other work that has a future gets a worker of its own.
+  std::array<Queue, kKinds.size()> queues_;
+  // The collectives that have futures. They complete in order, so only the first needs a worker
+  // thread to wait for it. Any other work that has a future gets a worker of its own.
   Queue watched_;
 };
 

@@ -6,7 +6,8 @@
 namespace mccl_torch {
 namespace {
 
-// The elements that go with each rank, from `splits` of the first dimension; equal ones if empty.
+// Returns the number of elements for each rank. `splits` divides the first dimension, and if it is
+// empty, all ranks get the same number.
 Sizes split_counts(const char *side, const at::Tensor &tensor, c10::IntArrayRef splits,
                    const Elements &elements, int size) {
   TORCH_CHECK_VALUE(tensor.dim() > 0, "mccl: all_to_all_single cannot split a scalar ", side);
@@ -20,7 +21,7 @@ Sizes split_counts(const char *side, const at::Tensor &tensor, c10::IntArrayRef 
   const bool in_range = std::ranges::all_of(splits, [&](int64_t n) { return n >= 0 && n <= rows; });
   TORCH_CHECK_VALUE(in_range && c10::sum_integers(splits) == rows,
                     "mccl: all_to_all_single: ", side, "_split_sizes ", splits,
-                    " do not share out the ", side, "'s ", rows, " rows");
+                    " do not add up to the ", side, "'s ", rows, " rows");
   const size_t row_count = rows > 0 ? elements.count(tensor) / rows : 0;
   Sizes counts;
   for (const int64_t split : splits) counts.push_back(split * row_count);
@@ -75,7 +76,8 @@ WorkPtr Backend::alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAl
   });
 }
 
-// Always the uneven form, since one rank may spell out the splits that another leaves implied.
+// This always uses the uneven collective, because one rank may pass equal split sizes explicitly
+// while another omits them, and both must make the same MCCL call.
 WorkPtr Backend::all_to_all_single(at::Tensor &output, at::Tensor &input,
                                    std::vector<int64_t> &output_splits,
                                    std::vector<int64_t> &input_splits,

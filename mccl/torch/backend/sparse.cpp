@@ -8,7 +8,7 @@
 namespace mccl_torch {
 namespace {
 
-// Rank r has `rows[r]` rows. Returns them all.
+// Gathers the rows of all ranks, of which rank r has `rows[r]`.
 at::Tensor gather_rows(const at::Tensor &mine, c10::ArrayRef<int64_t> rows, mcclComm_t comm) {
   const auto elements = elements_of(mine);
   auto shape = mine.sizes().vec();
@@ -42,8 +42,8 @@ std::vector<int64_t> gather_entry_counts(const at::Tensor &mine, int size, mcclC
 
 } // namespace
 
-// The second step's sizes come from the first, and later calls must not overtake it, so even an
-// asynchronous call does all its work here.
+// The sizes of the second all-gather depend on the result of the first, and later collectives must
+// not be issued between the two. So even an asynchronous call does all its work before it returns.
 WorkPtr Backend::allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &options) {
   const auto &tensor = only("all_reduce", tensors);
   TORCH_CHECK_VALUE(tensor.is_sparse() && tensor.is_cpu(),

@@ -8,8 +8,8 @@
 namespace mccl_torch {
 namespace {
 
-// Copies are part of the collective, so like it they bypass autograd and version counters. They
-// may run on a thread that is not in the caller's inference mode.
+// Staging copies are part of the collective, so they must bypass autograd and version counters too.
+// They may run on another thread, which needs inference mode to write to an inference tensor.
 struct Untracked {
   c10::InferenceMode inference;
   at::AutoDispatchBelowADInplaceOrView below_autograd;
@@ -34,7 +34,7 @@ void check_tensor(const at::Tensor &tensor, const Elements &elements) {
 }
 
 bool usable_as_is(const at::Tensor &tensor, const Elements &elements) {
-  return tensor.is_contiguous() && elements.carrier == elements.dtype && !tensor.is_conj() &&
+  return tensor.is_contiguous() && elements.buffer_dtype == elements.dtype && !tensor.is_conj() &&
          !tensor.is_neg() && address_of(data_of(tensor)) % elements.part_bytes() == 0;
 }
 
@@ -57,9 +57,9 @@ Blocks blocks_at(c10::ArrayRef<char *> starts, at::TensorList tensors, const Ele
 
 } // namespace
 
-at::Tensor Staging::stand_in(const at::Tensor &tensor, const Elements &elements, bool filled) {
+at::Tensor Staging::temporary(const at::Tensor &tensor, const Elements &elements, bool filled) {
   const Untracked untracked;
-  auto copy = at::empty(tensor.sizes(), elements.carrier);
+  auto copy = at::empty(tensor.sizes(), elements.buffer_dtype);
   if (filled) copy.copy_(tensor);
   held_.push_back(copy.storage());
   return copy;
@@ -86,7 +86,7 @@ char *Staging::writable(const at::Tensor &tensor, const Elements &elements, bool
                     "mccl: cannot write to a tensor whose elements share memory, as after "
                     "expand(): clone() it first");
   const Untracked untracked;
-  copies_.emplace_back(tensor.alias(), stand_in(tensor, elements, filled));
+  copies_.emplace_back(tensor.alias(), temporary(tensor, elements, filled));
   return data_of(copies_.back().second);
 }
 
@@ -101,10 +101,10 @@ char *Staging::in_place(const at::Tensor &tensor, const Elements &elements) {
 char *Staging::input(const at::Tensor &tensor, const Elements &elements, const void *shared,
                      size_t offset) {
   check_tensor(tensor, elements);
-  if (!usable_as_is(tensor, elements)) return data_of(stand_in(tensor, elements, true));
+  if (!usable_as_is(tensor, elements)) return data_of(temporary(tensor, elements, true));
   char *data = data_of(tensor);
   if (address_of(data) + offset != address_of(shared) && overlaps_output(data, tensor.nbytes()))
-    return data_of(stand_in(tensor, elements, true));
+    return data_of(temporary(tensor, elements, true));
   held_.push_back(tensor.storage());
   return data;
 }
@@ -138,7 +138,7 @@ char *Staging::packed_inputs(at::TensorList tensors, const Elements &elements) {
     return data_of(tensors[0]);
   }
   const Untracked untracked;
-  const auto copy = at::empty({total}, elements.carrier);
+  const auto copy = at::empty({total}, elements.buffer_dtype);
   held_.push_back(copy.storage());
   int64_t offset = 0;
   for (const auto &tensor : tensors) {

@@ -1,5 +1,5 @@
-// Tensors as MCCL's buffers. A contiguous tensor is used where it lies; any other, and any that
-// overlaps an output, goes through a copy.
+// Turns tensors into buffers for MCCL. A contiguous tensor is used directly. Any other tensor, and
+// any that overlaps an output, goes through a temporary copy.
 #pragma once
 
 #include <ATen/ATen.h>
@@ -38,7 +38,7 @@ public:
   Blocks outputs(at::TensorList tensors, const Elements &elements, int rank);
   Blocks inputs(at::TensorList tensors, const Elements &elements, int rank,
                 const void *shared = nullptr);
-  // The tensors one after another, copied unless they already lie so.
+  // Returns the tensors as one buffer. They are copied unless they are already adjacent in memory.
   char *packed_inputs(at::TensorList tensors, const Elements &elements);
 
   // Keeps a host function's argument for as long as the buffers.
@@ -47,7 +47,7 @@ public:
     return static_cast<T *>(kept_.back().get());
   }
 
-  // Once the call has succeeded, on any thread: fills the outputs that went through a copy.
+  // Fills the outputs that went through a copy. Any thread may call it once the call has succeeded.
   void copy_back() const;
 
 private:
@@ -55,11 +55,11 @@ private:
     uintptr_t begin, end;
   };
 
-  at::Tensor stand_in(const at::Tensor &tensor, const Elements &elements, bool filled);
+  at::Tensor temporary(const at::Tensor &tensor, const Elements &elements, bool filled);
   char *writable(const at::Tensor &tensor, const Elements &elements, bool filled);
   bool overlaps_output(const void *data, size_t bytes) const;
 
-  // Storage, because `tensor.data = ...` takes a tensor's memory from under it.
+  // This holds storages and not tensors, because `tensor.data = ...` replaces a tensor's storage.
   c10::SmallVector<c10::Storage, 2> held_;
   c10::SmallVector<Range, 2> written_;
   std::vector<std::pair<at::Tensor, at::Tensor>> copies_; // to, from

@@ -10,10 +10,11 @@
 namespace mccl_torch {
 namespace {
 
-// How long a waiting thread goes without looking for signals.
-constexpr double kSliceSeconds = 0.1;
-// Most futures are done by then, and are spared the GIL that watching for Ctrl-C takes.
-constexpr double kUnwatchedSeconds = 0.01;
+// A waiting thread checks for signals this often.
+constexpr double kSignalPollSeconds = 0.1;
+// Watching for Ctrl-C takes the GIL, so it starts only after this delay, by which most futures are
+// complete.
+constexpr double kCtrlCWatchDelaySeconds = 0.01;
 
 std::shared_ptr<mcclStream> make_stream() {
   mcclStream_t stream = nullptr;
@@ -33,21 +34,21 @@ Work::Work(std::shared_ptr<Communicator> communicator, Handle handle, Call &call
 }
 
 bool Work::advance(double seconds) {
-  std::unique_lock lock(settling_);
+  std::unique_lock lock(state_mutex_);
   const auto stream = stream_;
   lock.unlock();
   if (!stream) return true;
   const mcclResult_t result = mcclStreamWait(stream.get(), seconds);
   if (result == mcclInProgress) return false;
   if (result == mcclSuccess)
-    settle(nullptr);
+    finalize(nullptr);
   else
-    settle(interrupted_ ? std::make_exception_ptr(Interrupted()) : last_error());
+    finalize(interrupted_ ? std::make_exception_ptr(Interrupted()) : last_error());
   return true;
 }
 
-void Work::settle(std::exception_ptr error) {
-  const std::lock_guard lock(settling_);
+void Work::finalize(std::exception_ptr error) {
+  const std::lock_guard lock(state_mutex_);
   if (!stream_) return;
   try {
     if (!error) staging_.copy_back();
@@ -65,7 +66,7 @@ void Work::settle(std::exception_ptr error) {
 bool Work::advance_until(Clock::time_point deadline) {
   for (auto now = Clock::now();;) {
     const double left = std::chrono::duration<double>(deadline - now).count();
-    if (advance(std::clamp(left, 0.0, kSliceSeconds))) return true;
+    if (advance(std::clamp(left, 0.0, kSignalPollSeconds))) return true;
     if (poll_interrupt(nullptr)) {
       const auto raised = last_error();
       communicator_->revoke();
@@ -77,10 +78,10 @@ bool Work::advance_until(Clock::time_point deadline) {
 }
 
 void Work::watch() {
-  if (advance(kUnwatchedSeconds)) return;
+  if (advance(kCtrlCWatchDelaySeconds)) return;
   CtrlCWatch ctrl_c;
-  while (!advance(kSliceSeconds))
-    if (ctrl_c.unanswered() && !interrupted_.exchange(true)) communicator_->revoke();
+  while (!advance(kSignalPollSeconds))
+    if (ctrl_c.is_unhandled() && !interrupted_.exchange(true)) communicator_->revoke();
 }
 
 void Work::fill(c10::ivalue::Future &future) const {
@@ -95,11 +96,12 @@ void Work::complete_future() { fill(*future_); }
 c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
   communicator_->check_caller();
   const WithoutGil unlocked;
-  const std::lock_guard lock(settling_);
+  const std::lock_guard lock(state_mutex_);
   if (future_) return future_;
   auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
   if (stream_) {
-    // As the first callback, so that the others, and whoever returns from wait(), find both done.
+    // The first callback marks the work as complete. Later callbacks, and a thread that returns
+    // from wait(), then see both the work and its future as complete.
     future->addCallback([this](c10::ivalue::Future &) { finish(error_); });
     communicator_->pending().watch(c10::intrusive_ptr<Work>::reclaim_copy(this));
   } else {
@@ -122,12 +124,12 @@ bool Work::wait(milliseconds timeout) {
   constexpr milliseconds kForever = std::chrono::years(100);
   const bool limited = timeout > kNoTimeout && timeout < kForever;
   if (!advance_until(Clock::now() + (limited ? timeout : kForever))) {
-    given_up_ = true;
+    wait_timed_out_ = true;
     std::rethrow_exception(backend_error(c10::str(
         c10d::opTypeToString(opType_), " did not finish within the ", timeout.count(),
         " ms given to wait(). It is still pending: wait again, or abort the process group")));
   }
-  communicator_->pending().collect();
+  communicator_->pending().finalize_completed();
   return c10d::Work::wait(kNoTimeout);
 }
 

@@ -1,8 +1,8 @@
 // An asynchronous call, on a stream of its own.
 //
-// Whichever thread first finds the stream empty *settles* the work: it takes the result, copies
-// back and lets go of the buffers. That thread also announces the end, unless there is a future:
-// then a worker does, because callbacks may block.
+// The first thread that finds the stream empty finalizes the work: it takes the result, copies the
+// outputs back and releases the buffers. It also marks the work as complete, unless the work has a
+// future. Then a worker thread does that, because the future's callbacks may block.
 #pragma once
 
 #include <atomic>
@@ -17,7 +17,7 @@ using Handle = std::shared_ptr<mcclComm>; // its last owner destroys the communi
 
 class Work final : public c10d::Work {
 public:
-  // Queues the call, which it takes over.
+  // Queues the call, and takes over its buffers.
   Work(std::shared_ptr<Communicator> communicator, Handle handle, Call &call, at::TensorList inputs,
        at::TensorList outputs, Issue issue);
 
@@ -31,30 +31,30 @@ public:
 
   // The rest is called without the GIL.
 
-  // Drives the call for at most `seconds`, and says whether it is settled.
+  // Drives the call for at most `seconds`, and says whether it is finalized.
   bool advance(double seconds);
-  // The same until a deadline. What a signal handler raises meanwhile fails the group.
+  // Does the same until a deadline. If a signal handler raises meanwhile, this revokes the group.
   bool advance_until(Clock::time_point deadline);
-  // On a worker: returns once the work is settled.
+  // Runs on a worker thread, and returns once the work is finalized.
   void watch();
-  // On a worker, after watch().
+  // Runs on a worker thread, after watch().
   void complete_future();
 
   // Whether a wait() for it has timed out.
-  bool given_up() const { return given_up_; }
+  bool wait_timed_out() const { return wait_timed_out_; }
 
 private:
-  void settle(std::exception_ptr error);
+  void finalize(std::exception_ptr error);
   void fill(c10::ivalue::Future &future) const;
 
   const std::shared_ptr<Communicator> communicator_;
   const uint64_t number_;
   const std::vector<at::Tensor> outputs_;
   const std::unique_ptr<mcclRecvStatus_t> status_;
-  std::atomic<bool> given_up_{false};
+  std::atomic<bool> wait_timed_out_{false};
   std::atomic<bool> interrupted_{false};
 
-  std::mutex settling_; // guards the rest, which is fixed once `stream_` is null
+  std::mutex state_mutex_; // guards the rest, which is fixed once `stream_` is null
   Staging staging_;
   Handle handle_;
   std::shared_ptr<mcclStream> stream_;

@@ -10,8 +10,8 @@
 namespace mccl_torch {
 namespace {
 
-// Longer than most training steps, so that steps don't pay for new threads.
-constexpr std::chrono::seconds kWorkerLinger{3};
+// This is longer than most training steps, so that a step does not have to start new threads.
+constexpr std::chrono::seconds kWorkerIdleTimeout{3};
 
 struct WorkerPool {
   std::mutex mutex;
@@ -21,15 +21,16 @@ struct WorkerPool {
   size_t unfinished = 0;
 };
 
-// Never freed: idle workers outlive static destructors. A forked child starts with an empty one.
+// The pool is never freed, because idle workers outlive static destructors. A forked child starts
+// with an empty one.
 WorkerPool *pool = new WorkerPool;
-[[maybe_unused]] const int renews_pool =
+[[maybe_unused]] const int resets_pool =
     pthread_atfork(nullptr, nullptr, [] { pool = new WorkerPool; });
 
 void serve_jobs() {
   pthread_setname_np(pthread_self(), "mccl-futures");
   std::unique_lock lock(pool->mutex);
-  while (pool->job_added.wait_for(lock, kWorkerLinger, [] { return !pool->jobs.empty(); })) {
+  while (pool->job_added.wait_for(lock, kWorkerIdleTimeout, [] { return !pool->jobs.empty(); })) {
     auto job = std::move(pool->jobs.front());
     pool->jobs.pop_front();
     lock.unlock();

@@ -21,7 +21,7 @@ NO_KEY_WARNING = (
     "host, and set MCCL_KEY_FILE=FILE"
 )
 
-# Every member of a group sets it, so that subgroups with other first ranks don't warn again.
+# Only rank 0 warns, but every member sets this, so that a later subgroup does not warn again.
 _warned = threading.Event()
 
 
@@ -64,14 +64,14 @@ def join(
     extension = load()
     store = dist.PrefixStore("mccl", store)
     rendezvous = Rendezvous(store, rank, size, timeout, lambda: _check_alive(members))
-    meeting = rendezvous.meet(extension.make_unique_id)
-    if meeting.spans_hosts and not _is_set("MCCL_KEY_FILE") and not _warned.is_set():
+    reply = rendezvous.run(extension.make_unique_id)
+    if reply.spans_hosts and not _is_set("MCCL_KEY_FILE") and not _warned.is_set():
         _warned.set()
         if rank == 0:
             warnings.warn(NO_KEY_WARNING, stacklevel=1)
     if timeout == default_pg_timeout and _is_set("MCCL_TIMEOUT"):
-        timeout = timedelta(0)  # which leaves it to the library
-    private_store = dist.PrefixStore(meeting.name, store)
+        timeout = timedelta(0)  # Zero makes the library use MCCL_TIMEOUT.
+    private_store = dist.PrefixStore(reply.nonce, store)
     return extension.make_backend(
-        bytes.fromhex(meeting.unique_id), rank, size, timeout, name, private_store
+        bytes.fromhex(reply.unique_id), rank, size, timeout, name, private_store
     )

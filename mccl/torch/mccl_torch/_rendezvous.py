@@ -1,9 +1,9 @@
 """Hands rank 0's unique id to the other ranks, through torch's store.
 
 The store may hold the keys of an earlier group of the same name, or of an attempt that crashed at
-any point. So nothing is read from a fixed key: each rank asks with a fresh token, rank 0 answers
-under that token, and the rank replaces its question with a receipt for this very meeting. Waiting
-is by polling, because Ctrl-C cannot end a store's own wait.
+any point. So the id is never read from a fixed key. Each rank posts a request with a fresh token,
+rank 0 replies under that token, and the rank then replaces its request with an acknowledgement of
+that reply. All waits poll, because Ctrl-C cannot end a store's own wait.
 """
 
 import dataclasses
@@ -18,21 +18,21 @@ from pathlib import Path
 import torch.distributed as dist
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.0005, 0.05
-QUESTION, RECEIPT = "question", "receipt"
+REQUEST, ACK = "request", "ack"
 
 
 @dataclasses.dataclass(frozen=True)
-class Meeting:
-    """Rank 0's answer."""
+class Reply:
+    """What rank 0 tells every other rank."""
 
-    name: str  # never used before
+    nonce: str  # tells this group from all earlier ones in the store
     spans_hosts: bool
     unique_id: str = ""  # in hexadecimal
     failure: str = ""  # why there is no id
 
 
 def _this_host() -> str:
-    """The same for processes whose traffic to each other never leaves their network stack."""
+    """Return a name that is equal for processes in one network namespace of one machine."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}/{Path('/proc/self/ns/net').stat().st_ino}"
@@ -46,13 +46,13 @@ class Rendezvous:
     rank: int
     size: int
     timeout: timedelta
-    check_hope: Callable[[], None]  # called while waiting, and raises if that is in vain
+    check_alive: Callable[[], None]  # called while waiting; raises if a member has died
 
-    def meet(self, make_id: Callable[[], bytes]) -> Meeting:
-        meeting = self._answer(make_id) if self.rank == 0 else self._ask()
-        if meeting.failure:
-            raise dist.DistBackendError(f"{meeting.failure} (on rank 0)")
-        return meeting
+    def run(self, make_id: Callable[[], bytes]) -> Reply:
+        reply = self._serve(make_id) if self.rank == 0 else self._request()
+        if reply.failure:
+            raise dist.DistBackendError(f"{reply.failure} (on rank 0)")
+        return reply
 
     def _polls(self) -> Iterator[None]:
         deadline = time.monotonic() + self.timeout.total_seconds()
@@ -60,11 +60,11 @@ class Rendezvous:
         yield
         while time.monotonic() < deadline:
             time.sleep(pause)
-            self.check_hope()
+            self.check_alive()
             pause = min(1.5 * pause, LONGEST_PAUSE_SECONDS)
             yield
 
-    def _late(self, ranks: list[int]) -> dist.DistStoreError:
+    def _timeout_error(self, ranks: list[int]) -> dist.DistStoreError:
         names = ("rank " if len(ranks) == 1 else "ranks ") + ", ".join(map(str, ranks))
         return dist.DistStoreError(
             f"mccl: {names} of {self.size} did not join the process group within "
@@ -80,44 +80,45 @@ class Rendezvous:
         kind, token, host = json.loads(self.store.get(f"rank/{rank}"))
         return kind, token, host
 
-    def _ask(self) -> Meeting:
+    def _request(self) -> Reply:
         token = secrets.token_hex(16)
-        self._post(QUESTION, token)
+        self._post(REQUEST, token)
         for _ in self._polls():
-            if self.store.check([f"answer/{token}"]):
-                meeting = Meeting(**json.loads(self.store.get(f"answer/{token}")))
-                self.store.set(f"answer/{token}", "")  # the id is a secret; not every store deletes
-                self._post(RECEIPT, meeting.name)
-                return meeting
-        silent = [rank for rank in range(1, self.size) if self._posted_by(rank)[0] != QUESTION]
-        raise self._late(silent or [0])
+            if self.store.check([f"reply/{token}"]):
+                reply = Reply(**json.loads(self.store.get(f"reply/{token}")))
+                # The id is a secret. It is overwritten, because not every store can delete a key.
+                self.store.set(f"reply/{token}", "")
+                self._post(ACK, reply.nonce)
+                return reply
+        missing = [rank for rank in range(1, self.size) if self._posted_by(rank)[0] != REQUEST]
+        raise self._timeout_error(missing or [0])
 
-    def _await_questions(self) -> set[str]:
-        """Return the ranks' hosts. The id is made after this, as it is good only for a while."""
-        hosts, silent = {_this_host()}, list(range(1, self.size))
+    def _await_requests(self) -> set[str]:
+        """Return the ranks' hosts. The id is made only after this wait, because it expires."""
+        hosts, missing = {_this_host()}, list(range(1, self.size))
         for _ in self._polls():
-            posts = {rank: self._posted_by(rank) for rank in silent}
-            hosts |= {host for kind, _token, host in posts.values() if kind == QUESTION}
-            silent = [rank for rank in silent if posts[rank][0] != QUESTION]
-            if not silent:
+            posts = {rank: self._posted_by(rank) for rank in missing}
+            hosts |= {host for kind, _token, host in posts.values() if kind == REQUEST}
+            missing = [rank for rank in missing if posts[rank][0] != REQUEST]
+            if not missing:
                 return hosts
-        raise self._late(silent)
+        raise self._timeout_error(missing)
 
-    def _answer(self, make_id: Callable[[], bytes]) -> Meeting:
-        meeting = Meeting(secrets.token_hex(16), spans_hosts=len(self._await_questions()) > 1)
+    def _serve(self, make_id: Callable[[], bytes]) -> Reply:
+        reply = Reply(secrets.token_hex(16), spans_hosts=len(self._await_requests()) > 1)
         try:
-            meeting = dataclasses.replace(meeting, unique_id=make_id().hex())
+            reply = dataclasses.replace(reply, unique_id=make_id().hex())
         except dist.DistBackendError as error:
-            meeting = dataclasses.replace(meeting, failure=str(error))
-        answered: set[str] = set()
+            reply = dataclasses.replace(reply, failure=str(error))
+        served: set[str] = set()
         waiting = list(range(1, self.size))
         for _ in self._polls():
             posts = {rank: self._posted_by(rank)[:2] for rank in waiting}
             for kind, token in posts.values():
-                if kind == QUESTION and token not in answered:
-                    self.store.set(f"answer/{token}", json.dumps(dataclasses.asdict(meeting)))
-                    answered.add(token)
-            waiting = [rank for rank in waiting if posts[rank] != (RECEIPT, meeting.name)]
+                if kind == REQUEST and token not in served:
+                    self.store.set(f"reply/{token}", json.dumps(dataclasses.asdict(reply)))
+                    served.add(token)
+            waiting = [rank for rank in waiting if posts[rank] != (ACK, reply.nonce)]
             if not waiting:
-                return meeting
-        raise self._late(waiting)
+                return reply
+        raise self._timeout_error(waiting)

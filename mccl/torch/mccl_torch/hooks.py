@@ -19,12 +19,12 @@ _BLOCK_ELEMENTS = 32
 
 
 @dataclasses.dataclass
-class _Losses:
-    """What quantizing has so far kept back from one bucket."""
+class _Residuals:
+    """The quantization error of one bucket, which the next step adds back."""
 
     layout: list[int]
-    in_sending: torch.Tensor  # of this rank's gradients
-    in_sharing: torch.Tensor  # of this rank's share of their mean
+    of_gradients: torch.Tensor  # this rank's own
+    of_mean: torch.Tensor  # this rank's block of the mean over all ranks
 
 
 class MxState:
@@ -38,19 +38,21 @@ class MxState:
         load().check_mx_format(format)
         self.format = format
         self.process_group = process_group
-        self._losses: dict[int, _Losses] = {}
+        self._residuals: dict[int, _Residuals] = {}
 
-    def _losses_of(self, bucket: dist.GradBucket, ranks: int) -> _Losses:
-        # DDP reorders its buckets after the first step, and old losses then fit no longer.
+    def _residuals_of(self, bucket: dist.GradBucket, ranks: int) -> _Residuals:
+        # DDP reorders its buckets after the first step, and the old residuals no longer fit.
         layout = [id(parameter) for parameter in bucket.parameters()]
-        losses = self._losses.get(bucket.index())
-        if losses is None or losses.layout != layout:
+        residuals = self._residuals.get(bucket.index())
+        if residuals is None or residuals.layout != layout:
             share = -(-bucket.buffer().numel() // (ranks * _BLOCK_ELEMENTS)) * _BLOCK_ELEMENTS
-            losses = _Losses(layout, _zeros(ranks * share), _zeros(share))
-            self._losses[bucket.index()] = losses
+            residuals = _Residuals(layout, _zeros(ranks * share), _zeros(share))
+            self._residuals[bucket.index()] = residuals
         if bucket.is_last():
-            self._losses = {i: kept for i, kept in self._losses.items() if i <= bucket.index()}
-        return losses
+            self._residuals = {
+                i: kept for i, kept in self._residuals.items() if i <= bucket.index()
+            }
+        return residuals
 
 
 def _zeros(count: int) -> torch.Tensor:
@@ -58,22 +60,22 @@ def _zeros(count: int) -> torch.Tensor:
 
 
 def mx_hook(state: MxState, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-    """Average a bucket's gradients in `state.format`, adding back what earlier steps lost."""
+    """Average a bucket's gradients in `state.format`, with error feedback."""
     gradients = bucket.buffer()
     if gradients.is_sparse or not gradients.is_cpu or not gradients.is_floating_point():
         raise TypeError(f"mccl: mx_hook takes dense real CPU gradients, not {gradients.type()}")
     backend = backend_of(state.process_group)
     if backend is None:
         raise ValueError('mccl: mx_hook needs a group whose backend is "mccl"')
-    losses = state._losses_of(bucket, backend.size())
+    residuals = state._residuals_of(bucket, backend.size())
     count = gradients.numel()
-    values = torch.empty_like(losses.in_sending)
+    values = torch.empty_like(residuals.of_gradients)
     values[:count] = gradients
     values[count:] = 0
 
     def unpad(done: torch.futures.Future[Any]) -> torch.Tensor:
         return gradients.copy_(done.value()[0][:count])
 
-    work = backend._mx_average(values, losses.in_sending, losses.in_sharing, state.format)
+    work = backend._mx_average(values, residuals.of_gradients, residuals.of_mean, state.format)
     averaged: torch.futures.Future[torch.Tensor] = work.get_future().then(unpad)
     return averaged
