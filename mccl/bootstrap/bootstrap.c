@@ -12,38 +12,38 @@
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
 
-/* The meeting point keeps the ranks' deadlines, because it can say who is missing. A rank waits
- * this much longer for that. */
-static const uint64_t verdict_grace_ns = 500 * NS_PER_MS;
-/* Longer than a meeting that has failed stays open. */
+/* The rendezvous server enforces the ranks' deadlines, because only it can say which ranks are
+ * missing. A rank waits this much longer, to receive that message. */
+static const uint64_t server_grace_ns = 500 * NS_PER_MS;
+/* Longer than a failed server keeps listening. */
 static const uint64_t linger_limit_ns = 1500 * NS_PER_MS;
-/* For a rank that was interrupted: enough to pass that on to those who are there. */
-static const uint64_t hurried_limit_ns = 100 * NS_PER_MS;
+/* An interrupted rank waits only long enough to tell the ranks that are connected. */
+static const uint64_t interrupted_limit_ns = 100 * NS_PER_MS;
 static const uint64_t retry_pause_ns = 20 * NS_PER_MS;
 
 struct bootstrap {
   struct bootstrap_options options; /* with rank and ranks filled in, and without the id */
   struct port_range ports;
-  struct rendezvous_address venue;
+  struct rendezvous_address rendezvous;
   struct hello hello;
   uint64_t join_deadline_ns, next_hook_ns;
   bool interrupted;
-  bool opened_meeting, said_hello;
+  bool started_server, said_hello;
 
   struct loop *loop;
-  struct connector *dial;
+  struct connector *connector;
   struct channel *channel;
   union address own_address;
-  struct error failure; /* the first */
-  bool answered;        /* what is being waited for has come */
-  bool come_back;
+  struct error failure; /* the first failure */
+  bool replied;         /* the awaited reply has come */
+  bool retry;
   bool joined;
   struct welcome welcome;
   uint8_t *all; /* where the rest of an all-gather goes; NULL between them */
   size_t missing_bytes;
 };
 
-/* Keeps this thread's sentence, unless something failed before. */
+/* Records this thread's error message, unless something failed before. */
 static void fail(struct bootstrap *bootstrap, mcclResult_t code) {
   if (bootstrap->failure.code == mcclSuccess) bootstrap->failure = error_capture(code);
 }
@@ -52,43 +52,44 @@ static mcclResult_t result_so_far(const struct bootstrap *bootstrap) {
   return bootstrap->failure.code == mcclSuccess ? mcclSuccess : error_rethrow(&bootstrap->failure);
 }
 
-/* Whose the meeting point is. */
-static struct rank_text host_name(const struct bootstrap *bootstrap) {
+/* Names the process that runs the rendezvous server. */
+static struct rank_text server_name(const struct bootstrap *bootstrap) {
   struct rank_text name = {"the process that made the unique id"};
-  int rank = bootstrap->venue.recurring ? 0 : bootstrap->welcome.host_rank;
+  int rank = bootstrap->rendezvous.recurring ? 0 : bootstrap->welcome.server_rank;
   if (rank >= 0) snprintf(name.text, sizeof name.text, "rank %d", rank);
   return name;
 }
 
-static void take_answer(struct bootstrap *bootstrap, struct payload piece) {
+static void take_result(struct bootstrap *bootstrap, struct payload piece) {
   memcpy(bootstrap->all, piece.bytes, piece.size);
   bootstrap->missing_bytes -= piece.size;
-  bootstrap->answered = bootstrap->missing_bytes == 0;
-  bootstrap->all = bootstrap->answered ? NULL : bootstrap->all + piece.size;
+  bootstrap->replied = bootstrap->missing_bytes == 0;
+  bootstrap->all = bootstrap->replied ? NULL : bootstrap->all + piece.size;
 }
 
 static void on_message(void *context, const struct message *message) {
   struct bootstrap *bootstrap = context;
   if (message->type == MESSAGE_WELCOME && !bootstrap->joined) {
     bootstrap->welcome = message->welcome;
-    bootstrap->joined = bootstrap->answered = true;
-  } else if (message->type == MESSAGE_COME_BACK && !bootstrap->joined) {
+    bootstrap->joined = bootstrap->replied = true;
+  } else if (message->type == MESSAGE_RETRY && !bootstrap->joined) {
     channel_close(bootstrap->channel);
     bootstrap->channel = NULL;
-    bootstrap->come_back = bootstrap->answered = true;
-  } else if (message->type == MESSAGE_ANSWER && bootstrap->all &&
+    bootstrap->retry = bootstrap->replied = true;
+  } else if (message->type == MESSAGE_GATHER_RESULT && bootstrap->all &&
              message->payload.size <= bootstrap->missing_bytes) {
-    take_answer(bootstrap, message->payload);
+    take_result(bootstrap, message->payload);
   } else if (message->type == MESSAGE_FAILURE) {
     fail(bootstrap, error_rethrow(&message->failure));
   } else if (message->type == MESSAGE_GOODBYE) {
-    /* Not raised: it often follows the last answer, and start-up then succeeds. */
+    /* This is recorded without being logged, because a goodbye often follows the last reply, and
+     * start-up then succeeds. */
     static const struct error ended = {mcclRemoteError,
                                        "another rank ended start-up before this one"};
     if (bootstrap->failure.code == mcclSuccess) bootstrap->failure = ended;
   } else {
     fail(bootstrap,
-         error_raise(mcclInternalError, "the meeting point broke the order of start-up"));
+         error_raise(mcclInternalError, "the rendezvous server sent an unexpected message"));
   }
 }
 
@@ -97,28 +98,28 @@ static void on_end(void *context, int why) {
   struct bootstrap *bootstrap = context;
   bootstrap->channel = NULL;
   if (bootstrap->failure.code != mcclSuccess) return;
-  fail(bootstrap,
-       error_raise(mcclRemoteError, "%s died or left during start-up", host_name(bootstrap).text));
+  fail(bootstrap, error_raise(mcclRemoteError, "%s died or left during start-up",
+                              server_name(bootstrap).text));
 }
 
 static mcclResult_t cannot_reach(const struct bootstrap *bootstrap, mcclResult_t code,
                                  struct connector_failure failure) {
-  const char *mend = "";
+  const char *fix = "";
   if (failure.outcome == CONNECTOR_ABSENT)
-    mend =
-        bootstrap->venue.recurring
-            ? "; see that rank 0 starts, with the same MASTER_ADDR and MASTER_PORT"
-            : "; it has exited, or the id has expired or been used: an id makes one communicator";
+    fix = bootstrap->rendezvous.recurring
+              ? "; see that rank 0 starts, with the same MASTER_ADDR and MASTER_PORT"
+              : "; it has exited, or the id has expired or been used: an id makes one communicator";
   return error_raise(code, "%srank %d cannot join %s at %s: %s%s",
                      code == mcclTimeout ? "start-up timed out: " : "", bootstrap->options.rank,
-                     host_name(bootstrap).text, endpoint_format(&bootstrap->venue.endpoint).text,
-                     connector_explain(failure).text, mend);
+                     server_name(bootstrap).text,
+                     endpoint_format(&bootstrap->rendezvous.endpoint).text,
+                     connector_explain(failure).text, fix);
 }
 
-static void on_dialled(void *context, struct channel *channel, struct connector_failure failure) {
+static void on_connected(void *context, struct channel *channel, struct connector_failure failure) {
   static const struct channel_handlers handlers = {.on_message = on_message, .on_end = on_end};
   struct bootstrap *bootstrap = context;
-  bootstrap->dial = NULL;
+  bootstrap->connector = NULL;
   bootstrap->channel = channel;
   if (!channel) {
     mcclResult_t code = failure.outcome == CONNECTOR_WRONG_KEY      ? mcclInvalidUsage
@@ -127,11 +128,11 @@ static void on_dialled(void *context, struct channel *channel, struct connector_
     fail(bootstrap, cannot_reach(bootstrap, code, failure));
     return;
   }
-  channel_hand_over(channel, &handlers, bootstrap);
+  channel_set_handlers(channel, &handlers, bootstrap);
   bootstrap->said_hello = true;
   bootstrap->own_address = *channel_own_address(channel);
   uint64_t deadline_ns = bootstrap->join_deadline_ns;
-  bootstrap->hello.patience_ns = deadline_ns - earlier(deadline_ns, clock_now_ns());
+  bootstrap->hello.remaining_ns = deadline_ns - earlier(deadline_ns, clock_now_ns());
   channel_send(channel, &(struct message){.type = MESSAGE_HELLO, .hello = bootstrap->hello});
 }
 
@@ -157,31 +158,33 @@ static mcclResult_t wait_until(struct bootstrap *bootstrap, uint64_t deadline_ns
   return result_so_far(bootstrap);
 }
 
-/* An answer counts even if the meeting ended right after it. */
-static mcclResult_t await_answer(struct bootstrap *bootstrap, uint64_t deadline_ns) {
-  uint64_t last_ns = deadline_ns + earlier(verdict_grace_ns, NEVER_NS - deadline_ns);
-  bootstrap->answered = false;
-  while (!bootstrap->answered && bootstrap->failure.code == mcclSuccess) {
-    uint64_t limit_ns = bootstrap->dial ? deadline_ns : last_ns;
+/* A reply counts even if the server closed right after sending it. */
+static mcclResult_t await_reply(struct bootstrap *bootstrap, uint64_t deadline_ns) {
+  uint64_t last_ns = deadline_ns + earlier(server_grace_ns, NEVER_NS - deadline_ns);
+  bootstrap->replied = false;
+  while (!bootstrap->replied && bootstrap->failure.code == mcclSuccess) {
+    uint64_t limit_ns = bootstrap->connector ? deadline_ns : last_ns;
     if (clock_now_ns() < limit_ns)
       turn(bootstrap, limit_ns);
-    else if (bootstrap->dial)
-      fail(bootstrap, cannot_reach(bootstrap, mcclTimeout, connector_progress(bootstrap->dial)));
+    else if (bootstrap->connector)
+      fail(bootstrap,
+           cannot_reach(bootstrap, mcclTimeout, connector_progress(bootstrap->connector)));
     else
       fail(bootstrap, error_raise(mcclTimeout, "start-up timed out: %s has stopped answering",
-                                  host_name(bootstrap).text));
+                                  server_name(bootstrap).text));
   }
-  return bootstrap->answered ? mcclSuccess : result_so_far(bootstrap);
+  return bootstrap->replied ? mcclSuccess : result_so_far(bootstrap);
 }
 
-/* The previous meeting may be lingering, here or in a process that this one replaces. */
-static mcclResult_t open_meeting(struct bootstrap *bootstrap) {
+/* The previous server may still be listening, in this process or in one that this process replaces,
+ * so a taken address is retried for a while. */
+static mcclResult_t start_server(struct bootstrap *bootstrap) {
   uint64_t deadline_ns = earlier(bootstrap->join_deadline_ns, deadline_after(linger_limit_ns));
   for (;;) {
     bool taken;
     mcclResult_t result =
-        rendezvous_thread_start(&bootstrap->venue, bootstrap->options.timeout_ns, &taken);
-    bootstrap->opened_meeting = result == mcclSuccess;
+        rendezvous_thread_start(&bootstrap->rendezvous, bootstrap->options.timeout_ns, &taken);
+    bootstrap->started_server = result == mcclSuccess;
     if (!taken) return result;
     if (clock_now_ns() >= deadline_ns)
       return error_raise(mcclInvalidUsage,
@@ -193,36 +196,36 @@ static mcclResult_t open_meeting(struct bootstrap *bootstrap) {
   }
 }
 
-static mcclResult_t take_seat(struct bootstrap *bootstrap) {
-  struct connector_options dial = {.endpoint = bootstrap->venue.endpoint,
-                                   .key = bootstrap->venue.key,
-                                   .ports = bootstrap->ports,
-                                   .patient = bootstrap->venue.recurring,
-                                   .context = bootstrap,
-                                   .on_done = on_dialled};
-  mcclResult_t result = listener_check_room("connect to the meeting point");
+static mcclResult_t connect_and_join(struct bootstrap *bootstrap) {
+  struct connector_options connector = {.endpoint = bootstrap->rendezvous.endpoint,
+                                        .key = bootstrap->rendezvous.key,
+                                        .ports = bootstrap->ports,
+                                        .wait_for_listener = bootstrap->rendezvous.recurring,
+                                        .context = bootstrap,
+                                        .on_done = on_connected};
+  mcclResult_t result = listener_check_room("connect to the rendezvous server");
   while (result == mcclSuccess && !bootstrap->joined) {
-    bootstrap->come_back = false;
-    bootstrap->dial = connector_start(bootstrap->loop, &dial);
-    result =
-        bootstrap->dial ? await_answer(bootstrap, bootstrap->join_deadline_ns) : error_no_memory();
-    if (bootstrap->come_back) result = wait_until(bootstrap, deadline_after(retry_pause_ns));
+    bootstrap->retry = false;
+    bootstrap->connector = connector_start(bootstrap->loop, &connector);
+    result = bootstrap->connector ? await_reply(bootstrap, bootstrap->join_deadline_ns)
+                                  : error_no_memory();
+    if (bootstrap->retry) result = wait_until(bootstrap, deadline_after(retry_pause_ns));
   }
-  keys_wipe(&dial.key, sizeof dial.key);
+  keys_wipe(&connector.key, sizeof connector.key);
   return result;
 }
 
-static mcclResult_t rendezvous_address_of_id(struct rendezvous_address *venue,
+static mcclResult_t rendezvous_address_of_id(struct rendezvous_address *rendezvous,
                                              const mcclUniqueId *bytes,
                                              const struct settings *settings) {
   struct unique_id id;
   mcclResult_t result = unique_id_parse(&id, bytes);
-  if (result == mcclSuccess) result = rendezvous_address_from_id(venue, &id, settings);
+  if (result == mcclSuccess) result = rendezvous_address_from_id(rendezvous, &id, settings);
   keys_wipe(&id, sizeof id);
   return result;
 }
 
-static mcclResult_t find_venue(struct bootstrap *bootstrap) {
+static mcclResult_t find_rendezvous(struct bootstrap *bootstrap) {
   struct bootstrap_options *options = &bootstrap->options;
   if (!options->id) {
     struct launch launch;
@@ -230,10 +233,10 @@ static mcclResult_t find_venue(struct bootstrap *bootstrap) {
     if (result != mcclSuccess) return result;
     options->rank = launch.rank;
     options->ranks = launch.ranks;
-    return rendezvous_address_from_launch(&bootstrap->venue, &launch, options->settings);
+    return rendezvous_address_from_launch(&bootstrap->rendezvous, &launch, options->settings);
   }
   assert(options->rank >= 0 && options->rank < options->ranks && options->ranks <= MCCL_MAX_RANKS);
-  return rendezvous_address_of_id(&bootstrap->venue, options->id, options->settings);
+  return rendezvous_address_of_id(&bootstrap->rendezvous, options->id, options->settings);
 }
 
 static mcclResult_t join(struct bootstrap *bootstrap, struct membership *membership) {
@@ -247,9 +250,9 @@ static mcclResult_t join(struct bootstrap *bootstrap, struct membership *members
                                     .tile_bytes = options->settings->tile_bytes,
                                     .timeout_ns = options->timeout_ns};
   mcclResult_t result = loop_open(&bootstrap->loop);
-  if (result == mcclSuccess && bootstrap->venue.recurring && options->rank == 0)
-    result = open_meeting(bootstrap);
-  if (result == mcclSuccess) result = take_seat(bootstrap);
+  if (result == mcclSuccess && bootstrap->rendezvous.recurring && options->rank == 0)
+    result = start_server(bootstrap);
+  if (result == mcclSuccess) result = connect_and_join(bootstrap);
   if (result != mcclSuccess) return result;
 
   *membership = (struct membership){.rank = options->rank,
@@ -271,8 +274,8 @@ mcclResult_t bootstrap_join(const struct bootstrap_options *options, struct boot
                              .ports = options->settings->ports,
                              .join_deadline_ns = deadline_after(options->timeout_ns),
                              .next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS),
-                             .welcome.host_rank = -1};
-  mcclResult_t result = find_venue(made);
+                             .welcome.server_rank = -1};
+  mcclResult_t result = find_rendezvous(made);
   fork_guard_hold();
   if (result == mcclSuccess) result = join(made, membership);
   fork_guard_release();
@@ -291,14 +294,15 @@ mcclResult_t bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine,
   bootstrap->all = bytes ? all : &nothing;
   bootstrap->missing_bytes = bytes * (size_t)bootstrap->options.ranks;
   fork_guard_hold();
-  channel_send(bootstrap->channel, &(struct message){MESSAGE_PART, .payload = {mine, bytes}});
-  mcclResult_t result = await_answer(bootstrap, deadline_after(bootstrap->options.timeout_ns));
+  channel_send(bootstrap->channel,
+               &(struct message){MESSAGE_GATHER_PART, .payload = {mine, bytes}});
+  mcclResult_t result = await_reply(bootstrap, deadline_after(bootstrap->options.timeout_ns));
   fork_guard_release();
   bootstrap->all = NULL;
   return result;
 }
 
-mcclResult_t bootstrap_watch(struct bootstrap *bootstrap, uint64_t span_ns) {
+mcclResult_t bootstrap_poll(struct bootstrap *bootstrap, uint64_t span_ns) {
   fork_guard_hold();
   mcclResult_t result = wait_until(bootstrap, deadline_after(span_ns));
   fork_guard_release();
@@ -311,24 +315,25 @@ uint64_t bootstrap_timeout_ns(const struct bootstrap *bootstrap) {
 
 void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome) {
   if (!bootstrap) return;
-  struct message last_word = {.type = outcome == mcclSuccess ? MESSAGE_GOODBYE : MESSAGE_FAILURE,
-                              .failure = error_capture(outcome)};
+  struct message final_message = {.type =
+                                      outcome == mcclSuccess ? MESSAGE_GOODBYE : MESSAGE_FAILURE,
+                                  .failure = error_capture(outcome)};
 
   fork_guard_hold();
-  if (bootstrap->channel) channel_send(bootstrap->channel, &last_word);
+  if (bootstrap->channel) channel_send(bootstrap->channel, &final_message);
   channel_close(bootstrap->channel);
-  connector_cancel(bootstrap->dial);
+  connector_cancel(bootstrap->connector);
   loop_close(bootstrap->loop);
   fork_guard_release();
 
   uint64_t limit_ns = outcome == mcclSuccess   ? bootstrap->options.timeout_ns
-                      : bootstrap->interrupted ? hurried_limit_ns
+                      : bootstrap->interrupted ? interrupted_limit_ns
                                                : linger_limit_ns;
-  /* A meeting that never heard of rank 0 would be in the way of its next one. */
-  if (bootstrap->opened_meeting && !bootstrap->said_hello)
-    rendezvous_thread_cancel(&bootstrap->venue.endpoint);
+  /* A server that never got rank 0's hello would keep the address from rank 0's next attempt. */
+  if (bootstrap->started_server && !bootstrap->said_hello)
+    rendezvous_thread_cancel(&bootstrap->rendezvous.endpoint);
   else if (bootstrap->said_hello || bootstrap->failure.code != mcclSuccess)
-    rendezvous_thread_await(&bootstrap->venue.endpoint, deadline_after(limit_ns));
+    rendezvous_thread_await(&bootstrap->rendezvous.endpoint, deadline_after(limit_ns));
   keys_wipe(bootstrap, sizeof *bootstrap);
   free(bootstrap);
 }
@@ -336,22 +341,22 @@ void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome) {
 mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct settings *settings, bool one_machine,
                                uint64_t timeout_ns) {
   struct unique_id made;
-  struct rendezvous_address venue;
+  struct rendezvous_address rendezvous;
   bool taken;
-  mcclResult_t result = rendezvous_address_invent(&venue, &made, settings, one_machine);
-  if (result == mcclSuccess) result = rendezvous_thread_start(&venue, timeout_ns, &taken);
+  mcclResult_t result = rendezvous_address_new(&rendezvous, &made, settings, one_machine);
+  if (result == mcclSuccess) result = rendezvous_thread_start(&rendezvous, timeout_ns, &taken);
   if (result == mcclSuccess) {
-    made.endpoint.port = venue.endpoint.port;
+    made.endpoint.port = rendezvous.endpoint.port;
     unique_id_encode(&made, id);
   }
   keys_wipe(&made, sizeof made);
-  keys_wipe(&venue, sizeof venue);
+  keys_wipe(&rendezvous, sizeof rendezvous);
   return result;
 }
 
 void bootstrap_cancel_id(const mcclUniqueId *id) {
-  struct rendezvous_address venue;
-  if (rendezvous_address_of_id(&venue, id, &(struct settings){0}) == mcclSuccess)
-    rendezvous_thread_cancel(&venue.endpoint);
-  keys_wipe(&venue, sizeof venue);
+  struct rendezvous_address rendezvous;
+  if (rendezvous_address_of_id(&rendezvous, id, &(struct settings){0}) == mcclSuccess)
+    rendezvous_thread_cancel(&rendezvous.endpoint);
+  keys_wipe(&rendezvous, sizeof rendezvous);
 }

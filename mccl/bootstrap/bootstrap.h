@@ -1,8 +1,9 @@
-/* Start-up: the ranks meet in a star, over TLS, and exchange what they need to make links.
+/* Start-up: every rank connects to a rendezvous server over TLS, and the ranks exchange through it
+ * what they need to make links.
  *
  * One thread uses a bootstrap. Its calls block until the deadline at most, and raise an error that
- * names the ranks at fault. When one rank fails or dies, the others fail promptly with its cause.
- */
+ * names the ranks at fault. When one rank fails or dies, the others fail promptly with its
+ * cause. */
 #ifndef MCCL_BOOTSTRAP_BOOTSTRAP_H
 #define MCCL_BOOTSTRAP_BOOTSTRAP_H
 
@@ -11,8 +12,8 @@
 #include "crypto/keys.h"
 #include "mccl/base/settings.h"
 
-/* Asked about every 50 ms while waiting. Anything but mcclSuccess, raised with its sentence, ends
- * the wait with that error. */
+/* Called about every 50 ms while a call waits. If it raises an error, the wait ends with that
+ * error. */
 struct waiting_hook {
   mcclResult_t (*check)(void *context); /* may be NULL */
   void *context;
@@ -21,7 +22,7 @@ struct waiting_hook {
 #define WAITING_HOOK_INTERVAL_NS UINT64_C(50000000)
 
 struct bootstrap_options {
-  const mcclUniqueId *id; /* NULL: meet as the launcher's variables say */
+  const mcclUniqueId *id; /* NULL: use the launcher's variables */
   int rank, ranks;        /* read only with an id, and then in range */
   const struct settings *settings;
   uint64_t timeout_ns;
@@ -35,15 +36,15 @@ struct membership {
   int rank, ranks;
   struct secret secret; /* fresh, and the same on all ranks */
   union address route;  /* the local address that reached another host; AF_UNSPEC if none did */
-  bool one_machine;     /* all ranks share one network stack; the same on all ranks */
+  bool one_machine;     /* all ranks share a network namespace; the same on all ranks */
 };
 
-/* Opens a meeting point in this process, which ends by itself after its meeting or the timeout.
- * With `one_machine` it is open to this network stack alone. */
+/* Starts a rendezvous server in this process, which ends by itself after one rendezvous or the
+ * timeout. With `one_machine` it can be reached only from this network namespace. */
 mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct settings *settings, bool one_machine,
                                uint64_t timeout_ns);
 
-/* Closes that meeting point at once, if it is this process's and still open. */
+/* Stops that server at once, if it is in this process and still runs. */
 void bootstrap_cancel_id(const mcclUniqueId *id);
 
 /* Returns once all ranks are there, and agree on their number, the version, MCCL_TRANSPORT,
@@ -57,11 +58,11 @@ mcclResult_t bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine,
 
 /* For a rank that waits for something else: listens for `span_ns`, which may be 0, and raises the
  * error of another rank or of the hook if there is one. */
-mcclResult_t bootstrap_watch(struct bootstrap *bootstrap, uint64_t span_ns);
+mcclResult_t bootstrap_poll(struct bootstrap *bootstrap, uint64_t span_ns);
 uint64_t bootstrap_timeout_ns(const struct bootstrap *bootstrap);
 
-/* Frees the bootstrap. Unless `outcome` is mcclSuccess, the others get it, with this thread's
- * sentence. In the process of the meeting point, success waits until all have their last answer. */
+/* Frees the bootstrap. Unless `outcome` is mcclSuccess, the other ranks get it, with this thread's
+ * error message. In the server's process, success waits until all ranks have their last reply. */
 void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome);
 
 #endif

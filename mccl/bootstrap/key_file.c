@@ -11,7 +11,7 @@
 
 enum { KEY_DIGITS = 2 * SECRET_BYTES, MAX_FILE_BYTES = 4096 };
 
-#define MEND "make one with `mccl keygen FILE`, and copy it to every host"
+#define HOW_TO_FIX "make one with `mccl keygen FILE`, and copy it to every host"
 
 static bool skip(const char **text, const char *end, const char *mark) {
   size_t size = strlen(mark);
@@ -34,7 +34,7 @@ mcclResult_t key_file_parse(struct secret *key, const void *contents, size_t siz
     if (value < 0)
       return error_raise(
           mcclInvalidArgument,
-          "MCCL_KEY_FILE=%.200s is not a key: byte %td is no hexadecimal digit; " MEND, path,
+          "MCCL_KEY_FILE=%.200s is not a key: byte %td is no hexadecimal digit; " HOW_TO_FIX, path,
           text - (const char *)contents + 1);
     if (digits < KEY_DIGITS) key->bytes[digits / 2] |= (uint8_t)(digits % 2 ? value : value << 4);
     digits++;
@@ -42,14 +42,14 @@ mcclResult_t key_file_parse(struct secret *key, const void *contents, size_t siz
   if (digits == KEY_DIGITS) return mcclSuccess;
   return error_raise(mcclInvalidArgument,
                      "MCCL_KEY_FILE=%.200s is too %s: it has %zu hexadecimal digits, and a key has "
-                     "%d; " MEND,
+                     "%d; " HOW_TO_FIX,
                      path, digits < KEY_DIGITS ? "short" : "long", digits, KEY_DIGITS);
 }
 
 static mcclResult_t cannot_read(const char *path) {
   if (errno == EMFILE) return error_from_errno("read MCCL_KEY_FILE");
   char buffer[128];
-  return error_raise(mcclInvalidArgument, "cannot read MCCL_KEY_FILE=%.200s: %s; " MEND, path,
+  return error_raise(mcclInvalidArgument, "cannot read MCCL_KEY_FILE=%.200s: %s; " HOW_TO_FIX, path,
                      strerror_r(errno, buffer, sizeof buffer));
 }
 
@@ -57,7 +57,7 @@ static mcclResult_t read_open_file(struct secret *key, int file, const char *pat
   struct stat status;
   if (fstat(file, &status) != 0) return cannot_read(path);
   if (!S_ISREG(status.st_mode) || status.st_size > MAX_FILE_BYTES)
-    return error_raise(mcclInvalidArgument, "MCCL_KEY_FILE=%.200s is %s; " MEND, path,
+    return error_raise(mcclInvalidArgument, "MCCL_KEY_FILE=%.200s is %s; " HOW_TO_FIX, path,
                        S_ISREG(status.st_mode) ? "too long for a key" : "not a regular file");
   if (status.st_mode & (S_IROTH | S_IWOTH))
     return error_raise(mcclInvalidArgument,

@@ -7,7 +7,7 @@
 
 #include "crypto/keys.h"
 
-/* A pure function of the contents. `path` is only for the sentence, which never quotes them. */
+/* A pure function of the contents. `path` is only for the error, which never quotes them. */
 mcclResult_t key_file_parse(struct secret *key, const void *contents, size_t size,
                             const char *path);
 

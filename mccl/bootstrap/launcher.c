@@ -126,10 +126,10 @@ mcclResult_t launcher_read(struct launch *launch) {
     set = ranks ? ranks : launcher->rank;
     unset = ranks ? launcher->rank : launcher->ranks[0];
   }
-  const char *mend = "start the program with `mccl run -n N`, torchrun, mpirun or srun";
-  if (set) return error_raise(mcclInvalidUsage, "%s is set but %s is not: %s", set, unset, mend);
+  const char *fix = "start the program with `mccl run -n N`, torchrun, mpirun or srun";
+  if (set) return error_raise(mcclInvalidUsage, "%s is set but %s is not: %s", set, unset, fix);
   return error_raise(mcclInvalidUsage,
                      "no launcher has set this process's rank: %s, or set RANK, WORLD_SIZE, "
                      "MASTER_ADDR and MASTER_PORT",
-                     mend);
+                     fix);
 }

@@ -22,29 +22,32 @@ static bool derive_name(struct endpoint *endpoint, const void *material, size_t 
   return derived;
 }
 
-/* The name does not depend on the key file, so that a rank with the wrong one arrives, and is told
- * so. With neither a `secret` nor a key file, only SO_PEERCRED keeps others out. */
-static mcclResult_t derive(struct rendezvous_address *venue, const void *name, size_t name_size,
-                           const struct secret *secret, const struct settings *settings) {
+/* The socket's name does not depend on the key file, so that a rank with the wrong key still
+ * connects, and is told so. With neither a `secret` nor a key file, only SO_PEERCRED keeps other
+ * users out. */
+static mcclResult_t derive(struct rendezvous_address *rendezvous, const void *name,
+                           size_t name_size, const struct secret *secret,
+                           const struct settings *settings) {
   struct secret from_file = {0};
   mcclResult_t result = mcclSuccess;
   if (settings->key_file[0]) result = key_file_read(&from_file, settings->key_file);
   fork_guard_hold();
-  if (result == mcclSuccess && !(derive_name(&venue->endpoint, name, name_size) &&
-                                 keys_extract(&venue->key, secret, from_file.bytes, SECRET_BYTES)))
+  if (result == mcclSuccess &&
+      !(derive_name(&rendezvous->endpoint, name, name_size) &&
+        keys_extract(&rendezvous->key, secret, from_file.bytes, SECRET_BYTES)))
     result = openssl_failed();
   fork_guard_release();
   keys_wipe(&from_file, sizeof from_file);
   return result;
 }
 
-mcclResult_t rendezvous_address_from_id(struct rendezvous_address *venue,
+mcclResult_t rendezvous_address_from_id(struct rendezvous_address *rendezvous,
                                         const struct unique_id *id,
                                         const struct settings *settings) {
-  *venue = (struct rendezvous_address){.endpoint = id->endpoint,
-                                       .everywhere = !settings->socket_ifname[0],
-                                       .ports = endpoint_spare_ports(settings->ports)};
-  return derive(venue, id->secret.bytes, SECRET_BYTES, &id->secret, settings);
+  *rendezvous = (struct rendezvous_address){.endpoint = id->endpoint,
+                                            .everywhere = !settings->socket_ifname[0],
+                                            .ports = endpoint_spare_ports(settings->ports)};
+  return derive(rendezvous, id->secret.bytes, SECRET_BYTES, &id->secret, settings);
 }
 
 static mcclResult_t draw_secret(struct secret *secret) {
@@ -54,13 +57,13 @@ static mcclResult_t draw_secret(struct secret *secret) {
   return drawn ? mcclSuccess : openssl_failed();
 }
 
-mcclResult_t rendezvous_address_invent(struct rendezvous_address *venue, struct unique_id *id,
-                                       const struct settings *settings, bool one_machine) {
+mcclResult_t rendezvous_address_new(struct rendezvous_address *rendezvous, struct unique_id *id,
+                                    const struct settings *settings, bool one_machine) {
   memset(id, 0, sizeof *id);
   mcclResult_t result = draw_secret(&id->secret);
   if (result == mcclSuccess && !one_machine)
     result = endpoint_add_interfaces(&id->endpoint, settings->socket_ifname, NULL);
-  return result == mcclSuccess ? rendezvous_address_from_id(venue, id, settings) : result;
+  return result == mcclSuccess ? rendezvous_address_from_id(rendezvous, id, settings) : result;
 }
 
 static mcclResult_t resolve(struct endpoint *endpoint, const char *host) {
@@ -97,9 +100,9 @@ static bool names_loopback(const char *host) {
   return strcasecmp(host, "localhost") == 0;
 }
 
-static mcclResult_t meet_locally(struct rendezvous_address *venue, const struct launch *launch,
-                                 const struct settings *settings) {
-  venue->endpoint.count = 0;
+static mcclResult_t use_local_socket(struct rendezvous_address *rendezvous,
+                                     const struct launch *launch, const struct settings *settings) {
+  rendezvous->endpoint.count = 0;
   /* Two launchers on one host can make one job, and share only the port. */
   bool named = launch->placement == RANKS_ALL_LOCAL || launch->master_port == 0;
   const char *job = named ? launch->job : "";
@@ -107,59 +110,61 @@ static mcclResult_t meet_locally(struct rendezvous_address *venue, const struct 
   char name[LAUNCHER_TEXT_BYTES + 64];
   snprintf(name, sizeof name, "user %u port %d process %d job %s", geteuid(), launch->master_port,
            process, job);
-  return derive(venue, name, strlen(name), NULL, settings);
+  return derive(rendezvous, name, strlen(name), NULL, settings);
 }
 
 /* MASTER_ADDR is often on another network than MCCL_SOCKET_IFNAME, so rank 0 listens on both. If it
  * cannot tell which of its addresses the others know by that name, it listens on all. */
-static mcclResult_t choose_doors(struct rendezvous_address *venue,
-                                 const struct settings *settings) {
-  struct endpoint own = venue->endpoint;
+static mcclResult_t choose_listen_addresses(struct rendezvous_address *rendezvous,
+                                            const struct settings *settings) {
+  struct endpoint own = rendezvous->endpoint;
   endpoint_keep(&own, true);
-  venue->everywhere = !settings->socket_ifname[0] || is_all_loopback(&own);
-  if (venue->everywhere) return mcclSuccess;
-  venue->endpoint = own;
-  return endpoint_add_interfaces(&venue->endpoint, settings->socket_ifname, NULL);
+  rendezvous->everywhere = !settings->socket_ifname[0] || is_all_loopback(&own);
+  if (rendezvous->everywhere) return mcclSuccess;
+  rendezvous->endpoint = own;
+  return endpoint_add_interfaces(&rendezvous->endpoint, settings->socket_ifname, NULL);
 }
 
-static mcclResult_t meet_at_master(struct rendezvous_address *venue, const struct launch *launch,
-                                   const struct settings *settings) {
+static mcclResult_t use_master_address(struct rendezvous_address *rendezvous,
+                                       const struct launch *launch,
+                                       const struct settings *settings) {
   if (!settings->key_file[0])
     return error_raise(mcclInvalidUsage,
                        "a job that may span hosts (MASTER_ADDR=%s) needs a key: run `mccl keygen "
                        "FILE`, copy the file to every host, and set MCCL_KEY_FILE to its path",
                        launch->master_address);
   if (!settings->ports.low && (launch->master_port == 0 || launch->master_port == UINT16_MAX))
-    return error_raise(mcclInvalidUsage, "ranks meet on the port after MASTER_PORT: set it to a "
-                                         "number from 1 to 65534, or set MCCL_PORT_RANGE");
+    return error_raise(mcclInvalidUsage,
+                       "the rendezvous uses the port after MASTER_PORT: set it to a "
+                       "number from 1 to 65534, or set MCCL_PORT_RANGE");
   uint16_t port = settings->ports.low ? settings->ports.low : (uint16_t)(launch->master_port + 1);
-  venue->endpoint.port = port;
+  rendezvous->endpoint.port = port;
 
   char name[LAUNCHER_TEXT_BYTES + 64];
   snprintf(name, sizeof name, "user %u port %u at %s", geteuid(), port, launch->master_address);
-  mcclResult_t result = derive(venue, name, strlen(name), NULL, settings);
+  mcclResult_t result = derive(rendezvous, name, strlen(name), NULL, settings);
   if (result != mcclSuccess) return result;
-  return launch->rank == 0 ? choose_doors(venue, settings) : mcclSuccess;
+  return launch->rank == 0 ? choose_listen_addresses(rendezvous, settings) : mcclSuccess;
 }
 
-mcclResult_t rendezvous_address_from_launch(struct rendezvous_address *venue,
+mcclResult_t rendezvous_address_from_launch(struct rendezvous_address *rendezvous,
                                             const struct launch *launch,
                                             const struct settings *settings) {
-  *venue = (struct rendezvous_address){.recurring = true};
+  *rendezvous = (struct rendezvous_address){.recurring = true};
   const char *master = launch->master_address;
   if (launch->placement == RANKS_ALL_LOCAL || names_loopback(master))
-    return meet_locally(venue, launch, settings);
+    return use_local_socket(rendezvous, launch, settings);
   if (!*master)
     return error_raise(
         mcclInvalidUsage,
         "MASTER_ADDR is not set, and the launcher does not say that all %d ranks are "
         "on this host: set MASTER_ADDR to rank 0's host, and MASTER_PORT",
         launch->ranks);
-  mcclResult_t result = resolve(&venue->endpoint, master);
+  mcclResult_t result = resolve(&rendezvous->endpoint, master);
   if (result != mcclSuccess) return result;
   /* A host's own name often resolves to 127.0.1.1 there, and to a real address elsewhere. */
-  if (is_all_loopback(&venue->endpoint) && launch->placement != RANKS_SPREAD &&
+  if (is_all_loopback(&rendezvous->endpoint) && launch->placement != RANKS_SPREAD &&
       !settings->key_file[0])
-    return meet_locally(venue, launch, settings);
-  return meet_at_master(venue, launch, settings);
+    return use_local_socket(rendezvous, launch, settings);
+  return use_master_address(rendezvous, launch, settings);
 }

@@ -1,4 +1,4 @@
-/* The rules of trust: where ranks meet, and which key admits them. Any thread may call. */
+/* Decides where the rendezvous server listens, and which key admits a rank. Any thread may call. */
 #ifndef MCCL_BOOTSTRAP_RENDEZVOUS_ADDRESS_H
 #define MCCL_BOOTSTRAP_RENDEZVOUS_ADDRESS_H
 
@@ -9,23 +9,24 @@
 struct rendezvous_address {
   struct endpoint endpoint;
   struct secret key;
-  /* A launcher's variables name it, so it opens when rank 0 comes, once for each communicator. */
+  /* The address comes from a launcher's variables. Rank 0 then starts a server there for each
+   * communicator, so the others may have to wait for it. */
   bool recurring;
-  /* Only for the process that holds the meeting. */
+  /* These two matter only to the server. */
   bool everywhere;
   struct port_range ports;
 };
 
-/* Draws an id, whose port is still to be filled in, and gives its venue. */
-mcclResult_t rendezvous_address_invent(struct rendezvous_address *venue, struct unique_id *id,
-                                       const struct settings *settings, bool one_machine);
+/* Makes a random id, whose port is still to be filled in, and its rendezvous address. */
+mcclResult_t rendezvous_address_new(struct rendezvous_address *rendezvous, struct unique_id *id,
+                                    const struct settings *settings, bool one_machine);
 
-mcclResult_t rendezvous_address_from_id(struct rendezvous_address *venue,
+mcclResult_t rendezvous_address_from_id(struct rendezvous_address *rendezvous,
                                         const struct unique_id *id,
                                         const struct settings *settings);
 
 /* For rank 0 the addresses are those to listen on. It may block, to resolve MASTER_ADDR. */
-mcclResult_t rendezvous_address_from_launch(struct rendezvous_address *venue,
+mcclResult_t rendezvous_address_from_launch(struct rendezvous_address *rendezvous,
                                             const struct launch *launch,
                                             const struct settings *settings);
 

@@ -13,20 +13,20 @@
 
 static const uint64_t cancel_limit_ns = NS_PER_S;
 
-struct hosted {
-  LIST_ENTRY(hosted) link;
+struct server_thread {
+  LIST_ENTRY(server_thread) link;
   uint8_t name[ENDPOINT_NAME_BYTES];
   struct loop *loop;
-  struct rendezvous_server *meeting;
+  struct rendezvous_server *server;
   atomic_bool cancelled;
 };
 
 static pthread_once_t list_once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t list_mutex;
 static pthread_cond_t list_shrank;
-static LIST_HEAD(, hosted) list;
+static LIST_HEAD(, server_thread) list;
 
-/* A forked child has none of its parent's meetings. */
+/* A forked child has none of its parent's servers. */
 static void empty_list(void) {
   pthread_mutex_init(&list_mutex, NULL);
   thread_cond_init(&list_shrank);
@@ -43,54 +43,54 @@ static void lock_list(void) {
   pthread_mutex_lock(&list_mutex);
 }
 
-static struct hosted *find(const struct endpoint *endpoint) {
-  struct hosted *hosted;
-  LIST_FOREACH(hosted, &list, link) {
-    if (memcmp(hosted->name, endpoint->name, ENDPOINT_NAME_BYTES) == 0) break;
+static struct server_thread *find(const struct endpoint *endpoint) {
+  struct server_thread *running;
+  LIST_FOREACH(running, &list, link) {
+    if (memcmp(running->name, endpoint->name, ENDPOINT_NAME_BYTES) == 0) break;
   }
-  return hosted;
+  return running;
 }
 
-/* The descriptors go first, so that those who wait find them closed. */
-static void retire(struct hosted *hosted) {
-  rendezvous_server_close(hosted->meeting);
+/* The descriptors are closed first, so that the address is free when a waiting thread wakes. */
+static void free_server_thread(struct server_thread *running) {
+  rendezvous_server_close(running->server);
   lock_list();
-  loop_close(hosted->loop);
-  LIST_REMOVE(hosted, link);
-  free(hosted);
+  loop_close(running->loop);
+  LIST_REMOVE(running, link);
+  free(running);
   pthread_cond_broadcast(&list_shrank);
   pthread_mutex_unlock(&list_mutex);
 }
 
-static void *hold_meeting(void *argument) {
-  struct hosted *hosted = argument;
+static void *run_server(void *argument) {
+  struct server_thread *running = argument;
   fork_guard_hold();
-  while (!hosted->cancelled && !rendezvous_server_is_over(hosted->meeting) &&
-         loop_turn(hosted->loop, NEVER_NS))
+  while (!running->cancelled && !rendezvous_server_is_over(running->server) &&
+         loop_turn(running->loop, NEVER_NS))
     continue;
-  retire(hosted);
+  free_server_thread(running);
   fork_guard_leave_thread();
   return NULL;
 }
 
-mcclResult_t rendezvous_thread_start(struct rendezvous_address *venue, uint64_t timeout_ns,
+mcclResult_t rendezvous_thread_start(struct rendezvous_address *rendezvous, uint64_t timeout_ns,
                                      bool *taken) {
   *taken = false;
-  struct hosted *hosted = calloc(1, sizeof *hosted);
-  if (!hosted) return error_no_memory();
-  memcpy(hosted->name, venue->endpoint.name, ENDPOINT_NAME_BYTES);
+  struct server_thread *running = calloc(1, sizeof *running);
+  if (!running) return error_no_memory();
+  memcpy(running->name, rendezvous->endpoint.name, ENDPOINT_NAME_BYTES);
 
   fork_guard_hold();
-  mcclResult_t result = loop_open(&hosted->loop);
+  mcclResult_t result = loop_open(&running->loop);
   if (result == mcclSuccess)
-    result = rendezvous_server_open(hosted->loop, venue, timeout_ns, &hosted->meeting, taken);
+    result = rendezvous_server_open(running->loop, rendezvous, timeout_ns, &running->server, taken);
   lock_list();
-  LIST_INSERT_HEAD(&list, hosted, link);
+  LIST_INSERT_HEAD(&list, running, link);
   pthread_mutex_unlock(&list_mutex);
   pthread_t thread;
-  if (result == mcclSuccess) result = thread_start(&thread, "mccl-meeting", hold_meeting, hosted);
+  if (result == mcclSuccess) result = thread_start(&thread, "mccl-rendezvous", run_server, running);
   if (result == mcclSuccess) pthread_detach(thread);
-  if (result != mcclSuccess) retire(hosted);
+  if (result != mcclSuccess) free_server_thread(running);
   fork_guard_release();
   return result;
 }
@@ -103,10 +103,10 @@ void rendezvous_thread_await(const struct endpoint *endpoint, uint64_t deadline_
 
 void rendezvous_thread_cancel(const struct endpoint *endpoint) {
   lock_list();
-  struct hosted *hosted = find(endpoint);
-  if (hosted) {
-    hosted->cancelled = true;
-    loop_wake(hosted->loop);
+  struct server_thread *running = find(endpoint);
+  if (running) {
+    running->cancelled = true;
+    loop_wake(running->loop);
   }
   pthread_mutex_unlock(&list_mutex);
   rendezvous_thread_await(endpoint, deadline_after(cancel_limit_ns));

@@ -1,18 +1,19 @@
-/* The meetings that this process holds, each on a thread that ends with it. They are known by their
- * endpoint's name. Any thread may call; those that wait must not hold the guard. */
+/* The rendezvous servers of this process, each on a thread that ends with it. They are identified
+ * by their endpoint's name. Any thread may call, but one that waits must not hold the fork
+ * guard. */
 #ifndef MCCL_BOOTSTRAP_RENDEZVOUS_THREAD_H
 #define MCCL_BOOTSTRAP_RENDEZVOUS_THREAD_H
 
 #include "mccl/bootstrap/rendezvous_address.h"
 
 /* The arguments are those of rendezvous_server_open. */
-mcclResult_t rendezvous_thread_start(struct rendezvous_address *venue, uint64_t timeout_ns,
+mcclResult_t rendezvous_thread_start(struct rendezvous_address *rendezvous, uint64_t timeout_ns,
                                      bool *taken);
 
-/* Waits until this process holds no such meeting, or until the deadline. */
+/* Waits until this process runs no such server, or until the deadline. */
 void rendezvous_thread_await(const struct endpoint *endpoint, uint64_t deadline_ns);
 
-/* Ends the meeting now, if this process holds it. Ranks that are there see it close. */
+/* Stops the server now, if this process runs it. Connected ranks see their connection close. */
 void rendezvous_thread_cancel(const struct endpoint *endpoint);
 
 #endif

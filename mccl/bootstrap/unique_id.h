@@ -1,5 +1,5 @@
-/* The bytes of an mcclUniqueId: "MCCL", a format version, the secret, the meeting point's port and
- * addresses, and zeros. Pure functions. */
+/* The bytes of an mcclUniqueId: "MCCL", a format version, the secret, the rendezvous server's port
+ * and addresses, and zeros. Pure functions. */
 #ifndef MCCL_BOOTSTRAP_UNIQUE_ID_H
 #define MCCL_BOOTSTRAP_UNIQUE_ID_H
 

@@ -13,20 +13,20 @@ static const uint64_t far_ns = UINT64_C(1) << 62;
 /* What the coordinator has heard from a rank under its ballot. */
 struct voter {
   bool called, accepted;
-  struct vote motion;
+  struct vote vote;
 };
 
 struct consensus {
   int rank, ranks;
   struct consensus_message own;
-  struct debts debts;
+  struct pending_sends pending;
   bool uncollected;
   uint64_t deadline_ns; /* the earliest of the callers that this rank knows of */
   uint64_t step_ns;     /* when the ballot, or the coordinator's step in it, began */
   uint64_t due_ns;      /* as last returned */
 
-  enum { WAITING, HEARING, PROPOSING } step; /* the last two only as coordinator */
-  int best_ballot;                           /* the highest under which anyone has accepted */
+  enum { WAITING, COLLECTING, PROPOSING } step; /* the last two only as coordinator */
+  int best_ballot;                              /* the highest under which anyone has accepted */
   struct decision best;
   struct voter voters[];
 };
@@ -63,13 +63,13 @@ static int coordinator(const struct consensus *consensus) {
   return consensus->own.ballot % consensus->ranks;
 }
 
-static void owe(struct consensus *consensus, int rank) {
-  if (rank != consensus->rank) rank_set_put(&consensus->debts.owed, rank, true);
+static void mark_pending(struct consensus *consensus, int rank) {
+  if (rank != consensus->rank) rank_set_put(&consensus->pending.required, rank, true);
 }
 
-static void owe_all(struct consensus *consensus) {
+static void mark_all_pending(struct consensus *consensus) {
   for (int rank = 0; rank < consensus->ranks; rank++)
-    if (takes_part(consensus, rank)) owe(consensus, rank);
+    if (takes_part(consensus, rank)) mark_pending(consensus, rank);
 }
 
 static void bring_deadline_forward(struct consensus *consensus, uint64_t deadline_ns) {
@@ -94,21 +94,22 @@ static void enter_round(struct consensus *consensus, int round, const struct dec
   own->called = false;
   consensus->deadline_ns = far_ns;
   enter_ballot(consensus, own->ballot, now_ns);
-  /* A rank that was stopped should wake to this, and not conclude that all the others have left. */
+  /* Tell the late ranks too. One that was suspended then finds the decision when it resumes, rather
+   * than concluding that all the others have left. */
   for (int rank = 0; rank < consensus->ranks; rank++) {
     if (!rank_set_has(&decided->late, rank) || rank == consensus->rank) continue;
-    rank_set_put(&consensus->debts.owed, rank, false);
-    rank_set_put(&consensus->debts.courtesy, rank, true);
+    rank_set_put(&consensus->pending.required, rank, false);
+    rank_set_put(&consensus->pending.if_connected, rank, true);
   }
 }
 
-void consensus_call(struct consensus *consensus, const struct vote *motion, uint64_t deadline_ns) {
+void consensus_call(struct consensus *consensus, const struct vote *vote, uint64_t deadline_ns) {
   if (!takes_part(consensus, consensus->rank)) consensus->uncollected = true;
   if (consensus->own.called || consensus->uncollected) return;
   consensus->own.called = true;
-  consensus->own.motion = *motion;
+  consensus->own.vote = *vote;
   bring_deadline_forward(consensus, deadline_ns);
-  owe(consensus, coordinator(consensus));
+  mark_pending(consensus, coordinator(consensus));
 }
 
 bool consensus_collect(struct consensus *consensus, struct decision *decision) {
@@ -118,12 +119,13 @@ bool consensus_collect(struct consensus *consensus, struct decision *decision) {
   return true;
 }
 
-static void hear(struct consensus *consensus, int from, const struct consensus_message *position) {
+static void record_vote(struct consensus *consensus, int from,
+                        const struct consensus_message *message) {
   consensus->voters[from] = (struct voter){
-      position->called, position->accepted_ballot == consensus->own.ballot, position->motion};
-  if (position->accepted_ballot <= consensus->best_ballot) return;
-  consensus->best_ballot = position->accepted_ballot;
-  consensus->best = position->accepted;
+      message->called, message->accepted_ballot == consensus->own.ballot, message->vote};
+  if (message->accepted_ballot <= consensus->best_ballot) return;
+  consensus->best_ballot = message->accepted_ballot;
+  consensus->best = message->accepted;
 }
 
 static void follow(struct consensus *consensus, const struct consensus_message *leader,
@@ -134,30 +136,31 @@ static void follow(struct consensus *consensus, const struct consensus_message *
     own->accepted = leader->accepted;
     consensus->step_ns = now_ns;
   }
-  if (own->called || own->accepted_ballot >= 0) owe(consensus, coordinator(consensus));
+  if (own->called || own->accepted_ballot >= 0) mark_pending(consensus, coordinator(consensus));
 }
 
 void consensus_receive(struct consensus *consensus, int from,
-                       const struct consensus_message *position, uint64_t now_ns) {
+                       const struct consensus_message *message, uint64_t now_ns) {
   struct consensus_message *own = &consensus->own;
-  if (position->round > own->round)
-    enter_round(consensus, position->round, &position->decided, now_ns);
-  if (position->ballot > own->ballot && position->round == own->round) {
-    enter_ballot(consensus, position->ballot, now_ns);
-    if (own->called) owe(consensus, coordinator(consensus));
+  if (message->round > own->round)
+    enter_round(consensus, message->round, &message->decided, now_ns);
+  if (message->ballot > own->ballot && message->round == own->round) {
+    enter_ballot(consensus, message->ballot, now_ns);
+    if (own->called) mark_pending(consensus, coordinator(consensus));
   }
-  if (position->round < own->round || position->ballot < own->ballot) {
-    owe(consensus, from);
+  if (message->round < own->round || message->ballot < own->ballot) {
+    mark_pending(consensus, from);
     return;
   }
   if (!takes_part(consensus, from) || !takes_part(consensus, consensus->rank)) return;
-  if (position->called && position->patience_ns < far_ns)
-    bring_deadline_forward(consensus, now_ns + position->patience_ns);
-  if (coordinator(consensus) == consensus->rank) hear(consensus, from, position);
-  if (coordinator(consensus) == from) follow(consensus, position, now_ns);
+  if (message->called && message->remaining_ns < far_ns)
+    bring_deadline_forward(consensus, now_ns + message->remaining_ns);
+  if (coordinator(consensus) == consensus->rank) record_vote(consensus, from, message);
+  if (coordinator(consensus) == from) follow(consensus, message, now_ns);
 }
 
-/* The end of the step that began at step_ns. A follower outwaits both of the coordinator's. */
+/* The end of the step that began at step_ns. A follower waits longer than both of the coordinator's
+ * steps together. */
 static uint64_t step_deadline(const struct consensus *consensus) {
   uint64_t deadline_ns = consensus->deadline_ns, step_ns = consensus->step_ns;
   if (coordinator(consensus) != consensus->rank)
@@ -165,8 +168,8 @@ static uint64_t step_deadline(const struct consensus *consensus) {
   return deadline_ns > step_ns + grace_ns ? deadline_ns : step_ns + grace_ns;
 }
 
-static struct decision draft_verdict(const struct consensus *consensus,
-                                     const struct rank_set *gone) {
+static struct decision draft_decision(const struct consensus *consensus,
+                                      const struct rank_set *gone) {
   struct decision decision = {
       .gone = consensus->own.decided.gone, .late = consensus->own.decided.late, .unanimous = true};
   const struct vote *lowest = NULL;
@@ -177,8 +180,8 @@ static struct decision draft_verdict(const struct consensus *consensus,
       rank_set_put(rank_set_has(gone, rank) ? &decision.gone : &decision.late, rank, true);
       continue;
     }
-    if (!lowest) lowest = &voter->motion;
-    decision.unanimous &= voter->motion.vote == lowest->vote;
+    if (!lowest) lowest = &voter->vote;
+    decision.unanimous &= voter->vote.vote == lowest->vote;
     decision.note = lowest->note;
   }
   return decision;
@@ -203,27 +206,27 @@ static struct tally count_voters(const struct consensus *consensus, const struct
 static void begin_step(struct consensus *consensus, int step, uint64_t now_ns) {
   consensus->step = step;
   consensus->step_ns = now_ns;
-  owe_all(consensus);
+  mark_all_pending(consensus);
 }
 
 /* A coordinator serves the callers whether or not it has been called itself. */
 static uint64_t coordinate(struct consensus *consensus, const struct rank_set *gone,
                            uint64_t now_ns) {
   struct consensus_message *own = &consensus->own;
-  hear(consensus, consensus->rank, own);
+  record_vote(consensus, consensus->rank, own);
   struct tally tally = count_voters(consensus, gone);
   if (tally.callers == 0) return NEVER_NS;
-  if (consensus->step == WAITING) begin_step(consensus, HEARING, now_ns);
-  if (consensus->step == HEARING) {
+  if (consensus->step == WAITING) begin_step(consensus, COLLECTING, now_ns);
+  if (consensus->step == COLLECTING) {
     if (tally.uncalled > 0 && now_ns < step_deadline(consensus)) return step_deadline(consensus);
-    own->accepted = consensus->best_ballot >= 0 ? consensus->best : draft_verdict(consensus, gone);
+    own->accepted = consensus->best_ballot >= 0 ? consensus->best : draft_decision(consensus, gone);
     own->accepted_ballot = own->ballot;
-    hear(consensus, consensus->rank, own);
+    record_vote(consensus, consensus->rank, own);
     begin_step(consensus, PROPOSING, now_ns);
     tally = count_voters(consensus, gone);
   }
   if (tally.unaccepted > 0 && now_ns < step_deadline(consensus)) return step_deadline(consensus);
-  owe_all(consensus);
+  mark_all_pending(consensus);
   enter_round(consensus, own->round + 1, &own->accepted, now_ns);
   return NEVER_NS;
 }
@@ -238,7 +241,7 @@ static uint64_t advance(struct consensus *consensus, const struct rank_set *gone
     if (takes_part(consensus, rank) && !rank_set_has(gone, rank)) break;
   if (ballot != own->ballot) {
     enter_ballot(consensus, ballot, now_ns);
-    if (own->called) owe(consensus, coordinator(consensus));
+    if (own->called) mark_pending(consensus, coordinator(consensus));
   }
   if (coordinator(consensus) == consensus->rank) return coordinate(consensus, gone, now_ns);
   return own->called ? step_deadline(consensus) : NEVER_NS;
@@ -246,19 +249,21 @@ static uint64_t advance(struct consensus *consensus, const struct rank_set *gone
 
 uint64_t consensus_advance(struct consensus *consensus, const struct rank_set *gone,
                            uint64_t now_ns) {
-  /* This process was stopped: the silence was its own, so it listens before it judges anyone. */
+  /* This call is well overdue, so this process was suspended. Restart the step, so that it reads
+   * the others' messages before it counts them as late. */
   if (now_ns > consensus->due_ns && now_ns - consensus->due_ns > grace_ns / 2)
     consensus->step_ns = now_ns;
   consensus->due_ns = advance(consensus, gone, now_ns);
   return consensus->due_ns;
 }
 
-struct debts *consensus_debts(struct consensus *consensus) {
-  return &consensus->debts;
+struct pending_sends *consensus_pending_sends(struct consensus *consensus) {
+  return &consensus->pending;
 }
 
-const struct consensus_message *consensus_position(struct consensus *consensus, uint64_t now_ns) {
+const struct consensus_message *consensus_current_message(struct consensus *consensus,
+                                                          uint64_t now_ns) {
   uint64_t deadline_ns = consensus->deadline_ns;
-  consensus->own.patience_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
+  consensus->own.remaining_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
   return &consensus->own;
 }

@@ -13,133 +13,134 @@ struct consensus_service {
   pthread_mutex_t mutex;
   pthread_cond_t served;
   struct rank_set gone;
-  struct consensus **agreements; /* kept to the end, to answer those who have fallen behind */
+  struct consensus **instances; /* kept to the end, to answer those who have fallen behind */
   size_t count;
-  bool adjourned;
+  bool stopped;
 };
 
 struct consensus_service *consensus_service_open(struct loop *loop, struct peers *peers, int rank,
                                                  int ranks) {
-  struct consensus_service *council = malloc(sizeof *council);
-  if (!council) return NULL;
-  *council = (struct consensus_service){.loop = loop, .peers = peers, .rank = rank, .ranks = ranks};
-  pthread_mutex_init(&council->mutex, NULL);
-  thread_cond_init(&council->served);
-  return council;
+  struct consensus_service *service = malloc(sizeof *service);
+  if (!service) return NULL;
+  *service = (struct consensus_service){.loop = loop, .peers = peers, .rank = rank, .ranks = ranks};
+  pthread_mutex_init(&service->mutex, NULL);
+  thread_cond_init(&service->served);
+  return service;
 }
 
-void consensus_service_close(struct consensus_service *council) {
-  if (!council) return;
-  for (size_t i = 0; i < council->count; i++) consensus_free(council->agreements[i]);
-  free(council->agreements);
-  pthread_cond_destroy(&council->served);
-  pthread_mutex_destroy(&council->mutex);
-  free(council);
+void consensus_service_close(struct consensus_service *service) {
+  if (!service) return;
+  for (size_t i = 0; i < service->count; i++) consensus_free(service->instances[i]);
+  free(service->instances);
+  pthread_cond_destroy(&service->served);
+  pthread_mutex_destroy(&service->mutex);
+  free(service);
 }
 
 /* NULL without memory. */
-static struct consensus *find_or_add(struct consensus_service *council,
+static struct consensus *find_or_add(struct consensus_service *service,
                                      const struct consensus_group *group) {
-  for (size_t i = 0; i < council->count; i++)
-    if (consensus_is_for(council->agreements[i], group)) return council->agreements[i];
+  for (size_t i = 0; i < service->count; i++)
+    if (consensus_is_for(service->instances[i], group)) return service->instances[i];
   struct consensus **grown =
-      reallocarray(council->agreements, council->count + 1, sizeof(struct consensus *));
+      reallocarray(service->instances, service->count + 1, sizeof(struct consensus *));
   if (!grown) return NULL;
-  council->agreements = grown;
-  grown[council->count] = consensus_new(group, council->rank, council->ranks);
-  return grown[council->count] ? grown[council->count++] : NULL;
+  service->instances = grown;
+  grown[service->count] = consensus_new(group, service->rank, service->ranks);
+  return grown[service->count] ? grown[service->count++] : NULL;
 }
 
-void consensus_service_receive(struct consensus_service *council, int from,
-                               const struct consensus_message *position) {
-  const struct rank_set *members = &position->group.members;
-  if (!rank_set_has(members, from) || !rank_set_has(members, council->rank)) return;
-  pthread_mutex_lock(&council->mutex);
-  struct consensus *consensus = find_or_add(council, &position->group);
-  if (consensus) consensus_receive(consensus, from, position, clock_now_ns());
-  pthread_mutex_unlock(&council->mutex);
+void consensus_service_receive(struct consensus_service *service, int from,
+                               const struct consensus_message *message) {
+  const struct rank_set *members = &message->group.members;
+  if (!rank_set_has(members, from) || !rank_set_has(members, service->rank)) return;
+  pthread_mutex_lock(&service->mutex);
+  struct consensus *consensus = find_or_add(service, &message->group);
+  if (consensus) consensus_receive(consensus, from, message, clock_now_ns());
+  pthread_mutex_unlock(&service->mutex);
 }
 
-void consensus_service_note_gone(struct consensus_service *council, int rank) {
-  pthread_mutex_lock(&council->mutex);
-  if (rank != council->rank) rank_set_put(&council->gone, rank, true);
-  pthread_mutex_unlock(&council->mutex);
+void consensus_service_note_gone(struct consensus_service *service, int rank) {
+  pthread_mutex_lock(&service->mutex);
+  if (rank != service->rank) rank_set_put(&service->gone, rank, true);
+  pthread_mutex_unlock(&service->mutex);
 }
 
-static void pay_debts(struct consensus_service *council, struct consensus *consensus,
-                      uint64_t now_ns) {
-  struct debts *debts = consensus_debts(consensus);
-  struct message message = {.type = MESSAGE_POSITION,
-                            .position = *consensus_position(consensus, now_ns)};
-  for (int rank = 0; rank < council->ranks; rank++) {
-    bool owed = rank_set_has(&debts->owed, rank);
-    if (!owed && !rank_set_has(&debts->courtesy, rank)) continue;
-    if (owed) peers_connect(council->peers, rank);
-    if (peers_state(council->peers, rank) < PEER_CONNECTED) continue;
-    peers_send(council->peers, rank, &message);
-    rank_set_put(&debts->owed, rank, false);
-    rank_set_put(&debts->courtesy, rank, false);
+static void send_pending(struct consensus_service *service, struct consensus *consensus,
+                         uint64_t now_ns) {
+  struct pending_sends *pending = consensus_pending_sends(consensus);
+  struct message message = {.type = MESSAGE_CONSENSUS,
+                            .consensus = *consensus_current_message(consensus, now_ns)};
+  for (int rank = 0; rank < service->ranks; rank++) {
+    bool required = rank_set_has(&pending->required, rank);
+    if (!required && !rank_set_has(&pending->if_connected, rank)) continue;
+    if (required) peers_connect(service->peers, rank);
+    if (peers_state(service->peers, rank) < PEER_CONNECTED) continue;
+    peers_send(service->peers, rank, &message);
+    rank_set_put(&pending->required, rank, false);
+    rank_set_put(&pending->if_connected, rank, false);
   }
 }
 
-uint64_t consensus_service_serve(struct consensus_service *council) {
+uint64_t consensus_service_serve(struct consensus_service *service) {
   uint64_t now_ns = clock_now_ns(), due_ns = NEVER_NS;
-  pthread_mutex_lock(&council->mutex);
-  for (size_t i = 0; i < council->count; i++) {
-    due_ns = earlier(due_ns, consensus_advance(council->agreements[i], &council->gone, now_ns));
-    pay_debts(council, council->agreements[i], now_ns);
+  pthread_mutex_lock(&service->mutex);
+  for (size_t i = 0; i < service->count; i++) {
+    due_ns = earlier(due_ns, consensus_advance(service->instances[i], &service->gone, now_ns));
+    send_pending(service, service->instances[i], now_ns);
   }
-  pthread_cond_broadcast(&council->served);
-  pthread_mutex_unlock(&council->mutex);
+  pthread_cond_broadcast(&service->served);
+  pthread_mutex_unlock(&service->mutex);
   return due_ns;
 }
 
-void consensus_service_adjourn(struct consensus_service *council) {
-  pthread_mutex_lock(&council->mutex);
-  council->adjourned = true;
-  pthread_cond_broadcast(&council->served);
-  pthread_mutex_unlock(&council->mutex);
+void consensus_service_stop(struct consensus_service *service) {
+  pthread_mutex_lock(&service->mutex);
+  service->stopped = true;
+  pthread_cond_broadcast(&service->served);
+  pthread_mutex_unlock(&service->mutex);
 }
 
 /* mcclInProgress if it is time for the hook. */
-static mcclResult_t await_verdict(struct consensus_service *council, struct consensus *consensus,
-                                  struct decision *decision) {
+static mcclResult_t await_decision(struct consensus_service *service, struct consensus *consensus,
+                                   struct decision *decision) {
   uint64_t hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS);
-  pthread_mutex_lock(&council->mutex);
+  pthread_mutex_lock(&service->mutex);
   bool decided;
-  while (!(decided = consensus_collect(consensus, decision)) && !council->adjourned &&
-         thread_cond_wait(&council->served, &council->mutex, hook_ns))
+  while (!(decided = consensus_collect(consensus, decision)) && !service->stopped &&
+         thread_cond_wait(&service->served, &service->mutex, hook_ns))
     continue;
-  bool adjourned = council->adjourned;
-  pthread_mutex_unlock(&council->mutex);
+  bool stopped = service->stopped;
+  pthread_mutex_unlock(&service->mutex);
   if (decided) return mcclSuccess;
-  return adjourned ? error_raise(mcclInvalidUsage, "this rank has left the communicator")
-                   : mcclInProgress;
+  return stopped ? error_raise(mcclInvalidUsage, "this rank has left the communicator")
+                 : mcclInProgress;
 }
 
-/* The agreement keeps the deadline: in the end this rank coordinates, and decides by itself. */
-mcclResult_t consensus_service_agree(struct consensus_service *council,
-                                     const struct consensus_group *group, const struct vote *motion,
+/* This wait needs no deadline of its own: if the others stay silent, this rank becomes the
+ * coordinator, and decides alone. */
+mcclResult_t consensus_service_agree(struct consensus_service *service,
+                                     const struct consensus_group *group, const struct vote *vote,
                                      uint64_t timeout_ns, struct waiting_hook waiting,
                                      struct decision *decision) {
-  pthread_mutex_lock(&council->mutex);
-  struct consensus *consensus = find_or_add(council, group);
-  if (consensus) consensus_call(consensus, motion, deadline_after(timeout_ns));
-  pthread_mutex_unlock(&council->mutex);
+  pthread_mutex_lock(&service->mutex);
+  struct consensus *consensus = find_or_add(service, group);
+  if (consensus) consensus_call(consensus, vote, deadline_after(timeout_ns));
+  pthread_mutex_unlock(&service->mutex);
   if (!consensus) return error_no_memory();
-  loop_wake(council->loop);
+  loop_wake(service->loop);
 
   mcclResult_t result;
-  while ((result = await_verdict(council, consensus, decision)) == mcclInProgress)
+  while ((result = await_decision(service, consensus, decision)) == mcclInProgress)
     if (waiting.check && (result = waiting.check(waiting.context)) != mcclSuccess) break;
   return result;
 }
 
-int consensus_service_first_gone(struct consensus_service *council, const struct rank_set *among) {
+int consensus_service_first_gone(struct consensus_service *service, const struct rank_set *among) {
   int found = -1;
-  pthread_mutex_lock(&council->mutex);
-  for (int rank = 0; rank < council->ranks && found < 0; rank++)
-    if (rank_set_has(among, rank) && rank_set_has(&council->gone, rank)) found = rank;
-  pthread_mutex_unlock(&council->mutex);
+  pthread_mutex_lock(&service->mutex);
+  for (int rank = 0; rank < service->ranks && found < 0; rank++)
+    if (rank_set_has(among, rank) && rank_set_has(&service->gone, rank)) found = rank;
+  pthread_mutex_unlock(&service->mutex);
   return found;
 }

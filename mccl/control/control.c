@@ -12,16 +12,17 @@
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
 
-/* After a rank has gone, the ring is mended and the rank reported only this much later. By then an
- * orderly shutdown is over, and if the rank went because of a failure, that has arrived. */
+/* When a rank has gone, wait this long before repairing the ring and reporting it. By then an
+ * orderly shutdown is over, and if the rank left because of a failure, the failure message has
+ * arrived. */
 static const uint64_t settle_ns = 100 * NS_PER_MS;
-/* For each of a flood that is under way and the goodbyes. */
-static const uint64_t parting_limit_ns = 200 * NS_PER_MS;
+/* When stopping, the time allowed for finishing a flood, and again for the goodbyes. */
+static const uint64_t stop_limit_ns = 200 * NS_PER_MS;
 static const uint64_t start_poll_ns = 10 * NS_PER_MS;
 
 static_assert(sizeof(struct control_report) == REPORT_WORDS * sizeof(uint64_t), "one message");
 
-enum question { QUESTION_NONE, QUESTION_WANTED, QUESTION_SENT };
+enum query_state { QUERY_NONE, QUERY_WANTED, QUERY_SENT };
 
 struct control {
   int rank, ranks;
@@ -29,17 +30,17 @@ struct control {
   struct control_hooks hooks;
   pthread_t thread;
   bool has_thread;
-  atomic_int holds;
-  atomic_bool deserted;
+  atomic_int references;
+  atomic_bool alone;
   struct loop *loop;
-  struct consensus_service *council;
+  struct consensus_service *service;
 
-  /* The control thread's own. */
+  /* Only the control thread uses these. */
   struct peers *peers;
   struct timer *settled;
   bool settling;
   struct message first_failure; /* a failure or a death; type 0 until then */
-  uint8_t *questions;           /* an enum question for each rank */
+  uint8_t *queries;             /* an enum question for each rank */
 
   /* What other threads want, and what they wait for. */
   pthread_mutex_t mutex;
@@ -59,7 +60,7 @@ static int next_in_ring(const struct control *control) {
 }
 
 /* Each rank keeps a connection to the next one that is still there. */
-static void mend_ring(struct control *control) {
+static void repair_ring(struct control *control) {
   peers_connect(control->peers, next_in_ring(control));
 }
 
@@ -69,25 +70,25 @@ static void settle_after(struct control *control, uint64_t span_ns) {
 }
 
 static void report(struct control *control, int rank, const struct control_report *report) {
-  control->questions[rank] = QUESTION_NONE;
+  control->queries[rank] = QUERY_NONE;
   control->hooks.on_report(control->hooks.context, rank, report);
 }
 
 static void on_settled(void *context) {
   struct control *control = context;
   control->settling = false;
-  mend_ring(control);
-  control->deserted = control->ranks > 1 && next_in_ring(control) == control->rank;
+  repair_ring(control);
+  control->alone = control->ranks > 1 && next_in_ring(control) == control->rank;
   for (int rank = 0; rank < control->ranks; rank++)
-    if (control->questions[rank] != QUESTION_NONE && peers_is_gone(control->peers, rank))
+    if (control->queries[rank] != QUERY_NONE && peers_is_gone(control->peers, rank))
       report(control, rank, NULL);
 }
 
-static void pursue_question(struct control *control, int rank) {
-  if (control->questions[rank] != QUESTION_WANTED) return;
+static void send_query(struct control *control, int rank) {
+  if (control->queries[rank] != QUERY_WANTED) return;
   if (peers_state(control->peers, rank) != PEER_CONNECTED) return;
-  peers_send(control->peers, rank, &(struct message){.type = MESSAGE_QUESTION});
-  control->questions[rank] = QUESTION_SENT;
+  peers_send(control->peers, rank, &(struct message){.type = MESSAGE_QUERY});
+  control->queries[rank] = QUERY_SENT;
 }
 
 static void ask(struct control *control, int rank) {
@@ -97,28 +98,28 @@ static void ask(struct control *control, int rank) {
     report(control, rank, &own);
     return;
   }
-  if (control->questions[rank] == QUESTION_NONE) control->questions[rank] = QUESTION_WANTED;
+  if (control->queries[rank] == QUERY_NONE) control->queries[rank] = QUERY_WANTED;
   if (peers_is_gone(control->peers, rank)) settle_after(control, settle_ns);
   peers_connect(control->peers, rank);
-  pursue_question(control, rank);
+  send_query(control, rank);
 }
 
-/* Returns whether it is the first. */
-static bool spread(struct control *control, const struct message *failure) {
+/* Floods a failure or a death, and returns whether it is the first. */
+static bool flood(struct control *control, const struct message *failure) {
   bool first = control->first_failure.type == 0;
   if (first) control->first_failure = *failure;
-  /* Those who recover need to know of every death. */
+  /* Every death is flooded, because ranks that recover need the full list. */
   if (first || failure->type == MESSAGE_DEATH) peers_broadcast(control->peers, failure);
-  mend_ring(control);
+  repair_ring(control);
   return first;
 }
 
 static void announce_death(struct control *control, int rank) {
-  if (!spread(control, &(struct message){.type = MESSAGE_DEATH, .rank = rank})) return;
-  struct card card = peers_card(control->peers, rank);
+  if (!flood(control, &(struct message){.type = MESSAGE_DEATH, .rank = rank})) return;
+  struct control_address address = peers_address(control->peers, rank);
   struct error error = error_capture(error_raise(
       mcclRemoteError, "%s died: its connection closed without a goodbye; see its output for why",
-      rank_name(rank, &card.process).text));
+      rank_name(rank, &address.process).text));
   control->hooks.on_failure(control->hooks.context, &error);
 }
 
@@ -128,13 +129,13 @@ static void on_peer_change(void *context, int rank) {
   bool failed = control->first_failure.type != 0;
   if (state == PEER_CONNECTED) {
     if (failed) peers_send(control->peers, rank, &control->first_failure);
-    pursue_question(control, rank);
+    send_query(control, rank);
   } else if (state == PEER_IDLE) {
-    settle_after(control, PEERS_REDIAL_PAUSE_NS + settle_ns);
+    settle_after(control, PEERS_RECONNECT_PAUSE_NS + settle_ns);
   } else {
-    consensus_service_note_gone(control->council, rank);
+    consensus_service_note_gone(control->service, rank);
     if (state == PEER_DEAD) announce_death(control, rank);
-    if (state == PEER_ABSENT || failed) mend_ring(control);
+    if (state == PEER_ABSENT || failed) repair_ring(control);
     settle_after(control, settle_ns);
   }
 }
@@ -144,7 +145,7 @@ static void on_peer_message(void *context, int rank, const struct message *messa
   struct control_report words = {0};
   switch (message->type) {
   case MESSAGE_FAILURE:
-    if (spread(control, message))
+    if (flood(control, message))
       control->hooks.on_failure(control->hooks.context, &message->failure);
     break;
   case MESSAGE_DEATH:
@@ -153,26 +154,26 @@ static void on_peer_message(void *context, int rank, const struct message *messa
     peers_mark_dead(control->peers, message->rank);
     on_peer_change(control, message->rank);
     break;
-  case MESSAGE_QUESTION: {
-    struct message answer = {.type = MESSAGE_REPORT};
+  case MESSAGE_QUERY: {
+    struct message reply = {.type = MESSAGE_REPORT};
     control->hooks.describe(control->hooks.context, &words);
-    memcpy(answer.report, words.words, sizeof words.words);
-    peers_send(control->peers, rank, &answer);
+    memcpy(reply.report, words.words, sizeof words.words);
+    peers_send(control->peers, rank, &reply);
     break;
   }
   case MESSAGE_REPORT:
     memcpy(words.words, message->report, sizeof words.words);
     report(control, rank, &words);
     break;
-  case MESSAGE_POSITION:
-    consensus_service_receive(control->council, rank, &message->position);
+  case MESSAGE_CONSENSUS:
+    consensus_service_receive(control->service, rank, &message->consensus);
     break;
   default: break;
   }
 }
 
-/* Trades news with the other threads, then acts without the mutex, since hooks take locks of their
- * own. Returns whether to go on. */
+/* Takes the other threads' requests and publishes the ring's state. It then acts without the mutex,
+ * since hooks take locks of their own. Returns whether to keep running. */
 static bool serve_requests(struct control *control) {
   int next = (control->rank + 1) % control->ranks;
   pthread_mutex_lock(&control->mutex);
@@ -181,12 +182,11 @@ static bool serve_requests(struct control *control) {
   struct rank_set to_ask = control->to_ask;
   control->to_ask = (struct rank_set){0};
   control->next_state = peers_state(control->peers, next);
-  control->next_failure = peers_dial_failure(control->peers, next);
+  control->next_failure = peers_connect_failure(control->peers, next);
   pthread_cond_broadcast(&control->changed);
   pthread_mutex_unlock(&control->mutex);
 
-  if (failure.failure.code != mcclSuccess && !control->first_failure.type)
-    spread(control, &failure);
+  if (failure.failure.code != mcclSuccess && !control->first_failure.type) flood(control, &failure);
   for (int rank = 0; rank < control->ranks; rank++)
     if (rank_set_has(&to_ask, rank)) ask(control, rank);
   return !stopping;
@@ -194,18 +194,18 @@ static bool serve_requests(struct control *control) {
 
 static bool flood_is_under_way(const struct control *control) {
   return control->first_failure.type != 0 &&
-         peers_state(control->peers, next_in_ring(control)) == PEER_DIALLING;
+         peers_state(control->peers, next_in_ring(control)) == PEER_CONNECTING;
 }
 
-static void part(struct control *control) {
-  uint64_t deadline_ns = deadline_after(parting_limit_ns);
+static void say_goodbye(struct control *control) {
+  uint64_t deadline_ns = deadline_after(stop_limit_ns);
   while (flood_is_under_way(control) && clock_now_ns() < deadline_ns &&
          loop_turn(control->loop, deadline_ns))
     continue;
   timer_set(control->settled, NEVER_NS);
   peers_say_goodbye(control->peers);
-  deadline_ns = deadline_after(parting_limit_ns);
-  while (!peers_have_parted(control->peers) && clock_now_ns() < deadline_ns &&
+  deadline_ns = deadline_after(stop_limit_ns);
+  while (!peers_are_closed(control->peers) && clock_now_ns() < deadline_ns &&
          loop_turn(control->loop, deadline_ns))
     continue;
 }
@@ -213,11 +213,11 @@ static void part(struct control *control) {
 static void *run_control(void *argument) {
   struct control *control = argument;
   fork_guard_hold();
-  if (!fork_guard_is_exiting()) mend_ring(control);
+  if (!fork_guard_is_exiting()) repair_ring(control);
   while (!fork_guard_is_exiting() && serve_requests(control))
-    loop_turn(control->loop, consensus_service_serve(control->council));
-  consensus_service_adjourn(control->council);
-  part(control);
+    loop_turn(control->loop, consensus_service_serve(control->service));
+  consensus_service_stop(control->service);
+  say_goodbye(control);
   fork_guard_leave_thread();
   return NULL;
 }
@@ -225,20 +225,20 @@ static void *run_control(void *argument) {
 static mcclResult_t cannot_reach_next(const struct control *control,
                                       struct connector_failure failure) {
   int next = (control->rank + 1) % control->ranks;
-  struct card card = peers_card(control->peers, next);
+  struct control_address address = peers_address(control->peers, next);
   return error_raise(failure.outcome == CONNECTOR_NO_RESOURCES ? mcclSystemError : mcclRemoteError,
                      "rank %d cannot reach %s at %s: %s", control->rank,
-                     rank_name(next, &card.process).text, endpoint_format(&card.endpoint).text,
-                     connector_explain(failure).text);
+                     rank_name(next, &address.process).text,
+                     endpoint_format(&address.endpoint).text, connector_explain(failure).text);
 }
 
 static mcclResult_t await_ring(struct control *control, struct bootstrap *bootstrap) {
-  /* Somewhat before the others time out, so that they hear why. */
+  /* Give up before the other ranks time out, so that they are told the cause. */
   uint64_t deadline_ns = deadline_after(bootstrap_timeout_ns(bootstrap) / 4 * 3);
   for (;;) {
     uint64_t poll_ns = deadline_after(start_poll_ns);
     pthread_mutex_lock(&control->mutex);
-    while (control->next_state == PEER_DIALLING &&
+    while (control->next_state == PEER_CONNECTING &&
            thread_cond_wait(&control->changed, &control->mutex, poll_ns))
       continue;
     enum peer_state state = control->next_state;
@@ -246,40 +246,40 @@ static mcclResult_t await_ring(struct control *control, struct bootstrap *bootst
     pthread_mutex_unlock(&control->mutex);
     if (state == PEER_CONNECTED) return mcclSuccess;
 
-    /* If that rank has gone, the meeting point knows why. */
-    bool hopeless = state != PEER_DIALLING || clock_now_ns() >= deadline_ns;
-    mcclResult_t result = bootstrap_watch(bootstrap, state >= PEER_ABSENT ? 5 * settle_ns : 0);
+    /* If that rank has gone, the rendezvous server knows why. */
+    bool give_up = state != PEER_CONNECTING || clock_now_ns() >= deadline_ns;
+    mcclResult_t result = bootstrap_poll(bootstrap, state >= PEER_ABSENT ? 5 * settle_ns : 0);
     if (result != mcclSuccess) return result;
-    if (hopeless) return cannot_reach_next(control, failure);
+    if (give_up) return cannot_reach_next(control, failure);
     loop_wake(control->loop);
   }
 }
 
 static mcclResult_t open_peers(struct control *control, const struct membership *membership,
-                               const struct settings *settings, uint8_t card[CARD_BYTES]) {
+                               const struct settings *settings,
+                               uint8_t address[CONTROL_ADDRESS_BYTES]) {
   struct peers_handlers handlers = {control, on_peer_change, on_peer_message};
   fork_guard_hold();
   mcclResult_t result = loop_open(&control->loop);
   if (result == mcclSuccess) control->settled = timer_open(control->loop, on_settled, control);
-  if (result == mcclSuccess && !(control->settled && control->questions))
-    result = error_no_memory();
+  if (result == mcclSuccess && !(control->settled && control->queries)) result = error_no_memory();
   if (result == mcclSuccess)
-    result = peers_open(control->loop, membership, settings, &handlers, card, &control->peers);
+    result = peers_open(control->loop, membership, settings, &handlers, address, &control->peers);
   if (result == mcclSuccess)
-    control->council =
+    control->service =
         consensus_service_open(control->loop, control->peers, control->rank, control->ranks);
-  if (result == mcclSuccess && !control->council) result = error_no_memory();
+  if (result == mcclSuccess && !control->service) result = error_no_memory();
   fork_guard_release();
   return result;
 }
 
-static mcclResult_t trade_cards(struct control *control, struct bootstrap *bootstrap,
-                                const uint8_t card[CARD_BYTES]) {
-  uint8_t *cards = malloc((size_t)control->ranks * CARD_BYTES);
-  if (!cards) return error_no_memory();
-  mcclResult_t result = bootstrap_all_gather(bootstrap, card, cards, CARD_BYTES);
-  if (result == mcclSuccess) return peers_take_cards(control->peers, cards);
-  free(cards);
+static mcclResult_t exchange_addresses(struct control *control, struct bootstrap *bootstrap,
+                                       const uint8_t address[CONTROL_ADDRESS_BYTES]) {
+  uint8_t *addresses = malloc((size_t)control->ranks * CONTROL_ADDRESS_BYTES);
+  if (!addresses) return error_no_memory();
+  mcclResult_t result = bootstrap_all_gather(bootstrap, address, addresses, CONTROL_ADDRESS_BYTES);
+  if (result == mcclSuccess) return peers_take_addresses(control->peers, addresses);
+  free(addresses);
   return result;
 }
 
@@ -292,16 +292,16 @@ mcclResult_t control_start(struct bootstrap *bootstrap, const struct membership 
   *made = (struct control){.rank = membership->rank,
                            .ranks = membership->ranks,
                            .process = getpid(),
-                           .holds = 1,
+                           .references = 1,
                            .hooks = *hooks,
-                           .questions = calloc((size_t)membership->ranks, sizeof *made->questions),
-                           .next_state = PEER_DIALLING};
+                           .queries = calloc((size_t)membership->ranks, sizeof *made->queries),
+                           .next_state = PEER_CONNECTING};
   pthread_mutex_init(&made->mutex, NULL);
   thread_cond_init(&made->changed);
 
-  uint8_t card[CARD_BYTES];
-  mcclResult_t result = open_peers(made, membership, settings, card);
-  if (result == mcclSuccess) result = trade_cards(made, bootstrap, card);
+  uint8_t address[CONTROL_ADDRESS_BYTES];
+  mcclResult_t result = open_peers(made, membership, settings, address);
+  if (result == mcclSuccess) result = exchange_addresses(made, bootstrap, address);
   if (result == mcclSuccess)
     result = thread_start(&made->thread, "mccl-control", run_control, made);
   made->has_thread = result == mcclSuccess;
@@ -312,7 +312,8 @@ mcclResult_t control_start(struct bootstrap *bootstrap, const struct membership 
   return result;
 }
 
-/* False in a forked child, where the mutex may be taken for ever and the loop is closed. */
+/* Returns false in a forked child, where the mutex may stay locked for ever and the loop is
+ * closed. */
 static bool begin_request(struct control *control) {
   if (!control || control->process != getpid()) return false;
   pthread_mutex_lock(&control->mutex);
@@ -337,16 +338,16 @@ void control_ask(struct control *control, int rank) {
 }
 
 mcclResult_t control_agree(struct control *control, const struct consensus_group *group,
-                           const struct vote *motion, uint64_t timeout_ns,
+                           const struct vote *vote, uint64_t timeout_ns,
                            struct waiting_hook waiting, struct decision *decision) {
-  return consensus_service_agree(control->council, group, motion, timeout_ns, waiting, decision);
+  return consensus_service_agree(control->service, group, vote, timeout_ns, waiting, decision);
 }
 
 int control_first_gone(struct control *control, const struct rank_set *among) {
-  return consensus_service_first_gone(control->council, among);
+  return consensus_service_first_gone(control->service, among);
 }
 
-bool control_is_deserted(const struct control *control) { return control && control->deserted; }
+bool control_is_deserted(const struct control *control) { return control && control->alone; }
 
 void control_stop(struct control *control) {
   if (!begin_request(control)) return;
@@ -356,18 +357,18 @@ void control_stop(struct control *control) {
   control_unref(control);
 }
 
-void control_ref(struct control *control) { control->holds++; }
+void control_ref(struct control *control) { control->references++; }
 
 void control_unref(struct control *control) {
-  if (--control->holds > 0) return;
+  if (--control->references > 0) return;
   fork_guard_hold();
-  consensus_service_close(control->council);
+  consensus_service_close(control->service);
   peers_close(control->peers);
   timer_close(control->settled);
   loop_close(control->loop);
   fork_guard_release();
   pthread_cond_destroy(&control->changed);
   pthread_mutex_destroy(&control->mutex);
-  free(control->questions);
+  free(control->queries);
   free(control);
 }

@@ -40,23 +40,23 @@ void control_flood(struct control *control, const struct error *error);
 /* Asks for a rank's report. A rank that is stopped or cut off does not answer. */
 void control_ask(struct control *control, int rank);
 
-/* One round of an agreement among `group`, which has this rank in it; failures do not disturb it.
- * Blocks until all members have called or are gone, or until the first caller's timeout. Only the
- * hook or a lack of memory makes it fail. One thread at a time may call for a group. */
+/* One round of consensus among `group`, which includes this rank. It works on a failed communicator
+ * too. It blocks until all members have called or are gone, or until the first caller's timeout.
+ * Only the hook or a lack of memory makes it fail. One thread at a time may call for a group. */
 mcclResult_t control_agree(struct control *control, const struct consensus_group *group,
-                           const struct vote *motion, uint64_t timeout_ns,
+                           const struct vote *vote, uint64_t timeout_ns,
                            struct waiting_hook waiting, struct decision *decision);
 
 /* The lowest of these ranks that is known here to have died or left, or -1. */
 int control_first_gone(struct control *control, const struct rank_set *among);
 
-/* Whether there were other ranks, and all are gone. Mending the ring finds that out unasked. */
+/* Whether there were other ranks, and all are gone. Repairing the ring discovers this. */
 bool control_is_deserted(const struct control *control);
 
 /* Says goodbye, after any flood that is under way, and frees. Blocks for a bounded time. */
 void control_stop(struct control *control);
 
-/* A hold keeps the memory alive past control_stop, which then ends a control_agree that waits. */
+/* A reference keeps the memory alive past control_stop, which then ends a waiting control_agree. */
 void control_ref(struct control *control);
 void control_unref(struct control *control);
 

@@ -1,5 +1,5 @@
-/* A rank's control connections. Any rank can be dialled, with a key that is its own, so reaching
- * the wrong one fails like reaching nobody. It lives on a loop. */
+/* A rank's control connections. It can connect to any rank. Each rank listens with a key of its
+ * own, so reaching the wrong rank fails as if none were there. It belongs to a loop. */
 #ifndef MCCL_CONTROL_PEERS_H
 #define MCCL_CONTROL_PEERS_H
 
@@ -7,13 +7,13 @@
 #include "mccl/oob/connector.h"
 
 enum peer_state {
-  PEER_IDLE, /* also after a dial that nothing answered */
-  PEER_DIALLING,
+  PEER_IDLE, /* also after an attempt that got no answer */
+  PEER_CONNECTING,
   PEER_CONNECTED,
   /* The rest are gone for good. */
   PEER_ABSENT, /* nothing listens at its address: it has died or left */
   PEER_LEFT,   /* it said goodbye */
-  PEER_DEAD    /* a connection ended without that */
+  PEER_DEAD    /* a connection ended without a goodbye */
 };
 
 /* They run from the loop, and may call anything here but peers_close. */
@@ -25,34 +25,35 @@ struct peers_handlers {
 
 struct peers;
 
-/* Starts to listen, and writes this rank's card. */
+/* Starts to listen, and writes this rank's encoded control address. */
 mcclResult_t peers_open(struct loop *loop, const struct membership *membership,
                         const struct settings *settings, const struct peers_handlers *handlers,
-                        uint8_t card[CARD_BYTES], struct peers **peers);
-/* Takes all ranks' cards, which are from malloc. Must come before the loop's first turn. */
-mcclResult_t peers_take_cards(struct peers *peers, uint8_t *cards);
+                        uint8_t address[CONTROL_ADDRESS_BYTES], struct peers **peers);
+/* Takes ownership of all ranks' encoded addresses, which are from malloc. Call it before the loop's
+ * first turn. */
+mcclResult_t peers_take_addresses(struct peers *peers, uint8_t *addresses);
 /* Accepts NULL. */
 void peers_close(struct peers *peers);
 
-struct card peers_card(const struct peers *peers, int rank);
+struct control_address peers_address(const struct peers *peers, int rank);
 enum peer_state peers_state(const struct peers *peers, int rank);
 bool peers_is_gone(const struct peers *peers, int rank);
-/* Why the latest dial has not got through. */
-struct connector_failure peers_dial_failure(const struct peers *peers, int rank);
+/* Why the latest attempt to connect has not succeeded. */
+struct connector_failure peers_connect_failure(const struct peers *peers, int rank);
 
-/* Dials, if the rank is idle and no dial to it has failed within the pause. */
-#define PEERS_REDIAL_PAUSE_NS UINT64_C(500000000)
+/* Starts to connect, if the rank is idle and no attempt has failed within this pause. */
+#define PEERS_RECONNECT_PAUSE_NS UINT64_C(500000000)
 void peers_connect(struct peers *peers, int rank);
-/* To a rank that is connected; nothing is kept for later. */
+/* Sends to a connected rank. For any other, the message is dropped. */
 void peers_send(struct peers *peers, int rank, const struct message *message);
-/* On every connection, so that no goodbye can overtake it. */
+/* Sends on every connection, so that no goodbye can overtake the message. */
 void peers_broadcast(struct peers *peers, const struct message *message);
-/* Takes another rank's word for it, and runs no handler. */
+/* Records a death that another rank reported. No handler runs. */
 void peers_mark_dead(struct peers *peers, int rank);
 
-/* Stops listening and dialling, and runs no handler any more. */
+/* Stops listening and connecting, and says goodbye. No handler runs afterwards. */
 void peers_say_goodbye(struct peers *peers);
 /* Whether every goodbye has arrived. */
-bool peers_have_parted(const struct peers *peers);
+bool peers_are_closed(const struct peers *peers);
 
 #endif

@@ -13,7 +13,7 @@ enum {
 };
 
 struct channel {
-  struct poller *watch; /* NULL once closed */
+  struct poller *poller; /* NULL once closed */
   int socket;
   union address own_address;
   enum handshake_role role;
@@ -21,8 +21,8 @@ struct channel {
   const struct channel_handlers *handlers;
   void *context;
 
-  bool open, spoken, backlog, finishing;
-  bool in_turn; /* a close must leave the freeing to on_ready */
+  bool open, has_sent, backlog, finishing;
+  bool in_turn; /* on_ready is running, and frees the channel if it is closed meanwhile */
   int send_errno;
   size_t handshake_bytes;
 
@@ -39,19 +39,20 @@ static void destroy(struct channel *channel) {
 
 void channel_close(struct channel *channel) {
   if (!channel) return;
-  poller_close(channel->watch);
-  channel->watch = NULL;
+  poller_close(channel->poller);
+  channel->poller = NULL;
   if (!channel->in_turn) destroy(channel);
 }
 
 static void end(struct channel *channel, int why) {
-  if (!channel->watch) return;
-  poller_close(channel->watch);
-  channel->watch = NULL;
+  if (!channel->poller) return;
+  poller_close(channel->poller);
+  channel->poller = NULL;
   channel->handlers->on_end(channel->context, why);
 }
 
-/* After an error the output is dropped, but what the peer said before it is still to be read. */
+/* Sends what the socket takes. After a send error the output is dropped, but the channel stays open
+ * so that what the peer sent earlier can still be read. */
 static void flush(struct channel *channel) {
   const void *bytes;
   size_t size;
@@ -59,13 +60,13 @@ static void flush(struct channel *channel) {
     ssize_t sent = send(channel->socket, bytes, size, MSG_NOSIGNAL);
     if (sent < 0 && (errno == EAGAIN || errno == EINTR)) break;
     if (sent < 0 && !channel->send_errno) channel->send_errno = errno;
-    channel->spoken |= sent > 0;
+    channel->has_sent |= sent > 0;
     handshake_output_sent(channel->tls, sent < 0 ? size : (size_t)sent);
   }
   channel->backlog = size > 0;
-  /* A channel that is finishing on a Unix socket needs one more turn, to end in. */
+  /* A finishing channel on a Unix socket ends in on_ready, so ask for one more call of it. */
   bool local = channel->own_address.any.sa_family == AF_UNSPEC;
-  poller_want(channel->watch, true, channel->backlog || (channel->finishing && local));
+  poller_want(channel->poller, true, channel->backlog || (channel->finishing && local));
   if (channel->finishing && !channel->backlog) shutdown(channel->socket, SHUT_WR);
 }
 
@@ -111,7 +112,7 @@ static bool read_frame_piece(struct channel *channel) {
   return got > 0;
 }
 
-static void digest(struct channel *channel, const void *bytes, size_t size) {
+static void process_input(struct channel *channel, const void *bytes, size_t size) {
   handshake_feed(channel->tls, bytes, size);
   if (!channel->open) channel->handshake_bytes += size;
   if (!channel->open && channel->role == HANDSHAKE_SERVER &&
@@ -119,24 +120,24 @@ static void digest(struct channel *channel, const void *bytes, size_t size) {
     handshake_write(channel->tls, (uint8_t[FRAME_HEADER_BYTES]){0}, FRAME_HEADER_BYTES);
     announce_open(channel);
   }
-  while (channel->watch && read_frame_piece(channel)) continue;
-  if (!channel->watch) return;
+  while (channel->poller && read_frame_piece(channel)) continue;
+  if (!channel->poller) return;
 
   enum handshake_state state = handshake_state(channel->tls);
   bool endless = state == HANDSHAKE_PENDING && channel->handshake_bytes > MAX_HANDSHAKE_BYTES;
   if (state > HANDSHAKE_DONE || endless) {
-    flush(channel); /* the alert */
+    flush(channel); /* sends the TLS alert */
     end(channel, state == HANDSHAKE_WRONG_KEY ? CHANNEL_WRONG_KEY : CHANNEL_JUNK);
   }
 }
 
-/* A socket that has failed gets no other turn, and holds a bounded amount. */
+/* A failed socket is never polled again, so it is read to the end. Its buffer bounds that work. */
 static void receive(struct channel *channel, bool failed) {
-  for (int reads = 0; channel->watch && (failed || reads < READS_PER_TURN); reads++) {
+  for (int reads = 0; channel->poller && (failed || reads < READS_PER_TURN); reads++) {
     uint8_t bytes[MESSAGE_MAX_BYTES];
     ssize_t size = recv(channel->socket, bytes, sizeof bytes, 0);
     if (size > 0) {
-      digest(channel, bytes, (size_t)size);
+      process_input(channel, bytes, (size_t)size);
     } else if (size < 0 && (errno == EAGAIN || errno == EINTR) && !failed) {
       return;
     } else {
@@ -151,8 +152,8 @@ static void on_ready(void *context, bool failed) {
   bool had_backlog = channel->backlog;
   channel->in_turn = true;
   receive(channel, failed);
-  if (channel->watch) flush(channel);
-  if (channel->watch && !channel->backlog) {
+  if (channel->poller) flush(channel);
+  if (channel->poller && !channel->backlog) {
     /* On TCP, a close with input unread would discard what is still to be retransmitted. */
     if (channel->finishing && channel->own_address.any.sa_family == AF_UNSPEC)
       end(channel, CHANNEL_CLOSED);
@@ -160,7 +161,7 @@ static void on_ready(void *context, bool failed) {
       channel->handlers->on_drained(channel->context);
   }
   channel->in_turn = false;
-  if (!channel->watch) destroy(channel);
+  if (!channel->poller) destroy(channel);
 }
 
 struct channel *channel_open(struct loop *loop, int socket, enum handshake_role role,
@@ -177,8 +178,8 @@ struct channel *channel_open(struct loop *loop, int socket, enum handshake_role 
                               .tls = handshake_new(role, key),
                               .handlers = handlers,
                               .context = context};
-  channel->watch = poller_open(loop, socket, on_ready, channel);
-  if (!channel->watch || !channel->tls) {
+  channel->poller = poller_open(loop, socket, on_ready, channel);
+  if (!channel->poller || !channel->tls) {
     channel_close(channel);
     return NULL;
   }
@@ -186,8 +187,8 @@ struct channel *channel_open(struct loop *loop, int socket, enum handshake_role 
   return channel;
 }
 
-void channel_hand_over(struct channel *channel, const struct channel_handlers *handlers,
-                       void *context) {
+void channel_set_handlers(struct channel *channel, const struct channel_handlers *handlers,
+                          void *context) {
   channel->handlers = handlers;
   channel->context = context;
 }
@@ -211,7 +212,7 @@ void channel_finish(struct channel *channel) {
   flush(channel);
 }
 
-bool channel_has_spoken(const struct channel *channel) { return channel->spoken; }
+bool channel_has_sent(const struct channel *channel) { return channel->has_sent; }
 
 const union address *channel_own_address(const struct channel *channel) {
   return &channel->own_address;

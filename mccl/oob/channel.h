@@ -1,7 +1,8 @@
 /* Messages over TLS on a stream socket. Each is framed by a 16-bit length. The server's first frame
- * is empty: it says that the client has been let in, and will not be dropped as a stray.
+ * is empty. It tells the client that it was accepted, and will not be dropped as a stray
+ * connection.
  *
- * A channel lives on a loop, under that loop's rules. Handlers run only from the loop. */
+ * A channel belongs to a loop, and follows the rules in loop.h. Handlers run only from the loop. */
 #ifndef MCCL_OOB_CHANNEL_H
 #define MCCL_OOB_CHANNEL_H
 
@@ -18,30 +19,30 @@ struct channel;
 struct channel_handlers {
   void (*on_open)(void *context, struct channel *channel); /* both ends hold the key */
   void (*on_message)(void *context, const struct message *message);
-  void (*on_drained)(void *context);      /* a backlog has gone */
+  void (*on_drained)(void *context);      /* all queued output has been sent */
   void (*on_end)(void *context, int why); /* the channel is closed already */
 };
 
-/* Takes the socket, even if it returns NULL for want of memory. */
+/* Takes ownership of the socket, even if it fails and returns NULL. */
 struct channel *channel_open(struct loop *loop, int socket, enum handshake_role role,
                              const struct secret *key, const struct channel_handlers *handlers,
                              void *context);
-void channel_hand_over(struct channel *channel, const struct channel_handlers *handlers,
-                       void *context);
+void channel_set_handlers(struct channel *channel, const struct channel_handlers *handlers,
+                          void *context);
 
 /* Queues a message on an open channel. A failure shows later, as the channel's end. */
 void channel_send(struct channel *channel, const struct message *message);
 bool channel_has_backlog(const struct channel *channel);
 
-/* Sends nothing new and ignores what comes. The channel ends once the peer has all that was sent.
- */
+/* Starts a graceful close: later sends and incoming messages are ignored, and the channel ends once
+ * the peer has received all that was sent. */
 void channel_finish(struct channel *channel);
 /* Frees it now; no handler runs any more. Accepts NULL. */
 void channel_close(struct channel *channel);
 
-/* Whether anything has been written to the peer, as it is once TCP has connected. For a server it
- * means that the client's first flight was good. */
-bool channel_has_spoken(const struct channel *channel);
+/* Whether any byte has been sent. For a client this means that TCP has connected, and for a server
+ * that the client's first TLS message was valid. */
+bool channel_has_sent(const struct channel *channel);
 /* The IP address of this end; AF_UNSPEC for a Unix socket. */
 const union address *channel_own_address(const struct channel *channel);
 

@@ -14,8 +14,9 @@
 
 enum { MAX_INTERFACES = 64, MAX_SOURCE_PORT_TRIES = 64 };
 
-/* Control connections are idle for days, and firewalls forget those. Judging silence is left to the
- * timeout: this is the most probes that Linux allows, about two hours of them. */
+/* Control connections can be idle for days, and firewalls drop idle connections. Only MCCL's
+ * timeout should decide that a peer is dead, so use the most probes that Linux allows, about two
+ * hours of them. */
 enum { KEEPALIVE_SECONDS = 60, KEEPALIVE_PROBES = 127 };
 
 void endpoint_code(struct codec *codec, struct endpoint *endpoint) {

@@ -1,5 +1,6 @@
-/* Where a listener can be reached: an abstract Unix socket within its own network stack, and TCP
- * from outside. Also the sockets for both, which are non-blocking and from fork_guard_own. */
+/* Where a listener can be reached: at an abstract Unix socket from its own network namespace, and
+ * over TCP from outside. The sockets made here are non-blocking, and registered with the fork
+ * guard. */
 #ifndef MCCL_OOB_ENDPOINT_H
 #define MCCL_OOB_ENDPOINT_H
 
@@ -24,7 +25,8 @@ struct endpoint_text {
   char text[160];
 };
 
-/* The port and the addresses. Both ends derive the name. */
+/* Encodes or decodes the port and the addresses. The name is not sent, since both ends derive
+ * it. */
 void endpoint_code(struct codec *codec, struct endpoint *endpoint);
 /* "10.0.0.1:47001 or [fd00::1]:47001", or "a local socket". */
 struct endpoint_text endpoint_format(const struct endpoint *endpoint);
@@ -46,13 +48,14 @@ int endpoint_connect_local(const struct endpoint *endpoint);
 int endpoint_listen_tcp(const union address *address, uint16_t *port);
 /* The connection may still be under way. It leaves from one of `ports` if one is free. */
 int endpoint_connect_tcp(const union address *address, struct port_range ports);
-/* EACCES: another user came to the Unix socket, and was turned away. */
+/* EACCES: another user connected to the Unix socket, and was refused. */
 int endpoint_accept(int listener);
 
 /* The IP address of this end; AF_UNSPEC for a Unix socket. */
 union address endpoint_own_address(int socket);
 
-/* The first port of MCCL_PORT_RANGE is kept for meetings that a launcher's variables name. */
+/* MCCL_PORT_RANGE without its first port, which is reserved for the rendezvous of
+ * mcclCommInitFromEnv. */
 struct port_range endpoint_spare_ports(struct port_range ports);
 
 #endif

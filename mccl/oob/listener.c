@@ -12,28 +12,28 @@
 #include "transport/os/fork_guard.h"
 
 enum {
-  MAX_DOORS = 1 + ENDPOINT_MAX_ADDRESSES,
+  MAX_SOCKETS = 1 + ENDPOINT_MAX_ADDRESSES,
   ACCEPTS_PER_TURN = 16, /* well under LISTENER_MAX_STRAYS, so each is read before it is dropped */
   ANY_PORT_TRIES = 16,
 };
 
-/* A rank that is dropped for being this slow just dials again. */
+/* A rank that is dropped for a slow handshake simply connects again. */
 static const uint64_t handshake_limit_ns = 5 * NS_PER_S;
-/* Work is already spent on a client whose first flight was good. When thousands come at once, to
- * drop those would only make them all start again, so they get that limit this many times over. */
+/* When thousands of ranks connect at once, handshakes are slow, and dropping them would only make
+ * them all start again. So the limit is renewed this often for a client whose first TLS message was
+ * valid. */
 enum { MAX_RENEWALS = 11 };
 static const uint64_t pause_ns = 20 * NS_PER_MS;
 
-/* A listening socket. */
-struct door {
+struct listen_socket {
   struct listener *listener;
-  struct poller *watch;
+  struct poller *poller;
   int socket;
 };
 
-/* A connection that has yet to prove the key. */
-struct stranger {
-  TAILQ_ENTRY(stranger) link;
+/* A connection whose handshake has not finished. */
+struct pending_connection {
+  TAILQ_ENTRY(pending_connection) link;
   struct listener *listener;
   struct channel *channel;
   uint64_t deadline_ns;
@@ -43,149 +43,156 @@ struct stranger {
 struct listener {
   struct loop *loop;
   struct listener_options options;
-  struct door doors[MAX_DOORS];
-  int door_count;
-  TAILQ_HEAD(, stranger) strangers; /* by deadline */
-  int stranger_count, expected;
-  struct timer *alarm;
+  struct listen_socket sockets[MAX_SOCKETS];
+  int socket_count;
+  TAILQ_HEAD(, pending_connection) pending; /* by deadline */
+  int pending_count, expected;
+  struct timer *timer;
   struct listener_counters counters;
 };
 
-static void forget(struct listener *listener, struct stranger *stranger) {
-  TAILQ_REMOVE(&listener->strangers, stranger, link);
-  listener->stranger_count--;
-  free(stranger);
+static void remove_pending(struct listener *listener, struct pending_connection *pending) {
+  TAILQ_REMOVE(&listener->pending, pending, link);
+  listener->pending_count--;
+  free(pending);
 }
 
-static void drop(struct listener *listener, struct stranger *stranger) {
+static void drop(struct listener *listener, struct pending_connection *pending) {
   listener->counters.strays++;
-  channel_close(stranger->channel);
-  forget(listener, stranger);
+  channel_close(pending->channel);
+  remove_pending(listener, pending);
 }
 
-static struct stranger *oldest_without_proof(struct listener *listener) {
-  struct stranger *stranger = TAILQ_FIRST(&listener->strangers);
-  while (stranger && channel_has_spoken(stranger->channel)) stranger = TAILQ_NEXT(stranger, link);
-  return stranger;
+static struct pending_connection *oldest_unauthenticated(struct listener *listener) {
+  struct pending_connection *pending = TAILQ_FIRST(&listener->pending);
+  while (pending && channel_has_sent(pending->channel)) pending = TAILQ_NEXT(pending, link);
+  return pending;
 }
 
-static void on_stranger_open(void *context, struct channel *channel) {
-  struct listener *listener = ((struct stranger *)context)->listener;
-  forget(listener, context);
+static void on_handshake_done(void *context, struct channel *channel) {
+  struct listener *listener = ((struct pending_connection *)context)->listener;
+  remove_pending(listener, context);
   listener->options.on_channel(listener->options.context, channel);
 }
 
-static void on_stranger_end(void *context, int why) {
-  struct listener *listener = ((struct stranger *)context)->listener;
+static void on_handshake_failed(void *context, int why) {
+  struct listener *listener = ((struct pending_connection *)context)->listener;
   if (why != CHANNEL_WRONG_KEY) listener->counters.strays++;
   if (why == CHANNEL_WRONG_KEY && listener->counters.wrong_keys++ == 0)
     log_line(LOG_LEVEL_WARN, "refused a handshake with another key");
-  forget(listener, context);
+  remove_pending(listener, context);
 }
 
-static void set_doors_open(struct listener *listener, bool open) {
-  for (int i = 0; i < listener->door_count; i++) poller_want(listener->doors[i].watch, open, false);
+static void set_accepting(struct listener *listener, bool open) {
+  for (int i = 0; i < listener->socket_count; i++)
+    poller_want(listener->sockets[i].poller, open, false);
 }
 
-static void on_alarm(void *context) {
+static void on_timer(void *context) {
   struct listener *listener = context;
-  set_doors_open(listener, true);
-  struct stranger *stranger = TAILQ_FIRST(&listener->strangers);
-  while (stranger && stranger->deadline_ns <= clock_now_ns()) {
-    struct stranger *next = TAILQ_NEXT(stranger, link);
-    if (channel_has_spoken(stranger->channel) && stranger->renewals++ < MAX_RENEWALS) {
-      stranger->deadline_ns = deadline_after(handshake_limit_ns);
-      TAILQ_REMOVE(&listener->strangers, stranger, link);
-      TAILQ_INSERT_TAIL(&listener->strangers, stranger, link);
-      if (!next) next = stranger;
+  set_accepting(listener, true);
+  struct pending_connection *pending = TAILQ_FIRST(&listener->pending);
+  while (pending && pending->deadline_ns <= clock_now_ns()) {
+    struct pending_connection *next = TAILQ_NEXT(pending, link);
+    if (channel_has_sent(pending->channel) && pending->renewals++ < MAX_RENEWALS) {
+      pending->deadline_ns = deadline_after(handshake_limit_ns);
+      TAILQ_REMOVE(&listener->pending, pending, link);
+      TAILQ_INSERT_TAIL(&listener->pending, pending, link);
+      if (!next) next = pending;
     } else {
-      drop(listener, stranger);
+      drop(listener, pending);
     }
-    stranger = next;
+    pending = next;
   }
-  if (stranger) timer_set(listener->alarm, stranger->deadline_ns);
+  if (pending) timer_set(listener->timer, pending->deadline_ns);
 }
 
-static void admit(struct listener *listener, int socket) {
-  static const struct channel_handlers handlers = {.on_open = on_stranger_open,
-                                                   .on_end = on_stranger_end};
-  if (listener->stranger_count >= LISTENER_MAX_STRAYS + listener->expected) {
-    struct stranger *victim = oldest_without_proof(listener);
-    drop(listener, victim ? victim : TAILQ_FIRST(&listener->strangers));
+static void start_handshake(struct listener *listener, int socket) {
+  static const struct channel_handlers handlers = {.on_open = on_handshake_done,
+                                                   .on_end = on_handshake_failed};
+  if (listener->pending_count >= LISTENER_MAX_STRAYS + listener->expected) {
+    struct pending_connection *victim = oldest_unauthenticated(listener);
+    drop(listener, victim ? victim : TAILQ_FIRST(&listener->pending));
   }
-  struct stranger *stranger = malloc(sizeof *stranger);
-  if (!stranger) {
+  struct pending_connection *pending = malloc(sizeof *pending);
+  if (!pending) {
     fork_guard_close(socket);
     return;
   }
-  *stranger = (struct stranger){.listener = listener};
-  stranger->deadline_ns = deadline_after(handshake_limit_ns);
-  stranger->channel = channel_open(listener->loop, socket, HANDSHAKE_SERVER, &listener->options.key,
-                                   &handlers, stranger);
-  if (!stranger->channel) {
-    free(stranger);
+  *pending = (struct pending_connection){.listener = listener};
+  pending->deadline_ns = deadline_after(handshake_limit_ns);
+  pending->channel = channel_open(listener->loop, socket, HANDSHAKE_SERVER, &listener->options.key,
+                                  &handlers, pending);
+  if (!pending->channel) {
+    free(pending);
     return;
   }
-  if (listener->stranger_count++ == 0) timer_set(listener->alarm, stranger->deadline_ns);
-  TAILQ_INSERT_TAIL(&listener->strangers, stranger, link);
+  if (listener->pending_count++ == 0) timer_set(listener->timer, pending->deadline_ns);
+  TAILQ_INSERT_TAIL(&listener->pending, pending, link);
 }
 
-/* The pause lets those who have just come speak before one is taken for a stray. */
-static void make_do_without_descriptors(struct listener *listener) {
-  struct stranger *victim = oldest_without_proof(listener);
+/* Frees a descriptor by dropping a connection that has sent nothing valid, or else stops accepting
+ * for a moment. A connection that has just arrived first gets half of that pause to send its TLS
+ * hello. */
+static void on_accept_failed(struct listener *listener) {
+  struct pending_connection *victim = oldest_unauthenticated(listener);
   if (victim && victim->deadline_ns - handshake_limit_ns + pause_ns / 2 < clock_now_ns()) {
     drop(listener, victim);
     return;
   }
-  set_doors_open(listener, false);
-  timer_set(listener->alarm, deadline_after(pause_ns));
-  if (listener->stranger_count == 0 && listener->options.on_no_descriptors)
+  set_accepting(listener, false);
+  timer_set(listener->timer, deadline_after(pause_ns));
+  if (listener->pending_count == 0 && listener->options.on_no_descriptors)
     listener->options.on_no_descriptors(listener->options.context);
 }
 
-static void on_door_ready(void *context, bool failed) {
+static void on_acceptable(void *context, bool failed) {
   (void)failed;
-  struct door *door = context;
+  struct listen_socket *listening = context;
   for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-    int socket = endpoint_accept(door->socket);
+    int socket = endpoint_accept(listening->socket);
     if (socket >= 0) {
-      admit(door->listener, socket);
+      start_handshake(listening->listener, socket);
     } else if (errno == EACCES || errno == ECONNABORTED) {
-      door->listener->counters.strays++;
+      listening->listener->counters.strays++;
     } else {
-      /* Only the first accept is known to have had someone waiting. */
-      if (errno != EAGAIN && i == 0) make_do_without_descriptors(door->listener);
+      /* Without descriptors, accept fails even if no connection waits. Only the first call is known
+       * to have had one. */
+      if (errno != EAGAIN && i == 0) on_accept_failed(listening->listener);
       return;
     }
   }
 }
 
-static bool add_door(struct listener *listener, int socket) {
+static bool add_socket(struct listener *listener, int socket) {
   if (socket < 0) return false;
-  struct door *door = &listener->doors[listener->door_count];
-  *door = (struct door){listener, poller_open(listener->loop, socket, on_door_ready, door), socket};
-  if (door->watch) listener->door_count++;
-  if (!door->watch) errno = ENOMEM;
-  return door->watch != NULL;
+  struct listen_socket *listening = &listener->sockets[listener->socket_count];
+  *listening = (struct listen_socket){
+      listener, poller_open(listener->loop, socket, on_acceptable, listening), socket};
+  if (listening->poller) listener->socket_count++;
+  if (!listening->poller) errno = ENOMEM;
+  return listening->poller != NULL;
 }
 
-static void close_doors(struct listener *listener, int kept) {
-  while (listener->door_count > kept) poller_close(listener->doors[--listener->door_count].watch);
+static void close_sockets(struct listener *listener, int kept) {
+  while (listener->socket_count > kept)
+    poller_close(listener->sockets[--listener->socket_count].poller);
 }
 
-/* Returns 0 or an errno. An address that cannot be bound, like a tentative one, is passed over. */
+/* Returns 0 or an errno. An address that cannot be bound, such as a tentative IPv6 one, is
+ * skipped. */
 static int open_port(struct listener *listener, const struct endpoint *endpoint, uint16_t *port) {
   if (listener->options.everywhere)
-    return add_door(listener, endpoint_listen_tcp(NULL, port)) ? 0 : errno;
-  int before = listener->door_count;
+    return add_socket(listener, endpoint_listen_tcp(NULL, port)) ? 0 : errno;
+  int before = listener->socket_count;
   for (int i = 0; i < endpoint->count; i++) {
-    if (add_door(listener, endpoint_listen_tcp(&endpoint->addresses[i], port))) continue;
+    if (add_socket(listener, endpoint_listen_tcp(&endpoint->addresses[i], port))) continue;
     int code = errno;
     if (code == EADDRNOTAVAIL) continue;
-    close_doors(listener, before);
+    close_sockets(listener, before);
     return code;
   }
-  return listener->door_count > before ? 0 : EADDRNOTAVAIL;
+  return listener->socket_count > before ? 0 : EADDRNOTAVAIL;
 }
 
 static mcclResult_t open_tcp(struct listener *listener, struct endpoint *endpoint, bool *taken) {
@@ -219,11 +226,11 @@ mcclResult_t listener_open(struct loop *loop, struct endpoint *endpoint,
   struct listener *made = malloc(sizeof *made);
   if (!made) return error_no_memory();
   *made = (struct listener){.loop = loop, .options = *options};
-  TAILQ_INIT(&made->strangers);
-  made->alarm = timer_open(loop, on_alarm, made);
-  mcclResult_t result = made->alarm ? mcclSuccess : error_no_memory();
+  TAILQ_INIT(&made->pending);
+  made->timer = timer_open(loop, on_timer, made);
+  mcclResult_t result = made->timer ? mcclSuccess : error_no_memory();
   if (result == mcclSuccess && endpoint->count > 0) result = open_tcp(made, endpoint, taken);
-  if (result == mcclSuccess && !add_door(made, endpoint_listen_local(endpoint))) {
+  if (result == mcclSuccess && !add_socket(made, endpoint_listen_local(endpoint))) {
     *taken = errno == EADDRINUSE;
     result = error_from_errno("listen on a local socket");
   }
@@ -234,15 +241,15 @@ mcclResult_t listener_open(struct loop *loop, struct endpoint *endpoint,
 
 void listener_close(struct listener *listener) {
   if (!listener) return;
-  close_doors(listener, 0);
-  for (struct stranger *stranger = TAILQ_FIRST(&listener->strangers), *next; stranger;
-       stranger = next) {
-    next = TAILQ_NEXT(stranger, link);
-    drop(listener, stranger);
+  close_sockets(listener, 0);
+  for (struct pending_connection *pending = TAILQ_FIRST(&listener->pending), *next; pending;
+       pending = next) {
+    next = TAILQ_NEXT(pending, link);
+    drop(listener, pending);
   }
   if (listener->counters.strays > 0)
     log_line(LOG_LEVEL_INFO, "dropped %u stray connections", listener->counters.strays);
-  timer_close(listener->alarm);
+  timer_close(listener->timer);
   keys_wipe(&listener->options.key, sizeof listener->options.key);
   free(listener);
 }

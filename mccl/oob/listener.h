@@ -1,5 +1,6 @@
-/* Accepts connections at an endpoint, and passes on those that prove the key. The others are
- * bounded in number and in time, and make way for new arrivals. It lives on a loop. */
+/* Accepts connections at an endpoint, and passes on those whose TLS handshake proves that they hold
+ * the key. Unfinished handshakes are limited in number and in time, and the oldest is dropped to
+ * make room for a new one. It belongs to a loop. */
 #ifndef MCCL_OOB_LISTENER_H
 #define MCCL_OOB_LISTENER_H
 
@@ -12,14 +13,14 @@ struct listener_options {
   bool everywhere;         /* TCP on all of this host's addresses, not only on the endpoint's */
   struct port_range ports; /* to choose from, if the endpoint has no port yet */
   void *context;
-  /* Gives an open channel away. Both may close the listener. */
+  /* Passes ownership of an open channel. Either callback may close the listener. */
   void (*on_channel)(void *context, struct channel *channel);
   void (*on_no_descriptors)(void *context); /* may be NULL; the listener tries again by itself */
 };
 
 struct listener_counters {
   unsigned wrong_keys; /* handshakes refused for their key */
-  unsigned strays;     /* other connections that came to nothing */
+  unsigned strays;     /* connections dropped for any other reason */
 };
 
 struct listener;
@@ -35,8 +36,8 @@ void listener_close(struct listener *listener);
 void listener_expect(struct listener *listener, int peers);
 struct listener_counters listener_counters(const struct listener *listener);
 
-/* Raises "cannot ACTION: ..." unless the process can make one connection and accept another. A
- * listener without that room admits nobody, so nobody would learn why start-up stalls. */
+/* Raises "cannot ACTION: ..." unless the process has descriptors to make one connection and accept
+ * another. Without them a listener accepts nothing, and no rank would learn why start-up stalls. */
 mcclResult_t listener_check_room(const char *action);
 
 #endif

@@ -29,8 +29,8 @@ struct poller {
 };
 
 struct timer {
-  uv_timer_t timer;
-  void (*on_ring)(void *);
+  uv_timer_t uv;
+  void (*on_expiry)(void *);
   void *context;
 };
 
@@ -94,19 +94,20 @@ void loop_close(struct loop *loop) {
   free(loop);
 }
 
-static void start_timer(uv_timer_t *timer, uv_timer_cb callback, uint64_t deadline_ns) {
+static void start_timer(uv_timer_t *handle, uv_timer_cb callback, uint64_t deadline_ns) {
   if (deadline_ns == NEVER_NS) {
-    uv_timer_stop(timer);
+    uv_timer_stop(handle);
     return;
   }
   uint64_t now_ns = clock_now_ns();
-  uv_update_time(timer->loop);
+  uv_update_time(handle->loop);
   /* At least a millisecond: libuv would run a timer that sets itself to zero for ever. */
-  uv_timer_start(timer, callback, (deadline_ns - earlier(now_ns, deadline_ns)) / NS_PER_MS + 1, 0);
+  uv_timer_start(handle, callback, (deadline_ns - earlier(now_ns, deadline_ns)) / NS_PER_MS + 1, 0);
 }
 
-/* A timer that is due as the turn starts would otherwise be followed by a sleep. */
-static void end_turn(uv_timer_t *timer) { uv_stop(timer->loop); }
+/* libuv runs the timers that are due before it polls, and would then sleep. Stopping the loop
+ * prevents that. */
+static void end_turn(uv_timer_t *handle) { uv_stop(handle->loop); }
 
 bool loop_turn(struct loop *loop, uint64_t deadline_ns) {
   if (fork_guard_is_exiting()) return false;
@@ -126,59 +127,59 @@ static void free_handle(uv_handle_t *handle) {
   fork_guard_release();
 }
 
-static void run_watch(uv_poll_t *poll, int status, int events) {
+static void run_poller(uv_poll_t *poll, int status, int events) {
   (void)events;
-  struct poller *watch = (struct poller *)poll;
+  struct poller *poller = (struct poller *)poll;
   fork_guard_hold();
-  if (!fork_guard_is_exiting()) watch->on_ready(watch->context, status < 0);
+  if (!fork_guard_is_exiting()) poller->on_ready(poller->context, status < 0);
   fork_guard_release();
 }
 
 struct poller *poller_open(struct loop *loop, int socket, void (*on_ready)(void *, bool),
                            void *context) {
-  struct poller *watch = malloc(sizeof *watch);
-  if (watch) *watch = (struct poller){.socket = socket, .on_ready = on_ready, .context = context};
-  if (!watch || uv_poll_init(&loop->uv, &watch->poll, socket) != 0) {
-    free(watch);
+  struct poller *poller = malloc(sizeof *poller);
+  if (poller) *poller = (struct poller){.socket = socket, .on_ready = on_ready, .context = context};
+  if (!poller || uv_poll_init(&loop->uv, &poller->poll, socket) != 0) {
+    free(poller);
     fork_guard_close(socket);
     return NULL;
   }
-  poller_want(watch, true, false);
-  return watch;
+  poller_want(poller, true, false);
+  return poller;
 }
 
-void poller_want(struct poller *watch, bool readable, bool writable) {
+void poller_want(struct poller *poller, bool readable, bool writable) {
   int events = (readable ? UV_READABLE : 0) | (writable ? UV_WRITABLE : 0);
-  if (events != watch->events) uv_poll_start(&watch->poll, events, run_watch);
-  watch->events = events;
+  if (events != poller->events) uv_poll_start(&poller->poll, events, run_poller);
+  poller->events = events;
 }
 
-void poller_close(struct poller *watch) {
-  if (!watch) return;
-  uv_close((uv_handle_t *)&watch->poll, free_handle);
-  fork_guard_close(watch->socket);
+void poller_close(struct poller *poller) {
+  if (!poller) return;
+  uv_close((uv_handle_t *)&poller->poll, free_handle);
+  fork_guard_close(poller->socket);
 }
 
-static void run_alarm(uv_timer_t *timer) {
-  struct timer *alarm = (struct timer *)timer;
-  end_turn(timer);
+static void run_timer(uv_timer_t *handle) {
+  struct timer *timer = (struct timer *)handle;
+  end_turn(handle);
   fork_guard_hold();
-  if (!fork_guard_is_exiting()) alarm->on_ring(alarm->context);
+  if (!fork_guard_is_exiting()) timer->on_expiry(timer->context);
   fork_guard_release();
 }
 
-struct timer *timer_open(struct loop *loop, void (*on_ring)(void *), void *context) {
-  struct timer *alarm = malloc(sizeof *alarm);
-  if (!alarm) return NULL;
-  *alarm = (struct timer){.on_ring = on_ring, .context = context};
-  uv_timer_init(&loop->uv, &alarm->timer);
-  return alarm;
+struct timer *timer_open(struct loop *loop, void (*on_expiry)(void *), void *context) {
+  struct timer *timer = malloc(sizeof *timer);
+  if (!timer) return NULL;
+  *timer = (struct timer){.on_expiry = on_expiry, .context = context};
+  uv_timer_init(&loop->uv, &timer->uv);
+  return timer;
 }
 
-void timer_set(struct timer *alarm, uint64_t deadline_ns) {
-  start_timer(&alarm->timer, run_alarm, deadline_ns);
+void timer_set(struct timer *timer, uint64_t deadline_ns) {
+  start_timer(&timer->uv, run_timer, deadline_ns);
 }
 
-void timer_close(struct timer *alarm) {
-  if (alarm) uv_close((uv_handle_t *)&alarm->timer, free_handle);
+void timer_close(struct timer *timer) {
+  if (timer) uv_close((uv_handle_t *)&timer->uv, free_handle);
 }

@@ -1,7 +1,8 @@
-/* A libuv loop that watches our own sockets, and keeps alarms on the library's clock.
+/* A libuv loop that polls our own sockets, and runs timers on the library's clock.
  *
- * One thread at a time uses a loop and everything on it, and holds the guard (guard.h)
- * meanwhile. Callbacks run inside loop_turn, and may close anything but the loop. */
+ * One thread at a time uses a loop and everything on it, and holds the fork guard
+ * (transport/os/fork_guard.h) meanwhile. Callbacks run inside loop_turn, and may close anything but
+ * the loop. */
 #ifndef MCCL_OOB_LOOP_H
 #define MCCL_OOB_LOOP_H
 
@@ -13,11 +14,11 @@ struct poller;
 struct timer;
 
 mcclResult_t loop_open(struct loop **loop);
-/* Its watches and alarms must have been closed. Like the other closes, it accepts NULL. */
+/* Its pollers and timers must have been closed. Like the other close functions, it accepts NULL. */
 void loop_close(struct loop *loop);
 
-/* Sleeps, without the hold, until something has happened or until the deadline. Once the process
- * is exiting it runs nothing, and returns false. */
+/* Runs one iteration: sleeps, with the fork guard released, until something has happened or until
+ * the deadline. Once the process is exiting it runs nothing, and returns false. */
 bool loop_turn(struct loop *loop, uint64_t deadline_ns);
 /* Ends the current or the next turn. Any thread may call. */
 void loop_wake(struct loop *loop);
@@ -26,13 +27,13 @@ void loop_wake(struct loop *loop);
  * socket, which is from fork_guard_own, even if it returns NULL. */
 struct poller *poller_open(struct loop *loop, int socket, void (*on_ready)(void *, bool failed),
                            void *context);
-void poller_want(struct poller *watch, bool readable, bool writable);
-void poller_close(struct poller *watch);
+void poller_want(struct poller *poller, bool readable, bool writable);
+void poller_close(struct poller *poller);
 
-/* NULL without memory. An alarm rings once for each setting; NEVER_NS clears it. */
-struct timer *timer_open(struct loop *loop, void (*on_ring)(void *), void *context);
-void timer_set(struct timer *alarm, uint64_t deadline_ns);
-void timer_close(struct timer *alarm);
+/* NULL without memory. A timer fires once for each timer_set, and NEVER_NS cancels it. */
+struct timer *timer_open(struct loop *loop, void (*on_expiry)(void *), void *context);
+void timer_set(struct timer *timer, uint64_t deadline_ns);
+void timer_close(struct timer *timer);
 
 static inline uint64_t earlier(uint64_t a_ns, uint64_t b_ns) { return a_ns < b_ns ? a_ns : b_ns; }
 

@@ -33,18 +33,18 @@ static void code_hello(struct codec *codec, struct hello *hello) {
   codec_int(codec, &hello->transport, TRANSPORT_AUTO, TRANSPORT_VERBS);
   codec_int(codec, &hello->algorithm, ALGORITHM_AUTO, ALGORITHM_MESH);
   codec_u64(codec, &hello->tile_bytes);
-  codec_u64(codec, &hello->patience_ns);
+  codec_u64(codec, &hello->remaining_ns);
   codec_u64(codec, &hello->timeout_ns);
 }
 
 static void code_welcome(struct codec *codec, struct welcome *welcome) {
   codec_bytes(codec, welcome->secret.bytes, SECRET_BYTES);
   codec_bool(codec, &welcome->one_machine);
-  codec_int(codec, &welcome->host_rank, -1, MCCL_MAX_RANKS - 1);
+  codec_int(codec, &welcome->server_rank, -1, MCCL_MAX_RANKS - 1);
   codec_ip(codec, &welcome->route);
 }
 
-/* Without the zeros at its end. */
+/* Trailing zero bytes are not sent. */
 static void code_rank_set(struct codec *codec, struct rank_set *set) {
   uint16_t size = codec->input ? 0 : sizeof set->bits;
   while (size > 0 && set->bits[size - 1] == 0) size--;
@@ -54,28 +54,28 @@ static void code_rank_set(struct codec *codec, struct rank_set *set) {
   codec_require(codec, size == 0 || set->bits[size - 1] != 0);
 }
 
-static void code_verdict(struct codec *codec, struct decision *decision) {
+static void code_decision(struct codec *codec, struct decision *decision) {
   code_rank_set(codec, &decision->gone);
   code_rank_set(codec, &decision->late);
   codec_bool(codec, &decision->unanimous);
   codec_bytes(codec, &decision->note, sizeof decision->note);
 }
 
-static void code_position(struct codec *codec, struct consensus_message *position) {
-  const int most = INT_MAX / 2; /* leaves room to count on */
-  int purpose = (int)position->group.purpose;
+static void code_consensus(struct codec *codec, struct consensus_message *consensus) {
+  const int most = INT_MAX / 2; /* so that incrementing cannot overflow */
+  int purpose = (int)consensus->group.purpose;
   codec_int(codec, &purpose, PURPOSE_FAILED_RANKS, PURPOSE_SHRINK);
-  position->group.purpose = purpose;
-  code_rank_set(codec, &position->group.members);
-  codec_int(codec, &position->round, 0, most);
-  code_verdict(codec, &position->decided);
-  codec_int(codec, &position->ballot, 0, most);
-  codec_bool(codec, &position->called);
-  codec_int(codec, &position->motion.vote, INT_MIN, INT_MAX);
-  codec_bytes(codec, &position->motion.note, sizeof position->motion.note);
-  codec_u64(codec, &position->patience_ns);
-  codec_int(codec, &position->accepted_ballot, -1, position->ballot);
-  code_verdict(codec, &position->accepted);
+  consensus->group.purpose = purpose;
+  code_rank_set(codec, &consensus->group.members);
+  codec_int(codec, &consensus->round, 0, most);
+  code_decision(codec, &consensus->decided);
+  codec_int(codec, &consensus->ballot, 0, most);
+  codec_bool(codec, &consensus->called);
+  codec_int(codec, &consensus->vote.vote, INT_MIN, INT_MAX);
+  codec_bytes(codec, &consensus->vote.note, sizeof consensus->vote.note);
+  codec_u64(codec, &consensus->remaining_ns);
+  codec_int(codec, &consensus->accepted_ballot, -1, consensus->ballot);
+  code_decision(codec, &consensus->accepted);
 }
 
 /* A payload is all the rest of its message. */
@@ -92,23 +92,25 @@ static void code_payload(struct codec *codec, struct payload *payload, size_t ma
 static void code_message(struct codec *codec, struct message *message) {
   uint8_t type = (uint8_t)message->type;
   codec_bytes(codec, &type, sizeof type);
-  if (!codec_require(codec, type >= MESSAGE_FAILURE && type <= MESSAGE_POSITION)) return;
+  if (!codec_require(codec, type >= MESSAGE_FAILURE && type <= MESSAGE_CONSENSUS)) return;
   message->type = type;
   switch (message->type) {
   case MESSAGE_FAILURE: code_failure(codec, &message->failure); break;
   case MESSAGE_HELLO: code_hello(codec, &message->hello); break;
   case MESSAGE_WELCOME: code_welcome(codec, &message->welcome); break;
-  case MESSAGE_PART: code_payload(codec, &message->payload, PART_MAX_BYTES); break;
-  case MESSAGE_POSITION: code_position(codec, &message->position); break;
-  case MESSAGE_ANSWER: code_payload(codec, &message->payload, MESSAGE_MAX_PAYLOAD_BYTES); break;
-  case MESSAGE_GREETING:
+  case MESSAGE_GATHER_PART: code_payload(codec, &message->payload, PART_MAX_BYTES); break;
+  case MESSAGE_CONSENSUS: code_consensus(codec, &message->consensus); break;
+  case MESSAGE_GATHER_RESULT:
+    code_payload(codec, &message->payload, MESSAGE_MAX_PAYLOAD_BYTES);
+    break;
+  case MESSAGE_PEER_HELLO:
   case MESSAGE_DEATH: code_rank(codec, &message->rank); break;
   case MESSAGE_REPORT:
     for (int i = 0; i < REPORT_WORDS; i++) codec_u64(codec, &message->report[i]);
     break;
-  case MESSAGE_COME_BACK:
+  case MESSAGE_RETRY:
   case MESSAGE_GOODBYE:
-  case MESSAGE_QUESTION: break;
+  case MESSAGE_QUERY: break;
   }
 }
 
@@ -126,19 +128,21 @@ bool message_parse(struct message *message, const void *bytes, size_t size) {
   return codec_require(&codec, codec.used == size);
 }
 
-static bool code_card(struct codec codec, struct card *card) {
-  code_process(&codec, &card->process);
-  endpoint_code(&codec, &card->endpoint);
+static bool code_control_address(struct codec codec, struct control_address *address) {
+  code_process(&codec, &address->process);
+  endpoint_code(&codec, &address->endpoint);
   return !codec.failed;
 }
 
-void control_card_encode(const struct card *card, uint8_t bytes[CARD_BYTES]) {
-  struct card copy = *card;
-  memset(bytes, 0, CARD_BYTES);
-  code_card(codec_writer(bytes, CARD_BYTES), &copy);
+void control_address_encode(const struct control_address *address,
+                            uint8_t bytes[CONTROL_ADDRESS_BYTES]) {
+  struct control_address copy = *address;
+  memset(bytes, 0, CONTROL_ADDRESS_BYTES);
+  code_control_address(codec_writer(bytes, CONTROL_ADDRESS_BYTES), &copy);
 }
 
-bool card_parse(struct card *card, const uint8_t bytes[CARD_BYTES]) {
-  memset(card, 0, sizeof *card);
-  return code_card(codec_reader(bytes, CARD_BYTES), card);
+bool control_address_parse(struct control_address *address,
+                           const uint8_t bytes[CONTROL_ADDRESS_BYTES]) {
+  memset(address, 0, sizeof *address);
+  return code_control_address(codec_reader(bytes, CONTROL_ADDRESS_BYTES), address);
 }

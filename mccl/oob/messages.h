@@ -1,10 +1,11 @@
-/* What ranks say to the meeting point and to each other. Pure functions; any thread may call. */
+/* The messages that ranks exchange with the rendezvous server and with each other. These are pure
+ * functions, and any thread may call. */
 #ifndef MCCL_OOB_MESSAGES_H
 #define MCCL_OOB_MESSAGES_H
 
 #include "crypto/keys.h"
 #include "mccl/base/error.h"
-#include "mccl/control/consensus.h"
+#include "mccl/oob/consensus_message.h"
 #include "mccl/oob/endpoint.h"
 
 enum {
@@ -13,27 +14,28 @@ enum {
   PART_MAX_BYTES = 1024,
   REPORT_WORDS = 8,
   HOST_NAME_BYTES = 65,
-  CARD_BYTES = 2 + HOST_NAME_BYTES + 4 + ENDPOINT_MAX_CODED_BYTES,
+  CONTROL_ADDRESS_BYTES = 2 + HOST_NAME_BYTES + 4 + ENDPOINT_MAX_CODED_BYTES,
 };
 
-/* The first byte. So that versions can name each other, a failure keeps its number and layout for
- * ever, and so does a hello up to the end of its process name. */
+/* A message's first byte. So that ranks of different versions can report each other's version, a
+ * failure never changes its number or layout, nor does a hello up to the end of its process
+ * name. */
 enum message_type {
   MESSAGE_FAILURE = 1,
-  /* With the meeting point. */
+  /* Between a rank and the rendezvous server. */
   MESSAGE_HELLO,
   MESSAGE_WELCOME,
-  MESSAGE_COME_BACK, /* this meeting is over; yours is the next one */
-  MESSAGE_PART,      /* of an all-gather */
-  MESSAGE_ANSWER,    /* the next piece of all parts */
-  /* With both. */
+  MESSAGE_RETRY,         /* this rendezvous is over, so connect again for the next one */
+  MESSAGE_GATHER_PART,   /* one rank's part of an all-gather */
+  MESSAGE_GATHER_RESULT, /* the next piece of the all-gather's result */
+  /* On both kinds of connection. */
   MESSAGE_GOODBYE,
   /* Between ranks. */
-  MESSAGE_GREETING,
+  MESSAGE_PEER_HELLO,
   MESSAGE_DEATH,
-  MESSAGE_QUESTION,
+  MESSAGE_QUERY,
   MESSAGE_REPORT,
-  MESSAGE_POSITION,
+  MESSAGE_CONSENSUS,
 };
 
 /* A process, as a user would look for it. */
@@ -48,15 +50,15 @@ struct hello {
   /* The rest is read only if the version is ours. */
   int ranks, transport, algorithm;
   uint64_t tile_bytes;
-  uint64_t patience_ns; /* what is left of the timeout */
+  uint64_t remaining_ns; /* what is left of the timeout */
   uint64_t timeout_ns;
 };
 
 struct welcome {
   struct secret secret;
   bool one_machine;
-  int host_rank;       /* a rank in the meeting point's process, or -1 */
-  union address route; /* where other hosts reached the meeting point */
+  int server_rank;     /* a rank in the server's process, or -1 */
+  union address route; /* the address at which other hosts reached the server */
 };
 
 struct payload {
@@ -70,9 +72,9 @@ struct message {
     struct error failure;
     struct hello hello;
     struct welcome welcome;
-    struct payload payload; /* part, answer */
-    struct consensus_message position;
-    int rank; /* greeting: the sender; death: the dead */
+    struct payload payload; /* of an all-gather's part or result */
+    struct consensus_message consensus;
+    int rank; /* of a peer hello, the sender; of a death, the dead rank */
     uint64_t report[REPORT_WORDS];
   };
 };
@@ -83,12 +85,14 @@ size_t message_encode(const struct message *message, uint8_t bytes[MESSAGE_MAX_B
 bool message_parse(struct message *message, const void *bytes, size_t size);
 
 /* What each rank tells all others when the control plane starts. */
-struct card {
+struct control_address {
   struct process_name process;
   struct endpoint endpoint;
 };
 
-void control_card_encode(const struct card *card, uint8_t bytes[CARD_BYTES]);
-bool card_parse(struct card *card, const uint8_t bytes[CARD_BYTES]);
+void control_address_encode(const struct control_address *address,
+                            uint8_t bytes[CONTROL_ADDRESS_BYTES]);
+bool control_address_parse(struct control_address *address,
+                           const uint8_t bytes[CONTROL_ADDRESS_BYTES]);
 
 #endif

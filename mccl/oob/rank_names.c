@@ -63,7 +63,7 @@ mcclResult_t check_hello(const struct hello *newcomer, const struct hello *earli
     return error_raise(
         mcclInvalidUsage, "%s runs MCCL version %d.%d.%d, and %s %d.%d.%d: give all ranks the same",
         name.text, version / 10000, version / 100 % 100, version % 100,
-        earlier ? rank_name(earlier->rank, &earlier->process).text : "the meeting point",
+        earlier ? rank_name(earlier->rank, &earlier->process).text : "the rendezvous server",
         MCCL_MAJOR, MCCL_MINOR, MCCL_PATCH);
   if (!earlier || !difference(newcomer, earlier).text[0]) return mcclSuccess;
   return error_raise(mcclInvalidUsage, "%s has %s, and %s has %s: give all ranks the same",

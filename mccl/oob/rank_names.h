@@ -1,5 +1,5 @@
-/* Who is who: checks that ranks belong together, and names them in sentences. Any thread may call.
- */
+/* Names ranks and processes in error messages, and checks that ranks are compatible. Any thread may
+ * call. */
 #ifndef MCCL_OOB_RANK_NAMES_H
 #define MCCL_OOB_RANK_NAMES_H
 

@@ -2,6 +2,7 @@
  * encoding of what was read, and goes on to the code that judges it. */
 #include <string.h>
 
+#include "mccl/control/consensus.h"
 #include "mccl/oob/rank_names.h"
 #include "tests/fuzz/fuzz.h"
 #include "transport/os/clock.h"
@@ -29,24 +30,24 @@ static void hear_hello(struct listener *listener, const struct hello *hello) {
   listener->has_earlier = true;
 }
 
-static void hear_position(struct listener *listener, const struct consensus_message *position) {
+static void feed_consensus(struct listener *listener, const struct consensus_message *message) {
   struct consensus *consensus = listener->consensus;
-  int from = (OWN_RANK + 1 + (int)((unsigned)position->motion.vote % (RANKS - 1))) % RANKS;
+  int from = (OWN_RANK + 1 + (int)((unsigned)message->vote.vote % (RANKS - 1))) % RANKS;
   listener->now_ns += NS_PER_S;
   consensus_call(consensus, &(struct vote){0}, listener->now_ns + NS_PER_S);
-  consensus_receive(consensus, from, position, listener->now_ns);
+  consensus_receive(consensus, from, message, listener->now_ns);
   consensus_advance(consensus, &(struct rank_set){{0}}, listener->now_ns);
   struct decision decision;
   if (consensus_collect(consensus, &decision)) rank_names(&decision.gone);
 }
 
-static void hear_card(const uint8_t *bytes) {
-  struct card card, again;
-  if (!card_parse(&card, bytes)) return;
-  HOLDS(strlen(endpoint_format(&card.endpoint).text) > 0);
-  uint8_t encoded[CARD_BYTES];
-  control_card_encode(&card, encoded);
-  HOLDS(card_parse(&again, encoded) && memcmp(&card, &again, sizeof card) == 0);
+static void check_address(const uint8_t *bytes) {
+  struct control_address address, again;
+  if (!control_address_parse(&address, bytes)) return;
+  HOLDS(strlen(endpoint_format(&address.endpoint).text) > 0);
+  uint8_t encoded[CONTROL_ADDRESS_BYTES];
+  control_address_encode(&address, encoded);
+  HOLDS(control_address_parse(&again, encoded) && memcmp(&address, &again, sizeof address) == 0);
 }
 
 static void hear(struct listener *listener, const uint8_t *bytes, size_t size) {
@@ -59,10 +60,10 @@ static void hear(struct listener *listener, const uint8_t *bytes, size_t size) {
   HOLDS(encoded_size == size || (has_unread_rest && encoded_size > 0 && encoded_size < size));
   HOLDS(memcmp(encoded, bytes, encoded_size) == 0);
   if (message.type == MESSAGE_HELLO) hear_hello(listener, &message.hello);
-  if (message.type == MESSAGE_POSITION) hear_position(listener, &message.position);
+  if (message.type == MESSAGE_CONSENSUS) feed_consensus(listener, &message.consensus);
   if (message.type == MESSAGE_FAILURE) HOLDS(error_rethrow(&message.failure) != mcclSuccess);
-  if (message.type == MESSAGE_ANSWER && message.payload.size >= CARD_BYTES)
-    hear_card(message.payload.bytes);
+  if (message.type == MESSAGE_GATHER_RESULT && message.payload.size >= CONTROL_ADDRESS_BYTES)
+    check_address(message.payload.bytes);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
@@ -95,15 +96,15 @@ static void save(const struct message *message) {
 
 void fuzz_make_seeds(void) {
   struct process_name process = {"node7", 311};
-  uint8_t card[CARD_BYTES];
-  control_card_encode(&(struct card){process, {.port = 47001}}, card);
+  uint8_t address[CONTROL_ADDRESS_BYTES];
+  control_address_encode(&(struct control_address){process, {.port = 47001}}, address);
   save(&(struct message){MESSAGE_FAILURE, .failure = {mcclTimeout, "rank 2 is late"}});
   save(&(struct message){MESSAGE_HELLO, .hello = {MCCL_VERSION_CODE, 1, process, .ranks = RANKS}});
   save(&(struct message){MESSAGE_WELCOME, .welcome.route.v4.sin_family = AF_INET});
-  save(&(struct message){MESSAGE_ANSWER, .payload = {card, sizeof card}});
+  save(&(struct message){MESSAGE_GATHER_RESULT, .payload = {address, sizeof address}});
   for (int ballot = 0; ballot < RANKS; ballot++)
-    save(&(struct message){MESSAGE_POSITION,
-                           .position = {all_ranks(), .ballot = ballot, .called = true}});
-  for (int type = MESSAGE_COME_BACK; type < MESSAGE_POSITION; type++)
+    save(&(struct message){MESSAGE_CONSENSUS,
+                           .consensus = {all_ranks(), .ballot = ballot, .called = true}});
+  for (int type = MESSAGE_RETRY; type < MESSAGE_CONSENSUS; type++)
     save(&(struct message){type, .report = {0}});
 }

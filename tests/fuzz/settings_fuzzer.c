@@ -1,4 +1,4 @@
-/* An environment, whose variables the input parts with zero bytes. It is refused with a sentence,
+/* An environment, whose variables are separated by zero bytes. It is refused with an error,
  * or else the values as `mccl info` shows them mean the same again. The input is a key file too. */
 #include <string.h>
 

@@ -1,4 +1,4 @@
-/* A unique id is refused with a sentence, or else is the one encoding of what was read from it. */
+/* A unique id is refused with an error, or else is the one encoding of what was read from it. */
 #include <arpa/inet.h>
 #include <string.h>
 

@@ -5,7 +5,7 @@
 #include "tests/support/container.h"
 #include "tests/support/trial.h"
 
-enum rendezvous_server { BY_ID, BY_VARIABLES };
+enum start { BY_ID, BY_VARIABLES };
 
 static mcclResult_t join(struct rank *self) {
   if (self->job->variant == BY_ID) return rank_join(self, &self->comm, NULL);
@@ -73,13 +73,13 @@ static void a_firewall_that_blocks_udp_is_reported_at_start_up(struct rank *self
   CHECK_BELOW(seconds_now() - start, 20);
 }
 
-static void a_meeting_point_that_cannot_be_reached_is_named(struct rank *self) {
+static void a_server_that_cannot_be_reached_is_named(struct rank *self) {
   if (self->index == 0) return;
   setenv("MCCL_TIMEOUT", "0.5", 1);
   FAILS(join(self), mcclTimeout, "10.77.0.1", "rank 0");
 }
 
-#define HOSTS(meeting) .ranks = 3, .manual_start = true, .variant = (meeting), .network.rails = 1
+#define HOSTS(start) .ranks = 3, .manual_start = true, .variant = (start), .network.rails = 1
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
@@ -97,7 +97,7 @@ int main(int argc, char **argv) {
       ON_UDP(a_port_range_holds_two_communicators, HOSTS(BY_ID), .prepare = open_ten_ports),
       ON_MIX(a_port_range_holds_two_communicators, HOSTS(BY_VARIABLES), .prepare = open_ten_ports),
       ON_UDP(a_firewall_that_blocks_udp_is_reported_at_start_up, HOSTS(BY_ID)),
-      ON_UDP(a_meeting_point_that_cannot_be_reached_is_named, HOSTS(BY_VARIABLES),
+      ON_UDP(a_server_that_cannot_be_reached_is_named, HOSTS(BY_VARIABLES),
              .prepare = rank_set_launcher_variables),
   };
   return RUN_TESTS(tests, argc, argv);

@@ -1,4 +1,4 @@
-/* The meeting: who gets in, and what the others are told.
+/* The rendezvous: who is admitted, and what the others are told.
  * Labels: threads
  */
 #include <arpa/inet.h>
@@ -39,7 +39,7 @@ static void all_get_every_part_and_one_secret(struct rank *self) {
   gather_and_leave(&member, PART_MAX_BYTES);
 }
 
-static void meetings_in_a_row_wait_for_a_slow_rank(struct rank *self) {
+static void start_ups_in_a_row_wait_for_a_slow_rank(struct rank *self) {
   rank_set_launcher_variables(self);
   struct secret previous = {0};
   for (int round = 0; round < 12; round++) {
@@ -206,8 +206,8 @@ int main(int argc, char **argv) {
       MEMBERS(all_get_every_part_and_one_secret, .ranks = 40),
       MEMBERS(all_get_every_part_and_one_secret, .ranks = 4, HOSTS(2, .families = DUAL_STACK)),
       MEMBERS(all_get_every_part_and_one_secret, .ranks = 4, HOSTS(1, .families = IPV6_ONLY)),
-      MEMBERS(meetings_in_a_row_wait_for_a_slow_rank, .ranks = 4),
-      MEMBERS(meetings_in_a_row_wait_for_a_slow_rank, .ranks = 4, HOSTS(1),
+      MEMBERS(start_ups_in_a_row_wait_for_a_slow_rank, .ranks = 4),
+      MEMBERS(start_ups_in_a_row_wait_for_a_slow_rank, .ranks = 4, HOSTS(1),
               .settings = "MCCL_PORT_RANGE=47000-47003 MCCL_SOCKET_IFNAME=rail0"),
       MEMBERS(ranks_can_be_forked_after_the_id_is_made, .ranks = 1),
       MEMBERS(an_id_makes_one_communicator, .ranks = 2),

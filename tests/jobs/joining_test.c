@@ -50,7 +50,7 @@ static void line_ends_and_a_byte_order_mark_do_not_change_a_key(struct rank *sel
   OK(checked_all_reduce(self->comm, 100, 0));
 }
 
-static void a_bad_key_file_is_refused_with_its_mend(struct rank *self) {
+static void a_bad_key_file_is_refused_with_the_fix(struct rank *self) {
   rank_set_file(self, "MCCL_KEY_FILE", "8f3a1c5e\n");
   const char *path = getenv("MCCL_KEY_FILE");
   CHECK(path);
@@ -117,7 +117,7 @@ int main(int argc, char **argv) {
       ON_UDP(hosts_do_not_meet_without_a_key, .ranks = 2, FROM_VARIABLES, .network.rails = 1),
       ON_UDP(line_ends_and_a_byte_order_mark_do_not_change_a_key, .ranks = 4, FROM_VARIABLES,
              .network.rails = 1),
-      ON_UDP(a_bad_key_file_is_refused_with_its_mend, .ranks = 2, FROM_VARIABLES,
+      ON_UDP(a_bad_key_file_is_refused_with_the_fix, .ranks = 2, FROM_VARIABLES,
              .network.rails = 1),
       ON_UDP(settings_mean_the_same_however_they_are_spelt, .ranks = 3, .manual_start = true),
       ON_SHM(a_bad_setting_is_refused_with_the_nearest_valid_form, .ranks = 1, FROM_VARIABLES),

@@ -21,7 +21,7 @@
 
 static char key_path[] = "/tmp/mccl-key-XXXXXX";
 static struct launch launch;
-static struct rendezvous_address venue;
+static struct rendezvous_address rendezvous;
 
 #define assert_refused(result, phrase)                                                             \
   do {                                                                                             \
@@ -54,7 +54,7 @@ static mcclResult_t find(const char *variables, bool with_key) {
   struct settings settings;
   mcclResult_t result = settings_read(&settings);
   if (result == mcclSuccess) result = launcher_read(&launch);
-  return result == mcclSuccess ? rendezvous_address_from_launch(&venue, &launch, &settings)
+  return result == mcclSuccess ? rendezvous_address_from_launch(&rendezvous, &launch, &settings)
                                : result;
 }
 
@@ -62,7 +62,7 @@ static void expect(const char *variables, bool with_key, int rank, int ranks, co
   assert_int_equal(find(variables, with_key), mcclSuccess);
   assert_int_equal(launch.rank, rank);
   assert_int_equal(launch.ranks, ranks);
-  assert_string_equal(endpoint_format(&venue.endpoint).text, where);
+  assert_string_equal(endpoint_format(&rendezvous.endpoint).text, where);
 }
 
 static void local_ranks_need_neither_key_nor_master(void **state) {
@@ -96,9 +96,9 @@ static void jobs_on_one_host_meet_apart(void **state) {
                         TORCHRUN "MASTER_ADDR=localhost",
                         TORCHRUN "MASTER_ADDR=localhost MASTER_PORT=1"};
   for (size_t i = 0; i < sizeof jobs / sizeof *jobs; i++) {
-    struct endpoint before = venue.endpoint;
+    struct endpoint before = rendezvous.endpoint;
     assert_int_equal(find(jobs[i], false), mcclSuccess);
-    assert_memory_not_equal(venue.endpoint.name, before.name, ENDPOINT_NAME_BYTES);
+    assert_memory_not_equal(rendezvous.endpoint.name, before.name, ENDPOINT_NAME_BYTES);
   }
 }
 
@@ -115,7 +115,7 @@ static void other_hosts_meet_after_the_master_port_with_a_key(void **state) {
 static void a_master_that_resolves_to_loopback_listens_everywhere(void **state) {
   (void)state;
   expect(TORCHRUN "RANK=0 MASTER_ADDR=127.1 MCCL_SOCKET_IFNAME=lo", true, 0, 4, "127.0.0.1:29501");
-  assert_true(venue.everywhere);
+  assert_true(rendezvous.everywhere);
   expect(TORCHRUN "MASTER_ADDR=127.1", false, 1, 4, "a local socket");
   assert_refused(find(TORCHRUN "MASTER_ADDR=127.1 LOCAL_WORLD_SIZE=2", false), "mccl keygen");
 }
@@ -145,7 +145,7 @@ static void a_key_is_the_same_however_it_was_saved(void **state) {
   assert_memory_equal(&key, &clean, sizeof key);
 }
 
-static void a_weak_or_exposed_key_is_refused_with_the_mend(void **state) {
+static void a_weak_or_exposed_key_is_refused_with_the_fix(void **state) {
   (void)state;
   struct secret key;
   assert_refused(key_file_parse(&key, HALF, strlen(HALF), "k"), "too short: it has 32");
@@ -175,7 +175,7 @@ int main(void) {
       cmocka_unit_test(a_master_that_resolves_to_loopback_listens_everywhere),
       cmocka_unit_test(bad_variables_are_named),
       cmocka_unit_test(a_key_is_the_same_however_it_was_saved),
-      cmocka_unit_test(a_weak_or_exposed_key_is_refused_with_the_mend),
+      cmocka_unit_test(a_weak_or_exposed_key_is_refused_with_the_fix),
       cmocka_unit_test(another_version_is_named),
   };
   return cmocka_run_group_tests(tests, make_key_file, remove_key_file);

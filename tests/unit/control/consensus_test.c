@@ -1,4 +1,4 @@
-/* Agreements on virtual time, with messages in a random order and ranks that die or stop. */
+/* Consensus on virtual time, with messages in a random order and ranks that die or stop. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -15,7 +15,7 @@ enum { RANKS = 5, ROUNDS = 3, QUEUE = 32, MAX_STEPS = 200000, SEEDS = 1500 };
 static const uint64_t timeout_ns = 10 * NS_PER_S;
 
 struct queue {
-  struct consensus_message positions[QUEUE];
+  struct consensus_message messages[QUEUE];
   unsigned head, tail;
 };
 
@@ -26,7 +26,7 @@ struct node {
   struct rank_set gone;
   uint64_t due_ns;
   int rounds;
-  struct decision verdicts[ROUNDS];
+  struct decision decisions[ROUNDS];
   struct queue inbox[RANKS];
 };
 
@@ -54,23 +54,24 @@ static void make_world(unsigned short seed) {
 }
 
 /* Each of these does one thing for `rank` that concerns `other`, and says whether there was one. */
-static bool send_position(int rank, int other) {
+static bool send_message(int rank, int other) {
   struct consensus *consensus = world.nodes[rank].consensus;
-  struct debts *debts = consensus_debts(consensus);
+  struct pending_sends *pending = consensus_pending_sends(consensus);
   struct queue *queue = &world.nodes[other].inbox[rank];
-  if (!rank_set_has(&debts->owed, other) && !rank_set_has(&debts->courtesy, other)) return false;
-  rank_set_put(&debts->owed, other, false);
-  rank_set_put(&debts->courtesy, other, false);
+  if (!rank_set_has(&pending->required, other) && !rank_set_has(&pending->if_connected, other))
+    return false;
+  rank_set_put(&pending->required, other, false);
+  rank_set_put(&pending->if_connected, other, false);
   if (world.nodes[other].state == ENDED) return true;
   if (queue->tail - queue->head == QUEUE) queue->tail--;
-  queue->positions[queue->tail++ % QUEUE] = *consensus_position(consensus, world.now_ns);
+  queue->messages[queue->tail++ % QUEUE] = *consensus_current_message(consensus, world.now_ns);
   return true;
 }
 
-static bool receive_position(int rank, int other) {
+static bool receive_message(int rank, int other) {
   struct queue *queue = &world.nodes[rank].inbox[other];
   if (queue->head == queue->tail) return false;
-  consensus_receive(world.nodes[rank].consensus, other, &queue->positions[queue->head++ % QUEUE],
+  consensus_receive(world.nodes[rank].consensus, other, &queue->messages[queue->head++ % QUEUE],
                     world.now_ns);
   return true;
 }
@@ -83,16 +84,16 @@ static bool notice_end(int rank, int other) {
   return true;
 }
 
-/* After its last round a rank leaves at once, whatever it still owes. */
+/* After its last round a rank leaves at once, even with messages still to send. */
 static bool run_program(int rank, int other) {
   struct node *node = &world.nodes[rank];
   if (other != rank || node->absent) return false;
   if (node->waiting) {
-    if (!consensus_collect(node->consensus, &node->verdicts[node->rounds])) return false;
+    if (!consensus_collect(node->consensus, &node->decisions[node->rounds])) return false;
     if (++node->rounds == ROUNDS) node->state = ENDED;
   } else {
-    struct vote motion = {.vote = node->rounds == 1 ? rank : 7, .note = {{(char)rank}}};
-    consensus_call(node->consensus, &motion, world.now_ns + timeout_ns);
+    struct vote vote = {.vote = node->rounds == 1 ? rank : 7, .note = {{(char)rank}}};
+    consensus_call(node->consensus, &vote, world.now_ns + timeout_ns);
   }
   node->waiting = !node->waiting;
   return true;
@@ -104,7 +105,7 @@ static void advance(struct node *node) {
 
 /* Time passes only when nothing else can happen. Returns false once nothing ever will. */
 static bool step(void) {
-  static bool (*const actions[])(int, int) = {send_position, receive_position, notice_end,
+  static bool (*const actions[])(int, int) = {send_message, receive_message, notice_end,
                                               run_program};
   enum { CHOICES = 4 * RANKS * RANKS };
   for (int i = 0, first = draw(CHOICES); i < CHOICES; i++) {
@@ -131,8 +132,8 @@ static void check_round(int round, const struct rank_set *victims) {
   const struct decision *first = NULL;
   for (int rank = 0; rank < RANKS; rank++) {
     const struct node *node = &world.nodes[rank];
-    if (node->rounds > round && !first) first = &node->verdicts[round];
-    if (node->rounds > round) assert_memory_equal(&node->verdicts[round], first, sizeof *first);
+    if (node->rounds > round && !first) first = &node->decisions[round];
+    if (node->rounds > round) assert_memory_equal(&node->decisions[round], first, sizeof *first);
     if (!rank_set_has(victims, rank)) assert_true(node->rounds > round);
   }
   int present = 0;
@@ -182,7 +183,7 @@ static void a_coordinator_that_never_calls_lists_itself_at_the_timeout(void **st
   run(MAX_STEPS);
   for (int rank = 0; rank < RANKS; rank++) {
     assert_int_equal(world.nodes[rank].rounds, ROUNDS);
-    assert_int_equal(world.nodes[rank].verdicts[0].late.bits[0], 1);
+    assert_int_equal(world.nodes[rank].decisions[0].late.bits[0], 1);
   }
 }
 
@@ -196,9 +197,9 @@ static void a_rank_that_wakes_learns_that_it_was_left_out(void **state) {
   world.nodes[0].state = RUNNING;
   advance(&world.nodes[0]);
   for (int other = 1; other < RANKS; other++)
-    while (receive_position(0, other)) continue;
+    while (receive_message(0, other)) continue;
   run(MAX_STEPS);
-  assert_int_equal(world.nodes[0].verdicts[0].late.bits[0], 1);
+  assert_int_equal(world.nodes[0].decisions[0].late.bits[0], 1);
 }
 
 int main(void) {

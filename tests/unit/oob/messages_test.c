@@ -1,4 +1,4 @@
-/* The bytes of start-up: messages, cards and the unique id. */
+/* The bytes of start-up: messages, control addresses and the unique id. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -17,11 +17,11 @@ static const struct message samples[] = {
     {MESSAGE_GOODBYE, .rank = 0},
     {MESSAGE_DEATH, .rank = MCCL_MAX_RANKS - 1},
     {MESSAGE_REPORT, .report = {1, 2, 3, 4, 5, 6, 7, UINT64_MAX}},
-    {MESSAGE_POSITION, .position = {.group = {PURPOSE_SHRINK, {{0x0f, 0, 1}}},
-                                    .round = 3,
-                                    .decided.late = {{2}},
-                                    .ballot = 1,
-                                    .accepted_ballot = -1}},
+    {MESSAGE_CONSENSUS, .consensus = {.group = {PURPOSE_SHRINK, {{0x0f, 0, 1}}},
+                                      .round = 3,
+                                      .decided.late = {{2}},
+                                      .ballot = 1,
+                                      .accepted_ballot = -1}},
 };
 
 static void only_the_whole_message_parses_and_it_encodes_the_same(void **state) {
@@ -60,8 +60,8 @@ static void fields_out_of_range_are_refused(void **state) {
   assert_false(message_parse(&parsed, (uint8_t[]){MESSAGE_DEATH, 0, 0, 0x10, 0}, 5));
   assert_false(message_parse(&parsed, (uint8_t[]){MESSAGE_FAILURE, 0, 0, 0, 0, 0, 0}, 7));
   assert_false(message_parse(&parsed, (uint8_t[]){0xff}, 1));
-  assert_false(
-      message_parse(&parsed, (uint8_t[PART_MAX_BYTES + 2]){MESSAGE_PART}, PART_MAX_BYTES + 2));
+  assert_false(message_parse(&parsed, (uint8_t[PART_MAX_BYTES + 2]){MESSAGE_GATHER_PART},
+                             PART_MAX_BYTES + 2));
 }
 
 static struct endpoint fullest_endpoint(void) {
@@ -72,22 +72,23 @@ static struct endpoint fullest_endpoint(void) {
   return endpoint;
 }
 
-static void the_fullest_card_and_id_fit(void **state) {
+static void the_largest_control_address_and_id_fit(void **state) {
   (void)state;
-  struct card card = {.process.pid = 1, .endpoint = fullest_endpoint()}, parsed_card;
-  memset(card.process.host, 'h', HOST_NAME_BYTES - 1);
-  uint8_t bytes[CARD_BYTES];
-  control_card_encode(&card, bytes);
-  assert_true(card_parse(&parsed_card, bytes));
-  assert_string_equal(parsed_card.process.host, card.process.host);
+  struct control_address address = {.process.pid = 1, .endpoint = fullest_endpoint()},
+                         parsed_address;
+  memset(address.process.host, 'h', HOST_NAME_BYTES - 1);
+  uint8_t bytes[CONTROL_ADDRESS_BYTES];
+  control_address_encode(&address, bytes);
+  assert_true(control_address_parse(&parsed_address, bytes));
+  assert_string_equal(parsed_address.process.host, address.process.host);
 
-  struct unique_id id = {{{1, 2, 3}}, parsed_card.endpoint}, parsed_id;
+  struct unique_id id = {{{1, 2, 3}}, parsed_address.endpoint}, parsed_id;
   mcclUniqueId encoded;
   unique_id_encode(&id, &encoded);
   assert_int_equal(unique_id_parse(&parsed_id, &encoded), mcclSuccess);
   assert_memory_equal(&parsed_id.secret, &id.secret, SECRET_BYTES);
   assert_string_equal(endpoint_format(&parsed_id.endpoint).text,
-                      endpoint_format(&card.endpoint).text);
+                      endpoint_format(&address.endpoint).text);
 }
 
 static void a_blank_or_future_id_is_explained(void **state) {
@@ -104,7 +105,7 @@ int main(void) {
       cmocka_unit_test(only_the_whole_message_parses_and_it_encodes_the_same),
       cmocka_unit_test(what_other_versions_must_read_is_pinned),
       cmocka_unit_test(fields_out_of_range_are_refused),
-      cmocka_unit_test(the_fullest_card_and_id_fit),
+      cmocka_unit_test(the_largest_control_address_and_id_fit),
       cmocka_unit_test(a_blank_or_future_id_is_explained),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
