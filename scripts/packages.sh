@@ -64,7 +64,7 @@ use_unpacked_packages() {
 }
 
 # A package's links point at files of other packages, which may be here or in the system.
-mend_links() {
+fix_links() {
   local link target
   while IFS= read -r -d '' link; do
     target=$(readlink "$link")
@@ -74,8 +74,8 @@ mend_links() {
   done < <(find "$unpacked" -xtype l -print0)
 }
 
-# What the compiler's packages would have done on installation, or take for granted.
-mend_compiler() {
+# Makes the links that installation would have made, and removes absolute paths from linker scripts.
+fix_compiler() {
   local bin=$unpacked/usr/bin script path
   [[ ! -e $bin/gcc ]] || ln -sf gcc "$bin/cc"
   [[ ! -e $bin/g++ ]] || ln -sf g++ "$bin/c++"
@@ -88,7 +88,7 @@ mend_compiler() {
 }
 
 # Installation would have made this variant of OpenBLAS the default.
-mend_openblas() {
+fix_openblas() {
   local variant
   for variant in "$unpacked"/usr/lib/*/openblas-pthread; do
     [[ -f $variant/pkgconfig/openblas.pc ]] || continue
@@ -97,8 +97,8 @@ mend_openblas() {
   done
 }
 
-# pip wants the authorities in one file, which their package makes on installation.
-mend_certificates() {
+# pip needs the CA certificates in one file, which their package makes only on installation.
+fix_certificates() {
   local folder=$unpacked/usr/share/ca-certificates
   [[ ! -d $folder ]] || cat "$folder"/*/*.crt >"$unpacked/certificates.pem"
 }
@@ -116,10 +116,10 @@ unpack_packages() {
     [[ -e $marker ]] || dpkg-deb --extract "$archive" "$unpacked" || return
     touch "$marker"
   done
-  mend_links
-  mend_compiler
-  mend_openblas
-  mend_certificates
+  fix_links
+  fix_compiler
+  fix_openblas
+  fix_certificates
   use_unpacked_packages
 }
 

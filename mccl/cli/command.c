@@ -11,7 +11,7 @@ static const char *command_name;
 
 void command_set_name(const char *name) { command_name = name; }
 
-bool command_complain(const char *format, ...) {
+bool command_error(const char *format, ...) {
   char text[1024];
   va_list arguments;
   va_start(arguments, format);
@@ -36,22 +36,21 @@ int command_next_option(int argc, char **argv, const struct option *options, boo
 
   int found = getopt_long(argc, argv, anywhere ? letters + 1 : letters, options, NULL);
   if (found == ':')
-    command_complain("%s needs a value", argv[optind - 1]);
+    command_error("%s needs a value", argv[optind - 1]);
   else if (found != '?')
     return found;
   else if (optopt > 0 && optopt <= CHAR_MAX)
-    command_complain("unknown option -%c; see mccl %s --help", optopt, command_name);
+    command_error("unknown option -%c; see mccl %s --help", optopt, command_name);
   else
-    command_complain("unknown option %s; see mccl %s --help", argv[optind - 1], command_name);
+    command_error("unknown option %s; see mccl %s --help", argv[optind - 1], command_name);
   return '?';
 }
 
-bool command_read_number(const char *flag, const char *text, int least, int most, int *number) {
+bool command_read_number(const char *flag, const char *text, int min, int max, int *number) {
   char *end = NULL;
   long value = strtol(text, &end, 10);
-  if (end == text || *end || value < least || value > most)
-    return command_complain("%s takes a whole number from %d to %d, not \"%s\"", flag, least, most,
-                            text);
+  if (end == text || *end || value < min || value > max)
+    return command_error("%s takes a whole number from %d to %d, not \"%s\"", flag, min, max, text);
   *number = (int)value;
   return true;
 }

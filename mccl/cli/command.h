@@ -15,17 +15,18 @@ int keygen_main(int argc, char **argv);
 int run_main(int argc, char **argv);
 int smi_main(int argc, char **argv);
 
-/* The subcommand that messages name. */
+/* Sets the name of the subcommand, with which error messages start. */
 void command_set_name(const char *name);
 
 /* Prints "mccl NAME: " and a line on standard error, without control characters. Returns false. */
-bool command_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+bool command_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* getopt_long for `options`, whose values are their letters if they have one. Unless `anywhere`,
- * options end at the first operand. Returns '?' after complaining, and -1 at the end. */
+/* Calls getopt_long, and takes the short options from the `val` fields of `options`. Unless
+ * `anywhere` is set, options end at the first operand. Returns '?' after printing an error, and -1
+ * at the end. */
 int command_next_option(int argc, char **argv, const struct option *options, bool anywhere);
 
-/* Reads a whole number, or complains about `flag`. */
-bool command_read_number(const char *flag, const char *text, int least, int most, int *number);
+/* Reads a whole number, or prints an error that names `flag`. */
+bool command_read_number(const char *flag, const char *text, int min, int max, int *number);
 
 #endif

@@ -19,7 +19,7 @@ int info_main(int argc, char **argv) {
   }
   char *report = NULL;
   if (mcclGetInfo(&report) != mcclSuccess) {
-    command_complain("%s", mcclGetLastError(NULL));
+    command_error("%s", mcclGetLastError(NULL));
     return EXIT_FAILURE;
   }
   fputs(report, stdout);

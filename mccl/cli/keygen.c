@@ -23,19 +23,18 @@ static bool write_key(int file) {
   char line[2 * KEY_BYTES + sizeof "\n"];
   if (getentropy(key, sizeof key) != 0) return false;
   for (size_t i = 0; i < KEY_BYTES; i++) snprintf(line + 2 * i, sizeof "ff", "%02x", key[i]);
-  /* The mode is set again because the umask may have taken too much. */
+  /* The mode is set again because the umask may have removed the owner's permissions. */
   return fchmod(file, OWNER_ONLY) == 0 && dprintf(file, "%s\n", line) > 0 && fsync(file) == 0;
 }
 
 static bool make_key_file(const char *path) {
   int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, OWNER_ONLY);
   if (file < 0 && errno == EEXIST)
-    return command_complain("%s exists and was left as it is; remove it or choose another name",
-                            path);
-  if (file < 0) return command_complain("cannot create %s: %s", path, strerror(errno));
+    return command_error("%s exists and was left as it is; remove it or choose another name", path);
+  if (file < 0) return command_error("cannot create %s: %s", path, strerror(errno));
   bool written = write_key(file);
   if (!written) {
-    command_complain("cannot write %s: %s", path, strerror(errno));
+    command_error("cannot write %s: %s", path, strerror(errno));
     unlink(path);
   }
   close(file);

@@ -34,7 +34,7 @@ static int relay(const sigset_t *signals, pid_t supervisor, int channel, bool *i
     int number = sigwaitinfo(signals, NULL);
     if (number < 0 || number == SIGCHLD) continue;
     *interrupted |= number == SIGINT;
-    /* The ranks have no terminal, so the kernel would drop a SIGTSTP. */
+    /* The ranks have no terminal, so the kernel would ignore SIGTSTP. Send SIGSTOP instead. */
     unsigned char message = number == SIGTSTP ? SIGSTOP : number;
     send(channel, &message, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
     if (number == SIGTSTP) raise(SIGSTOP);
@@ -51,16 +51,16 @@ static void fill_standard_streams(void) {
 int launch(const struct job *job) {
   fill_standard_streams();
   sigset_t signals = signals_to_relay();
-  sigset_t callers_mask;
+  sigset_t original_mask;
   sigaddset(&signals, SIGCHLD);
   signal(SIGCHLD, SIG_DFL);
-  sigprocmask(SIG_BLOCK, &signals, &callers_mask);
+  sigprocmask(SIG_BLOCK, &signals, &original_mask);
   orphans_adopt();
 
   int channel[2];
   pid_t supervisor = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) ? -1 : fork();
   if (supervisor < 0) {
-    command_complain("cannot start the ranks: %s", strerror(errno));
+    command_error("cannot start the ranks: %s", strerror(errno));
     return EXIT_FAILURE;
   }
   if (supervisor == 0) {
@@ -74,13 +74,13 @@ int launch(const struct job *job) {
   close(channel[0]);
   if (WIFSIGNALED(status)) {
     orphans_kill();
-    command_complain("the ranks' supervisor was ended by signal %d", WTERMSIG(status));
+    command_error("the ranks' supervisor was ended by signal %d", WTERMSIG(status));
     return EXIT_SIGNALLED + WTERMSIG(status);
   }
-  /* A shell leaves its loop only if the command itself died of the interrupt. */
+  /* A shell stops a loop on Ctrl-C only if the command itself was killed by SIGINT. */
   if (interrupted && WEXITSTATUS(status) == EXIT_SIGNALLED + SIGINT) {
     raise(SIGINT);
-    sigprocmask(SIG_SETMASK, &callers_mask, NULL);
+    sigprocmask(SIG_SETMASK, &original_mask, NULL);
   }
   return WEXITSTATUS(status);
 }

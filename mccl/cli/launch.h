@@ -1,7 +1,7 @@
 /* Running the ranks of a job on this host.
  *
- * The process that the user started forks a supervisor, which starts the ranks. Each of the two
- * ends all that is left of the job if the other dies, so even SIGKILL leaves nothing behind. */
+ * The process that the user started forks a supervisor, which starts the ranks. If either of the
+ * two dies, the other kills the rest of the job, so even SIGKILL leaves nothing behind. */
 #ifndef MCCL_CLI_LAUNCH_H
 #define MCCL_CLI_LAUNCH_H
 

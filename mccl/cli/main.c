@@ -42,7 +42,7 @@ static int dispatch(int argc, char **argv) {
     optind = 2;
     return commands[i].main(argc, argv);
   }
-  command_complain("unknown command \"%s\"", word);
+  command_error("unknown command \"%s\"", word);
   print_usage(stderr);
   return EXIT_USAGE;
 }
@@ -54,6 +54,6 @@ int main(int argc, char **argv) {
   }
   int status = dispatch(argc, argv);
   if (fflush(stdout) == 0 && !ferror(stdout)) return status;
-  command_complain("cannot write the output: %s", strerror(errno));
+  command_error("cannot write the output: %s", strerror(errno));
   return EXIT_FAILURE;
 }

@@ -13,7 +13,7 @@ enum { MAX_SWEEPS = 1000, SWEEP_PAUSE_US = 5000 };
 
 void orphans_adopt(void) { prctl(PR_SET_CHILD_SUBREAPER, 1); }
 
-/* Returns whether it found any. A child's id cannot be reused until this process reaps it. */
+/* Returns whether it found any child. A child's id cannot be reused until this process reaps it. */
 static bool kill_children(void) {
   DIR *processes = opendir("/proc");
   if (!processes) return false;
@@ -30,7 +30,7 @@ static bool kill_children(void) {
   return found;
 }
 
-/* Each generation that dies hands its children up to this process. */
+/* A killed process's children become children of this process, so the sweep has to be repeated. */
 void orphans_kill(void) {
   for (int sweep = 0; sweep < MAX_SWEEPS && kill_children(); sweep++) usleep(SWEEP_PAUSE_US);
 }

@@ -39,8 +39,8 @@ int run_main(int argc, char **argv) {
     if (!valid) return EXIT_USAGE;
   }
   if (job.ranks == 0 || optind == argc) {
-    command_complain("%s, as in: mccl run -n 4 ./program",
-                     job.ranks ? "name a program" : "give the number of ranks");
+    command_error("%s, as in: mccl run -n 4 ./program",
+                  job.ranks ? "name a program" : "give the number of ranks");
     return EXIT_USAGE;
   }
   job.program = argv[optind];

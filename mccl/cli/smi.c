@@ -14,7 +14,7 @@ static const char usage[] =
     "  -j, --json    print a JSON object instead, on one line\n"
     "  -w, --watch   refresh every second, until interrupted\n";
 
-/* Rates need two looks. */
+/* A rate is the difference between two samples, taken this far apart. */
 enum { FIRST_INTERVAL_US = 200000, WATCH_INTERVAL_US = 1000000 };
 
 struct sample {
@@ -40,18 +40,18 @@ static int by_communicator_and_rank(const void *a, const void *b) {
   return (left->rank > right->rank) - (left->rank < right->rank);
 }
 
-static bool take(struct sample *sample) {
+static bool take_sample(struct sample *sample) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   *sample = (struct sample){.time = (double)now.tv_sec + (double)now.tv_nsec * 1e-9};
   if (mcclVisitRanks(add_row, sample) != mcclSuccess)
-    return command_complain("%s", mcclGetLastError(NULL));
+    return command_error("%s", mcclGetLastError(NULL));
   if (sample->rows)
     qsort(sample->rows, sample->count, sizeof *sample->rows, by_communicator_and_rank);
-  return !sample->incomplete || command_complain("out of memory");
+  return !sample->incomplete || command_error("out of memory");
 }
 
-static void work_out_rates(struct sample *sample, const struct sample *earlier) {
+static void compute_rates(struct sample *sample, const struct sample *earlier) {
   double seconds = sample->time - earlier->time;
   for (size_t i = 0; i < sample->count && earlier->rows; i++) {
     struct smi_row *row = &sample->rows[i];
@@ -67,15 +67,15 @@ static void work_out_rates(struct sample *sample, const struct sample *earlier) 
 
 static bool show(bool json, bool with_calls, bool watch) {
   struct sample sample;
-  bool fine = take(&sample);
-  for (useconds_t interval = sample.count ? FIRST_INTERVAL_US : 0; fine;
+  bool ok = take_sample(&sample);
+  for (useconds_t interval = sample.count ? FIRST_INTERVAL_US : 0; ok;
        interval = WATCH_INTERVAL_US) {
     usleep(interval);
     struct sample earlier = sample;
-    fine = take(&sample);
-    work_out_rates(&sample, &earlier);
+    ok = take_sample(&sample);
+    compute_rates(&sample, &earlier);
     free(earlier.rows);
-    if (!fine) break;
+    if (!ok) break;
     if (watch && !json) fputs(isatty(STDOUT_FILENO) ? "\033[H\033[2J" : "\n", stdout);
     if (json)
       smi_print_json(sample.rows, sample.count);
@@ -84,7 +84,7 @@ static bool show(bool json, bool with_calls, bool watch) {
     if (!watch || fflush(stdout) != 0) break;
   }
   free(sample.rows);
-  return fine;
+  return ok;
 }
 
 int smi_main(int argc, char **argv) {

@@ -1,4 +1,5 @@
-/* What `mccl smi` prints. Rows come sorted by communicator, and printing spoils their texts. */
+/* What `mccl smi` prints. The rows must be sorted by communicator. Printing modifies their strings.
+ */
 #ifndef MCCL_CLI_SMI_REPORT_H
 #define MCCL_CLI_SMI_REPORT_H
 

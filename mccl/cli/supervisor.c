@@ -14,8 +14,9 @@
 #include "mccl/cli/command.h"
 #include "mccl/cli/orphans.h"
 
-/* The library tells the survivors within this time, and they may have something to say. */
-enum { TIME_TO_NOTICE_MS = 2000 };
+/* After a rank fails, the others get this long to see the error and print it before they are
+ * stopped. */
+enum { FAILURE_REPORT_MS = 2000 };
 
 enum phase { RUNNING, FAILING, STOPPING };
 
@@ -25,7 +26,7 @@ struct supervisor {
   uv_poll_t channel;
   uv_signal_t child_ended;
   uv_timer_t deadline;
-  cpu_set_t cores; /* that the launcher was given */
+  cpu_set_t cores; /* the launcher's own affinity mask */
   enum phase phase;
   int alive;
   bool any_succeeded;
@@ -35,7 +36,8 @@ struct supervisor {
 
 /* ---- Stopping ---- */
 
-/* Each rank leads a process group, so that a signal reaches the program behind a script too. */
+/* Each rank leads a process group, so that a signal also reaches a program that a script started.
+ */
 static void signal_ranks(struct supervisor *self, int number) {
   for (int rank = 0; rank < self->job->ranks; rank++)
     if (self->ranks[rank].pid) kill(-self->ranks[rank].pid, number);
@@ -43,7 +45,7 @@ static void signal_ranks(struct supervisor *self, int number) {
 
 static void on_grace_over(uv_timer_t *timer) {
   struct supervisor *self = timer->loop->data;
-  command_complain("killing the ranks that did not stop within %d s", self->job->grace_seconds);
+  command_error("killing the ranks that did not stop within %d s", self->job->grace_seconds);
   if (!self->first_failure) self->first_failure = EXIT_SIGNALLED + SIGKILL;
   uv_stop(&self->loop);
 }
@@ -56,7 +58,7 @@ static void ask_to_stop(struct supervisor *self, int number) {
   uv_timer_start(&self->deadline, on_grace_over, self->job->grace_seconds * UINT64_C(1000), 0);
 }
 
-static void on_time_to_notice_over(uv_timer_t *timer) { ask_to_stop(timer->loop->data, SIGTERM); }
+static void on_failure_report_over(uv_timer_t *timer) { ask_to_stop(timer->loop->data, SIGTERM); }
 
 static void on_channel(uv_poll_t *channel, int status, int events) {
   (void)events;
@@ -81,13 +83,13 @@ static void note_failure(struct supervisor *self, int rank, int status, int sign
   if (self->phase != RUNNING) return;
 
   if (!signal_number)
-    command_complain("rank %d exited with status %d", rank, status);
-  else if (signal_number != SIGPIPE) /* which only says that the reader has had enough */
-    command_complain("rank %d was ended by signal %d (%s)", rank, signal_number,
-                     strsignal(signal_number));
+    command_error("rank %d exited with status %d", rank, status);
+  else if (signal_number != SIGPIPE) /* SIGPIPE only means that the reader has exited */
+    command_error("rank %d was ended by signal %d (%s)", rank, signal_number,
+                  strsignal(signal_number));
   if (self->job->keep_going) return;
   self->phase = FAILING;
-  uv_timer_start(&self->deadline, on_time_to_notice_over, TIME_TO_NOTICE_MS, 0);
+  uv_timer_start(&self->deadline, on_failure_report_over, FAILURE_REPORT_MS, 0);
 }
 
 static void on_rank_ended(uv_process_t *process, int64_t status, int signal_number) {
@@ -106,7 +108,7 @@ static bool is_rank(const struct supervisor *self, pid_t pid) {
   return false;
 }
 
-/* libuv reaps the ranks; adopted orphans would pile up as zombies. */
+/* Reaps adopted orphans, which would otherwise remain as zombies. libuv reaps the ranks. */
 static void on_child_ended(uv_signal_t *handle, int number) {
   (void)number;
   siginfo_t child = {0};
@@ -147,11 +149,11 @@ static void export_job(int ranks, int port) {
   unsetenv("TORCHELASTIC_USE_AGENT_STORE");
 }
 
-/* For when both halves of the launcher are killed at once. */
+/* Kills the rank even if the launcher and the supervisor are both killed at once. */
 static void die_with_parent(void) { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 
 /* Moves this process to a rank's share of the cores, which the rank then inherits. */
-static void take_share(const cpu_set_t *cores, int rank, int ranks) {
+static void bind_to_cores(const cpu_set_t *cores, int rank, int ranks) {
   int count = CPU_COUNT(cores);
   if (count < ranks) return;
   cpu_set_t share;
@@ -163,7 +165,7 @@ static void take_share(const cpu_set_t *cores, int rank, int ranks) {
 
 /* Returns libuv's error. */
 static int start_rank(struct supervisor *self, int rank) {
-  if (self->job->bind) take_share(&self->cores, rank, self->job->ranks);
+  if (self->job->bind) bind_to_cores(&self->cores, rank, self->job->ranks);
   export_number("RANK", rank);
   export_number("LOCAL_RANK", rank);
   uv_stdio_container_t streams[] = {
@@ -200,7 +202,7 @@ static int run_job(struct supervisor *self, int channel) {
   int port = reserve_port();
   int error = port ? open_loop(self, channel) : uv_translate_sys_error(errno);
   if (error) {
-    command_complain("cannot prepare the job: %s", uv_strerror(error));
+    command_error("cannot prepare the job: %s", uv_strerror(error));
     return EXIT_FAILURE;
   }
   export_job(self->job->ranks, port);
@@ -209,8 +211,8 @@ static int run_job(struct supervisor *self, int channel) {
   for (; self->alive < self->job->ranks; self->alive++) {
     error = start_rank(self, self->alive);
     if (!error) continue;
-    command_complain("cannot start %s as rank %d: %s", self->job->program, self->alive,
-                     uv_strerror(error));
+    command_error("cannot start %s as rank %d: %s", self->job->program, self->alive,
+                  uv_strerror(error));
     return error == UV_ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
   }
   uv_run(&self->loop, UV_RUN_DEFAULT);
@@ -221,7 +223,8 @@ static int run_job(struct supervisor *self, int channel) {
 int supervise(const struct job *job, int channel) {
   static struct supervisor self;
   self.job = job;
-  /* Out of reach of whatever is sent to the user's terminal or process group. */
+  /* A new session keeps signals for the user's terminal or process group from reaching this
+   * process. */
   setsid();
   signal(SIGPIPE, SIG_IGN);
   orphans_adopt();

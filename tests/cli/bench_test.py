@@ -4,7 +4,7 @@ import unittest
 from command import BUILD, MCCL, CommandTest
 
 QUICK = "-n 1 -w 0"
-# Of nccl-tests, on four ranks.
+# Bus bandwidth over algorithm bandwidth on four ranks, as nccl-tests defines it.
 BUS_FACTORS = {"all_reduce": 1.5}
 BUS_FACTORS |= dict.fromkeys(["reduce", "broadcast", "sendrecv", "send", "recv"], 1)
 for name in ("all_gather", "gather", "scatter", "reduce_scatter", "all_to_all"):

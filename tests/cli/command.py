@@ -9,7 +9,7 @@ from pathlib import Path
 
 BUILD = Path(os.environ["BUILD_DIR"])
 MCCL = BUILD / "bin/mccl"
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 class CommandTest(unittest.TestCase):
@@ -27,7 +27,7 @@ class CommandTest(unittest.TestCase):
             env=os.environ | (env or {}),
             capture_output=True,
             text=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             **options,
         )
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
@@ -39,7 +39,7 @@ class CommandTest(unittest.TestCase):
         self.assertEqual(done.stdout, "")
 
     def wait_until(self, condition):
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while not condition():
             self.assertLess(time.monotonic(), deadline)
             time.sleep(0.01)

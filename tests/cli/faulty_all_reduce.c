@@ -1,5 +1,5 @@
-/* Preloaded into `mccl bench`, to show that its check finds what is wrong. On rank 1, it spoils the
- * last element of every float32 all-reduce in the way that FAULT names. */
+/* Preloaded into `mccl bench`, to show that its check finds what is wrong. On rank 1, it corrupts
+ * the last element of every float32 all-reduce in the way that FAULT names. */
 #include <dlfcn.h>
 #include <mccl_mx.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@ import json
 import subprocess
 import unittest
 
-from command import BUILD, PATIENCE_SECONDS, CommandTest
+from command import BUILD, TIMEOUT_SECONDS, CommandTest
 
 PROGRAM = BUILD / "bin/multi_tenant"
 
@@ -11,7 +11,7 @@ class MultiTenantTest(CommandTest):
     def run_program(self, flags, status=0):
         command = [PROGRAM, *flags.split()]
         done = subprocess.run(
-            command, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE_SECONDS
+            command, cwd=self.folder, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
         )
         self.assertEqual(done.returncode, status, done.stderr)
         return done

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import unittest
 
-from command import BUILD, MCCL, PATIENCE_SECONDS, CommandTest
+from command import BUILD, MCCL, TIMEOUT_SECONDS, CommandTest
 
 JOB = BUILD / "bin/waiting_job"
 NAME = f'{os.getpid()} "é"\\\n\033[2J\x9b%s'
@@ -29,7 +29,7 @@ class WaitingJobTest(CommandTest):
         return job
 
     def finish(self, job, status=0):
-        _, errors = job.communicate(timeout=PATIENCE_SECONDS)
+        _, errors = job.communicate(timeout=TIMEOUT_SECONDS)
         self.assertEqual(job.returncode, status, errors)
         return errors
 
@@ -75,7 +75,7 @@ class SmiTest(WaitingJobTest):
             watch.terminate()
         self.assertEqual([report["format"] for report in reports], [1, 1])
 
-    def test_a_failure_shows_the_latest_calls_to_those_who_ask(self):
+    def test_a_failure_logs_the_latest_calls_when_debugging_is_on(self):
         job = self.start(MCCL_DEBUG="warn")
         os.kill(self.ranks()[0]["pid"], signal.SIGKILL)
         errors = self.finish(job, status=128 + signal.SIGKILL)

@@ -5,10 +5,10 @@ import sys
 import unittest
 from pathlib import Path
 
-from command import MCCL, PATIENCE_SECONDS, CommandTest
+from command import MCCL, TIMEOUT_SECONDS, CommandTest
 
 # A rank with a child, and a daemon that has left its session.
-FAMILY = """
+PROCESS_TREE = """
 sleep 300 & child=$!
 setsid sleep 300 & daemon=$!
 echo $PPID $$ $child $daemon
@@ -96,7 +96,7 @@ class RunTest(CommandTest):
         os.killpg(job.pid, signal.SIGUSR1)
         self.assertEqual([job.stdout.readline() for _ in range(2)], ["USR1\n"] * 2)
         job.terminate()
-        self.assertEqual(job.wait(PATIENCE_SECONDS), 5)
+        self.assertEqual(job.wait(TIMEOUT_SECONDS), 5)
         self.assertEqual(job.stdout.read(), "")
 
     def test_an_interrupt_ends_the_launcher_as_it_does_the_ranks(self):
@@ -105,12 +105,12 @@ class RunTest(CommandTest):
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         job.send_signal(signal.SIGINT)
-        self.assertEqual(job.wait(PATIENCE_SECONDS), -signal.SIGINT)
+        self.assertEqual(job.wait(TIMEOUT_SECONDS), -signal.SIGINT)
 
     def test_ranks_that_ignore_the_request_are_killed(self):
         job, pids = self.start("trap '' TERM; echo $$; sleep 300", "--grace", "0")
         job.terminate()
-        self.assertEqual(job.wait(PATIENCE_SECONDS), 137)
+        self.assertEqual(job.wait(TIMEOUT_SECONDS), 137)
         self.assertEqual({state_of(pid) for pid in pids}, {"gone"})
 
     def test_ranks_pause_and_resume_with_the_launcher(self):
@@ -121,19 +121,19 @@ class RunTest(CommandTest):
         self.wait_until(lambda: all(state_of(pid) == "S" for pid in pids))
 
     def test_a_job_that_succeeds_leaves_nothing_behind(self):
-        job, pids = self.start(FAMILY.replace("wait", ""))
-        self.assertEqual(job.wait(PATIENCE_SECONDS), 0)
+        job, pids = self.start(PROCESS_TREE.replace("wait", ""))
+        self.assertEqual(job.wait(TIMEOUT_SECONDS), 0)
         self.assertEqual({state_of(pid) for pid in pids}, {"gone"})
 
     def test_killing_the_launcher_leaves_nothing_behind(self):
-        job, pids = self.start(FAMILY)
+        job, pids = self.start(PROCESS_TREE)
         os.killpg(job.pid, signal.SIGKILL)
         self.assert_all_end(pids)
 
     def test_killing_the_supervisor_leaves_nothing_behind(self):
-        job, pids = self.start(FAMILY)
+        job, pids = self.start(PROCESS_TREE)
         os.kill(pids[0], signal.SIGKILL)
-        self.assertEqual(job.wait(PATIENCE_SECONDS), 137)
+        self.assertEqual(job.wait(TIMEOUT_SECONDS), 137)
         self.assert_all_end(pids)
 
     def test_killing_both_leaves_no_rank_behind(self):

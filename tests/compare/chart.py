@@ -1,8 +1,8 @@
-"""Draws races as SVG: a panel for each, and a bar for each size."""
+"""Draws comparisons as SVG: a panel for each, and a bar for each size."""
 
 from html import escape
 
-from race import Race, size_name, time_name
+from comparison import Comparison, size_name, time_name
 
 COLUMNS = 2
 PANEL_WIDTH, PANEL_HEIGHT = 460, 270
@@ -16,14 +16,14 @@ def text(x: float, y: float, words: str, anchor: str = "middle", style: str = ""
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}"{style}>{escape(words)}</text>'
 
 
-def panel(race: Race) -> list[str]:
-    speedups = race.speedups()
+def panel(comparison: Comparison) -> list[str]:
+    speedups = comparison.speedups()
     unit_height = (BARS_BOTTOM - BARS_TOP) / max(1, *speedups)
     slot = (PANEL_WIDTH - LEFT - RIGHT) / len(speedups)
     faint = f' fill="{FAINT}"'
     shapes = [
-        text(14, 24, race.title(), "start", ' font-size="14" font-weight="600"'),
-        text(14, 42, race.verdict(), "start", faint),
+        text(14, 24, comparison.title(), "start", ' font-size="14" font-weight="600"'),
+        text(14, 42, comparison.summary(), "start", faint),
     ]
     for index, speedup in enumerate(speedups):
         middle, height = LEFT + slot * (index + 0.5), speedup * unit_height
@@ -42,9 +42,9 @@ def panel(race: Race) -> list[str]:
     shapes.append(text(LEFT - 6, level + 4, "peer", "end", faint))
 
     rows = {
-        "": [size_name(size) for size in race.sizes],
-        "MCCL, µs": [time_name(time) for time in race.microseconds["MCCL"]],
-        "peer, µs": [time_name(time) for time in race.best_peer()],
+        "": [size_name(size) for size in comparison.sizes],
+        "MCCL, µs": [time_name(time) for time in comparison.microseconds["MCCL"]],
+        "peer, µs": [time_name(time) for time in comparison.best_peer()],
     }
     for line, (name, cells) in enumerate(rows.items(), start=1):
         y, style = BARS_BOTTOM + line * LINE_HEIGHT, faint if name else ""
@@ -53,19 +53,19 @@ def panel(race: Race) -> list[str]:
     return shapes
 
 
-def draw(races: list[Race]) -> str:
-    width = PANEL_WIDTH * min(len(races), COLUMNS)
-    height = PANEL_HEIGHT * -(-len(races) // COLUMNS) + 2 * LINE_HEIGHT
+def draw(comparisons: list[Comparison]) -> str:
+    width = PANEL_WIDTH * min(len(comparisons), COLUMNS)
+    height = PANEL_HEIGHT * -(-len(comparisons) // COLUMNS) + 2 * LINE_HEIGHT
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
         f'font-family="Helvetica, Arial, sans-serif" font-size="12" fill="{INK}">',
         f'<rect width="{width}" height="{height}" fill="white"/>',
     ]
-    for index, race in enumerate(races):
+    for index, comparison in enumerate(comparisons):
         row, column = divmod(index, COLUMNS)
         lines.append(f'<g transform="translate({column * PANEL_WIDTH} {row * PANEL_HEIGHT})">')
-        lines += [*panel(race), "</g>"]
-    machines = "; ".join(dict.fromkeys(race.machine for race in races))
+        lines += [*panel(comparison), "</g>"]
+    machines = "; ".join(dict.fromkeys(comparison.machine for comparison in comparisons))
     notes = ["Higher is better. Float32; headings give geometric means.", machines]
     for line, note in enumerate(notes):
         y = height - (2 - line) * LINE_HEIGHT + 6

@@ -129,8 +129,8 @@ static int ascending(const void *a, const void *b) {
 static double measure(enum op op, size_t bytes) {
   size_t count = bytes / sizeof(float);
   if (op != ALL_REDUCE) count = (count + nranks - 1) / nranks * nranks;
-  size_t room = (count * sizeof(float) / PAGE + 1) * PAGE;
-  float *in = aligned_alloc(PAGE, room), *out = aligned_alloc(PAGE, room);
+  size_t padded_bytes = (count * sizeof(float) / PAGE + 1) * PAGE;
+  float *in = aligned_alloc(PAGE, padded_bytes), *out = aligned_alloc(PAGE, padded_bytes);
   if (!in || !out) {
     perror("aligned_alloc");
     exit(1);

@@ -1,6 +1,6 @@
 """Times MCCL beside Open MPI and MPICH, or beside Gloo, in turns on the same work.
 
-Each contender runs in a network namespace of its own, which holds only a loopback device.
+Each library runs in a network namespace of its own, which holds only a loopback device.
 """
 
 import argparse
@@ -12,17 +12,17 @@ import sys
 from pathlib import Path
 
 import chart
-from contenders import Places, commands
-from race import Race, load, save, size_name, time_name
+from comparison import Comparison, load, save, size_name, time_name
+from libraries import Paths, commands
 
 SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
 OPS = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
 
 
-def in_namespace(race: Race) -> list[str]:
-    steps = [f"ip link set lo up mtu {race.mtu}"]
-    if race.loss_percent is not None:  # offloads off, or a drop would take a whole batch
-        drop = f"numgen random mod 10000 lt {round(race.loss_percent * 100)} drop"
+def in_namespace(comparison: Comparison) -> list[str]:
+    steps = [f"ip link set lo up mtu {comparison.mtu}"]
+    if comparison.loss_percent is not None:  # offloads off, or a drop would take a whole batch
+        drop = f"numgen random mod 10000 lt {round(comparison.loss_percent * 100)} drop"
         steps += [
             "ethtool -K lo tso off tx-udp-segmentation off >/dev/null",
             "nft add table inet loss",
@@ -33,39 +33,43 @@ def in_namespace(race: Race) -> list[str]:
     return ["unshare", "--net", *as_root, "sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh"]
 
 
-def time_once(name: str, command: list[str], race: Race, seconds: int) -> list[float]:
+def time_once(name: str, command: list[str], comparison: Comparison, seconds: int) -> list[float]:
     limit = ["timeout", "--kill-after=10", str(seconds)]
-    settings = {"MCCL_TRANSPORT": race.link, "MCCL_CIPHER": race.cipher}
+    settings = {"MCCL_TRANSPORT": comparison.link, "MCCL_CIPHER": comparison.cipher}
     done = subprocess.run(
-        [*limit, *in_namespace(race), *command, race.op, *map(str, race.sizes)],
+        [*limit, *in_namespace(comparison), *command, comparison.op, *map(str, comparison.sizes)],
         env=os.environ | settings | {"MCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
     )
-    rows = [line.split() for line in done.stdout.splitlines() if line.startswith(f"{race.op} ")]
-    if done.returncode or len(rows) != len(race.sizes):
+    rows = [
+        line.split() for line in done.stdout.splitlines() if line.startswith(f"{comparison.op} ")
+    ]
+    if done.returncode or len(rows) != len(comparison.sizes):
         cause = "took longer than --timeout" if done.returncode == 124 else "failed"
-        sys.exit(f"{done.stderr}{name} {cause}: {race.title()}")
+        sys.exit(f"{done.stderr}{name} {cause}: {comparison.title()}")
     return [float(time) for _, _, time in rows]
 
 
-def run(race: Race, places: Places, rounds: int, seconds: int) -> None:
-    """Keeps each contender's best round: a machine can flip between a fast and a slow state from
+def run(comparison: Comparison, paths: Paths, rounds: int, seconds: int) -> None:
+    """Keeps each library's best round: a machine can flip between a fast and a slow state from
     one process to the next, and medians would then compare different states."""
-    contenders = commands(race, places).items()
-    for _, (name, command) in itertools.product(range(rounds), contenders):
-        times = time_once(name, command, race, seconds)
-        race.microseconds[name] = list(map(min, times, race.microseconds.get(name, times)))
+    libraries = commands(comparison, paths).items()
+    for _, (name, command) in itertools.product(range(rounds), libraries):
+        times = time_once(name, command, comparison, seconds)
+        comparison.microseconds[name] = list(
+            map(min, times, comparison.microseconds.get(name, times))
+        )
 
 
-def print_table(race: Race) -> None:
-    rows = {"Microseconds": [size_name(size) for size in race.sizes]}
-    rows |= {name: list(map(time_name, times)) for name, times in race.microseconds.items()}
-    rows["Speed-up"] = [f"{speedup:.2f}" for speedup in race.speedups()]
+def print_table(comparison: Comparison) -> None:
+    rows = {"Microseconds": [size_name(size) for size in comparison.sizes]}
+    rows |= {name: list(map(time_name, times)) for name, times in comparison.microseconds.items()}
+    rows["Speed-up"] = [f"{speedup:.2f}" for speedup in comparison.speedups()]
     lines = [f"| {name:12} |" + "".join(f" {c:>8} |" for c in row) for name, row in rows.items()]
-    lines.insert(1, f"|{'-' * 14}|" + f"{'-' * 9}:|" * len(race.sizes))
-    print(f"{race.title()}: {race.verdict()}", "", *lines, "", sep="\n", flush=True)
+    lines.insert(1, f"|{'-' * 14}|" + f"{'-' * 9}:|" * len(comparison.sizes))
+    print(f"{comparison.title()}: {comparison.summary()}", "", *lines, "", sep="\n", flush=True)
 
 
 def describe_machine() -> str:
@@ -93,9 +97,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--mtu", type=positive, default=9000)
     add("--loss", type=float, metavar="PERCENT", help="drop packets, with offloads off")
     add("--cipher", choices=["auto", "openssl", "ipsec-mb"], default="auto")
-    add("--torch", metavar="PYTHON", help="race Gloo in a Python with torch and mccl_torch")
+    add("--torch", metavar="PYTHON", help="compare with Gloo in a Python with torch and mccl_torch")
     add("--rounds", type=positive, default=7)
-    add("--timeout", type=positive, default=180, help="seconds for one contender's round")
+    add("--timeout", type=positive, default=180, help="seconds for one library's round")
     add("--json", type=Path, metavar="FILE", help="save the results")
     add("--chart", type=Path, metavar="FILE", help="draw the results as SVG")
     add("--load", type=Path, nargs="+", metavar="FILE", help="take saved results; run nothing")
@@ -109,11 +113,11 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def measure(arguments: argparse.Namespace) -> list[Race]:
-    places = Places(arguments.mccl.resolve(), arguments.peers.resolve(), arguments.torch)
-    races = []
+def measure(arguments: argparse.Namespace) -> list[Comparison]:
+    paths = Paths(arguments.mccl.resolve(), arguments.peers.resolve(), arguments.torch)
+    comparisons = []
     for op, ranks, link in itertools.product(arguments.op, arguments.ranks, arguments.link):
-        race = Race(
+        comparison = Comparison(
             op=op,
             ranks=ranks,
             link=link,
@@ -124,26 +128,26 @@ def measure(arguments: argparse.Namespace) -> list[Race]:
             sizes=arguments.sizes,
             machine=describe_machine(),
         )
-        run(race, places, arguments.rounds, arguments.timeout)
-        print_table(race)
-        races.append(race)
+        run(comparison, paths, arguments.rounds, arguments.timeout)
+        print_table(comparison)
+        comparisons.append(comparison)
         if arguments.json:
-            save(races, arguments.json)
-    return races
+            save(comparisons, arguments.json)
+    return comparisons
 
 
 def main() -> None:
     arguments = parse_arguments()
     if arguments.load:
-        races = [race for path in arguments.load for race in load(path)]
-        for race in races:
-            print_table(race)
+        comparisons = [comparison for path in arguments.load for comparison in load(path)]
+        for comparison in comparisons:
+            print_table(comparison)
         if arguments.json:
-            save(races, arguments.json)
+            save(comparisons, arguments.json)
     else:
-        races = measure(arguments)
+        comparisons = measure(arguments)
     if arguments.chart:
-        arguments.chart.write_text(chart.draw(races), encoding="utf-8")
+        arguments.chart.write_text(chart.draw(comparisons), encoding="utf-8")
 
 
 if __name__ == "__main__":

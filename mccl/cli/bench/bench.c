@@ -16,7 +16,7 @@ static int number_in(const char *variable) {
 }
 
 /* The size of the job in which this process is a rank; 0 if it should start one. */
-static int launchers_ranks(const struct options *options) {
+static int launcher_world_size(const struct options *options) {
   static const struct {
     const char *rank, *size;
   } launchers[] = {{"RANK", "WORLD_SIZE"},
@@ -28,29 +28,30 @@ static int launchers_ranks(const struct options *options) {
     /* A job of one, such as an interactive shell, may start a job of its own. */
     if (ranks) return ranks == 1 && options->ranks > 1 ? 0 : ranks;
   }
-  /* A batch script has these too, though it is not a rank: there, --ranks decides. */
+  /* A Slurm batch script has these variables too. With --ranks, it starts a job instead of joining
+   * one. */
   return getenv("SLURM_PROCID") && !options->ranks ? number_in("SLURM_NTASKS") : 0;
 }
 
-/* Linux would grant the memory, and then kill some process for it. */
+/* Checked in advance, since Linux overcommits memory and would then kill a process that uses it. */
 static bool fits_memory(const struct options *options, int local_ranks) {
   double needed = 2 * (double)options->max_bytes * local_ranks;
   double memory = (double)uv_get_total_memory();
   double limit = (double)uv_get_constrained_memory();
   if (limit > 0 && limit < memory) memory = limit;
   if (needed <= memory || memory == 0) return true;
-  return command_complain("the buffers need %.1f GiB, and this host has %.1f GiB: lower -e",
-                          needed / 0x1p30, memory / 0x1p30);
+  return command_error("the buffers need %.1f GiB, and this host has %.1f GiB: lower -e",
+                       needed / 0x1p30, memory / 0x1p30);
 }
 
 static bool fits_ranks(const struct options *options, int ranks) {
   if (options->ranks && options->ranks != ranks)
-    return command_complain("--ranks is %d, but the launcher started %d: leave it out",
-                            options->ranks, ranks);
+    return command_error("--ranks is %d, but the launcher started %d: leave it out", options->ranks,
+                         ranks);
   if (options->root >= ranks)
-    return command_complain("-r is %d, but the ranks are 0 to %d", options->root, ranks - 1);
+    return command_error("-r is %d, but the ranks are 0 to %d", options->root, ranks - 1);
   if ((options->operation->traits & IN_PAIRS) && ranks % 2)
-    return command_complain("send and recv run in pairs: use an even number of ranks, or sendrecv");
+    return command_error("send and recv run in pairs: use an even number of ranks, or sendrecv");
   return true;
 }
 
@@ -62,7 +63,7 @@ int bench_main(int argc, char **argv) {
     return EXIT_SUCCESS;
   }
 
-  int ranks = launchers_ranks(&options);
+  int ranks = launcher_world_size(&options);
   if (ranks)
     return fits_ranks(&options, ranks) && fits_memory(&options, 1) ? sweep(&options) : EXIT_USAGE;
 

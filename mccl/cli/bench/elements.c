@@ -31,28 +31,28 @@ static uint64_t sign_bit(const struct element_type *type) {
   return UINT64_C(1) << (type->bytes * CHAR_BIT - 1);
 }
 
-/* Of the smallest normal number, which subnormals share. */
-static int least_exponent(const struct element_type *type) {
+/* The exponent of the smallest normal number, which subnormal numbers share. */
+static int min_exponent(const struct element_type *type) {
   int exponent_bits = type->bytes * CHAR_BIT - 1 - type->fraction_bits;
   return 2 - (1 << (exponent_bits - 1));
 }
 
 uint64_t element_encode(const struct element_type *type, double value) {
   if (!type->fraction_bits) return (uint64_t)(int64_t)value;
-  int least = least_exponent(type);
-  int exponent = value == 0 || ilogb(value) < least ? least : ilogb(value);
+  int min = min_exponent(type);
+  int exponent = value == 0 || ilogb(value) < min ? min : ilogb(value);
   /* The significand's leading 1, or a carry from rounding it, adds to the exponent field. */
   uint64_t significand = (uint64_t)rint(ldexp(fabs(value), type->fraction_bits - exponent));
-  uint64_t magnitude = ((uint64_t)(exponent - least) << type->fraction_bits) + significand;
+  uint64_t magnitude = ((uint64_t)(exponent - min) << type->fraction_bits) + significand;
   return signbit(value) ? magnitude | sign_bit(type) : magnitude;
 }
 
 double element_decode(const struct element_type *type, uint64_t bits) {
   uint64_t magnitude = bits & (sign_bit(type) - 1);
   uint64_t field = magnitude >> type->fraction_bits;
-  uint64_t above_least = field ? field - 1 : 0;
-  double value = ldexp((double)(magnitude - (above_least << type->fraction_bits)),
-                       least_exponent(type) + (int)above_least - type->fraction_bits);
+  uint64_t above_min = field ? field - 1 : 0;
+  double value = ldexp((double)(magnitude - (above_min << type->fraction_bits)),
+                       min_exponent(type) + (int)above_min - type->fraction_bits);
   return bits & sign_bit(type) ? -value : value;
 }
 

@@ -34,7 +34,8 @@ extern const struct reduction reductions[];
 
 /* The bits of the nearest element to `value`, which is within the type's range. */
 uint64_t element_encode(const struct element_type *type, double value);
-/* Of a float. Infinities and NaNs come out as numbers beyond the type's range. */
+/* The value of a floating-point element. Infinities and NaNs come out as numbers beyond the type's
+ * range. */
 double element_decode(const struct element_type *type, uint64_t bits);
 
 void element_store(const struct element_type *type, void *buffer, size_t index, uint64_t bits);

@@ -27,24 +27,25 @@ static mcclResult_t time_calls(const struct options *options, const struct call 
       (double)(uv_hrtime() - start_ns) * 1e-9 / options->iterations / options->calls_per_group;
   if (result != mcclSuccess) return result;
 
-  static const mcclRedOp_t reduces[] = {
+  static const mcclRedOp_t operators[] = {
       [AVERAGE_MEAN] = mcclAvg, [AVERAGE_MIN] = mcclMin, [AVERAGE_MAX] = mcclMax};
   if (options->average == AVERAGE_RANK_0)
     return mcclBcast(seconds, 1, mcclFloat64, 0, call->comm, NULL);
-  return mcclAllReduce(seconds, seconds, 1, mcclFloat64, reduces[options->average], call->comm,
+  return mcclAllReduce(seconds, seconds, 1, mcclFloat64, operators[options->average], call->comm,
                        NULL);
 }
 
-/* One call on fresh input. An output that is not written, or an input that is, counts as wrong. */
+/* Checks one call on fresh input. Output that it leaves unwritten, and input that it changes, count
+ * as wrong. */
 static mcclResult_t check_call(const struct call *call, const struct pattern *pattern,
                                uint64_t *wrong) {
-  static struct extract output[MCCL_MAX_RANKS];
-  int extracts = call_output(call, output);
+  static struct slice output[MCCL_MAX_RANKS];
+  int slices = call_output(call, output);
   size_t element_bytes = (size_t)pattern->type->bytes;
 
   char *place = call->receive;
-  for (int i = 0; i < extracts; i++) {
-    pattern_spoil(pattern, output[i], place);
+  for (int i = 0; i < slices; i++) {
+    pattern_poison(pattern, output[i], place);
     place += output[i].count * element_bytes;
   }
   pattern_fill(pattern, call_input(call), call->send);
@@ -53,7 +54,7 @@ static mcclResult_t check_call(const struct call *call, const struct pattern *pa
   if (result != mcclSuccess) return result;
 
   place = call->receive;
-  for (int i = 0; i < extracts; i++) {
+  for (int i = 0; i < slices; i++) {
     *wrong += pattern->wire ? pattern_count_out_of_bounds(pattern, output[i], place,
                                                           operation_error_bounds(call->operation))
                             : pattern_count_wrong(pattern, output[i], place);

@@ -9,7 +9,7 @@ struct measurement {
   uint64_t wrong; /* elements, on all ranks and in all checks */
 };
 
-/* The call's size and buffers are set. Gives the pattern new seeds. */
+/* The caller must have set the call's size and buffers. Each check advances the pattern's seed. */
 mcclResult_t measure(const struct options *options, const struct call *call,
                      struct pattern *pattern, struct measurement *measurement);
 

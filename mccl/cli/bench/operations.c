@@ -62,7 +62,7 @@ static mcclResult_t barrier(const struct call *c) { return mcclBarrier(c->comm, 
 
 static int previous_rank(const struct call *c) { return (c->rank + c->ranks - 1) % c->ranks; }
 
-/* Around the ring. mcclGroupEnd returns the error of a call that was refused. */
+/* Each rank sends to the next. mcclGroupEnd returns the error of a call that was refused. */
 static mcclResult_t send_receive(const struct call *c) {
   mcclGroupStart();
   mcclSend(c->send, c->count, c->type, (c->rank + 1) % c->ranks, c->comm, NULL);
@@ -121,7 +121,7 @@ const struct operation wire_operations[] = {
     {0},
 };
 
-/* ---- Figures ---- */
+/* ---- Error bounds and bus bandwidth ---- */
 
 static bool is_all_reduce(const struct operation *operation) {
   return operation->layout == LAYOUT_WHOLE && operation->traits == REDUCES;
@@ -140,8 +140,8 @@ double operation_bus_factor(const struct operation *operation, int ranks) {
 
 /* ---- Where the data goes ---- */
 
-/* The size of block `index` in the buffer of `owner`. Uneven blocks are by turns a half and one and
- * a half of the even size; in an exchange, each pair agrees on one. */
+/* The size of block `index` in the buffer of `owner`. Uneven blocks alternate between 0.5 and 1.5
+ * times the even size. In an all-to-all, both ranks of a pair compute the same size. */
 static size_t block_count(const struct call *call, int owner, int index) {
   if (call->operation->layout == LAYOUT_EXCHANGE) index = (index + owner) % call->ranks;
   if (!(call->operation->traits & UNEVEN)) return call->count;
@@ -175,14 +175,14 @@ void call_set_buffers(struct call *call, bool in_place, char *input, char *outpu
     call->receive = output + block_start(call, call->rank, call->rank) * element_bytes;
 }
 
-struct extract call_input(const struct call *call) {
-  struct extract input = {call->rank, 0, call->counts[call->rank]};
+struct slice call_input(const struct call *call) {
+  struct slice input = {call->rank, 0, call->counts[call->rank]};
   if (call->operation->layout == LAYOUT_SCATTER || call->operation->layout == LAYOUT_EXCHANGE)
     input.count = call->count * (size_t)call->ranks;
   return input;
 }
 
-int call_output(const struct call *call, struct extract extracts[MCCL_MAX_RANKS]) {
+int call_output(const struct call *call, struct slice slices[MCCL_MAX_RANKS]) {
   enum layout layout = call->operation->layout;
   unsigned traits = call->operation->traits;
   if ((traits & TO_ROOT) && call->rank != call->root) return 0;
@@ -191,12 +191,12 @@ int call_output(const struct call *call, struct extract extracts[MCCL_MAX_RANKS]
   if (layout == LAYOUT_GATHER || layout == LAYOUT_EXCHANGE) {
     for (int rank = 0; rank < call->ranks; rank++) {
       size_t first = layout == LAYOUT_EXCHANGE ? block_start(call, rank, call->rank) : 0;
-      extracts[rank] = (struct extract){rank, first, call->counts[rank]};
+      slices[rank] = (struct slice){rank, first, call->counts[rank]};
     }
     return call->ranks;
   }
   int source = traits & REDUCES ? ALL_RANKS : traits & FROM_ROOT ? call->root : previous_rank(call);
   size_t first = layout == LAYOUT_SCATTER ? block_start(call, call->rank, call->rank) : 0;
-  extracts[0] = (struct extract){source, first, call->counts[call->rank]};
+  slices[0] = (struct slice){source, first, call->counts[call->rank]};
   return 1;
 }

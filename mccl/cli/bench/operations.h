@@ -12,7 +12,7 @@ struct call {
   mcclDataType_t type;
   mcclRedOp_t op;
   mcclMxFormat_t wire;
-  size_t count; /* as an even operation takes it: of one block, if there are blocks */
+  size_t count; /* the even form's count: one block's, if there are blocks */
   bool in_place;
   void *send, *receive;
   size_t counts[MCCL_MAX_RANKS]; /* of each rank's block */
@@ -46,24 +46,24 @@ struct operation {
 
 /* Each ends with a NULL name. */
 extern const struct operation operations[];
-extern const struct operation wire_operations[]; /* those that have an MX form */
+extern const struct operation wire_operations[]; /* the operations that have an MX form */
 
 /* Bus bandwidth over algorithm bandwidth. */
 double operation_bus_factor(const struct operation *operation, int ranks);
 
-/* How many times an MX format's error bound a result may be off, as mccl_mx.h states. */
+/* The largest error of a result, as a multiple of the MX format's error bound. See mccl_mx.h. */
 int operation_error_bounds(const struct operation *operation);
 
-/* Sets the counts, for a larger buffer of at most `elements`. Returns its exact size. */
+/* Sets the counts so that the larger buffer has at most `elements`. Returns that buffer's size. */
 size_t call_set_size(struct call *call, size_t elements);
 
 /* Sets the pointers. In place, both lie in `output`. */
 void call_set_buffers(struct call *call, bool in_place, char *input, char *output,
                       size_t element_bytes);
 
-struct extract call_input(const struct call *call);
+struct slice call_input(const struct call *call);
 
-/* What the output must hold, as consecutive extracts. Returns how many. */
-int call_output(const struct call *call, struct extract extracts[MCCL_MAX_RANKS]);
+/* What the output must hold, as consecutive slices. Returns how many. */
+int call_output(const struct call *call, struct slice slices[MCCL_MAX_RANKS]);
 
 #endif

@@ -31,16 +31,16 @@ const char options_usage[] =
     "      --wire FORMAT         send in an MX format, such as mx9, and check its error bound\n"
     "  -R, --local_register 0|1  take the buffers from the heap, or from mcclMemAlloc (0)\n"
     "  -n, --iters N             timed iterations (20)\n"
-    "  -w, --warmup_iters N      iterations before those (10)\n"
+    "  -w, --warmup_iters N      warm-up iterations (10)\n"
     "  -m, --agg_iters N         calls in each iteration, as one group (1)\n"
-    "  -a, --average 0|1|2|3     report rank 0's time, the mean, the least or the most (1)\n"
+    "  -a, --average 0|1|2|3     report rank 0's time, the mean, the minimum or the maximum (1)\n"
     "  -c, --check N             checked calls at each size (1)\n"
-    "  -J, --output_file FILE    also write JSON; with -, only that, to standard output\n";
+    "  -J, --output_file FILE    also write JSON; with -, print only the JSON\n";
 
 /* ---- Names ---- */
 
-/* Case, dashes and underscores don't count, so that AllToAll names all_to_all. */
-static bool spells(const char *text, const char *name) {
+/* Case, dashes and underscores are ignored, so that AllToAll names all_to_all. */
+static bool matches_name(const char *text, const char *name) {
   for (; name; text++, name++) {
     text += strspn(text, "-_");
     name += strspn(name, "-_");
@@ -50,21 +50,21 @@ static bool spells(const char *text, const char *name) {
   return false;
 }
 
-static bool refuse_name(const char *kind, const char *text) {
-  return command_complain("unknown %s \"%s\"; mccl bench --help lists them", kind, text);
+static bool report_unknown_name(const char *kind, const char *text) {
+  return command_error("unknown %s \"%s\"; mccl bench --help lists them", kind, text);
 }
 
 static const struct operation *find_operation(const struct operation *list, const char *text) {
   for (; list->name; list++)
-    if (spells(text, list->name) || spells(text, list->alias)) return list;
+    if (matches_name(text, list->name) || matches_name(text, list->alias)) return list;
   return NULL;
 }
 
 static bool read_operation(const char *text, struct options *options) {
-  if (!find_operation(operations, text)) return refuse_name("operation", text);
+  if (!find_operation(operations, text)) return report_unknown_name("operation", text);
   options->operation = find_operation(options->wire ? wire_operations : operations, text);
   return options->operation ||
-         command_complain("--wire is for all_reduce, all_gather, reduce_scatter and all_to_all");
+         command_error("--wire is for all_reduce, all_gather, reduce_scatter and all_to_all");
 }
 
 static bool read_wire(const char *text, struct options *options) {
@@ -72,34 +72,34 @@ static bool read_wire(const char *text, struct options *options) {
   if (mcclMxFormatFromName(text, &options->wire) == mcclSuccess &&
       mcclMxGetInfo(options->wire, &options->wire_info) == mcclSuccess)
     return true;
-  return command_complain("--wire: %s", mcclGetLastError(NULL));
+  return command_error("--wire: %s", mcclGetLastError(NULL));
 }
 
 static bool read_type(const char *text, const struct element_type **found) {
   for (*found = element_types; (*found)->name; ++*found)
-    if (spells(text, (*found)->name) || spells(text, (*found)->alias)) return true;
+    if (matches_name(text, (*found)->name) || matches_name(text, (*found)->alias)) return true;
   *found = NULL;
-  return spells(text, "all") || refuse_name("data type", text);
+  return matches_name(text, "all") || report_unknown_name("data type", text);
 }
 
 static bool read_reduction(const char *text, const struct reduction **found) {
   for (*found = reductions; (*found)->name; ++*found)
-    if (spells(text, (*found)->name)) return true;
+    if (matches_name(text, (*found)->name)) return true;
   *found = NULL;
-  return spells(text, "all") || refuse_name("operator", text);
+  return matches_name(text, "all") || report_unknown_name("operator", text);
 }
 
 /* ---- Numbers ---- */
 
 static bool read_root(const char *text, int *root) {
   *root = EVERY_ROOT;
-  return spells(text, "all") ||
+  return matches_name(text, "all") ||
          command_read_number("-r", text, EVERY_ROOT, MCCL_MAX_RANKS - 1, root);
 }
 
 static bool read_size(const char *flag, const char *text, size_t *bytes) {
   static const char prefixes[] = "kmgt";
-  static const double most = 0x1p50; /* beyond any memory, and far from overflow */
+  static const double limit = 0x1p50; /* more than any memory, and far from overflow */
   char *unit = NULL;
   double value = strtod(text, &unit);
   bool is_number = unit != text;
@@ -108,13 +108,13 @@ static bool read_size(const char *flag, const char *text, size_t *bytes) {
     value = ldexp(value, 10 * (int)(prefix - prefixes + 1));
     unit += tolower((unsigned char)unit[1]) == 'i' ? 2 : 1;
   }
-  if (!is_number || (*unit && !spells(unit, "b")) || !(value >= 0 && value <= most))
-    return command_complain("%s takes a size such as 8, 64K or 1G, not \"%s\"", flag, text);
+  if (!is_number || (*unit && !matches_name(unit, "b")) || !(value >= 0 && value <= limit))
+    return command_error("%s takes a size such as 8, 64K or 1G, not \"%s\"", flag, text);
   *bytes = (size_t)value;
   return true;
 }
 
-/* ---- The whole line ---- */
+/* ---- The command line ---- */
 
 enum { RANKS = CHAR_MAX + 1, WIRE };
 
@@ -149,7 +149,7 @@ static bool read_flag(struct options *options, int flag, const char *text) {
   case 'f': return command_read_number("-f", text, 2, 1 << 10, &options->step_factor);
   case 'i':
     return read_size("-i", text, &options->step_bytes) &&
-           (options->step_bytes > 0 || command_complain("-i takes a size of at least 1"));
+           (options->step_bytes > 0 || command_error("-i takes a size of at least 1"));
   case 'd': return read_type(text, &options->type);
   case 'o': return read_reduction(text, &options->reduction);
   case 'r': return read_root(text, &options->root);
@@ -165,7 +165,7 @@ static bool read_flag(struct options *options, int flag, const char *text) {
   case 'g':
   case 't':
     return strcmp(text, "1") == 0 ||
-           command_complain("-%c can only be 1, as each rank is a process: use --ranks", flag);
+           command_error("-%c can only be 1, as each rank is a process: use --ranks", flag);
   case 'h': options->help = true; return true;
   default: return false;
   }
@@ -185,28 +185,27 @@ bool options_want_reduction(const struct options *options, const struct element_
   return !options->reduction || options->reduction == reduction;
 }
 
-static bool asks_for_something(const struct options *options) {
+static bool selects_a_case(const struct options *options) {
   for (const struct element_type *type = element_types; type->name; type++) {
     if (!options_want_type(options, type)) continue;
     if (!(options->operation->traits & REDUCES) || !options->reduction ||
         options_want_reduction(options, type, options->reduction))
       return true;
   }
-  if (options->wire)
-    return command_complain("--wire takes -d float or bfloat16, and -o sum or avg");
-  return command_complain("the bitwise operators need an integer type, such as -d int32");
+  if (options->wire) return command_error("--wire takes -d float or bfloat16, and -o sum or avg");
+  return command_error("the bitwise operators need an integer type, such as -d int32");
 }
 
-static bool settle_sizes(struct options *options) {
+static bool resolve_sizes(struct options *options) {
   if (options->min_bytes == NOT_GIVEN)
     options->min_bytes = MIN(options->max_bytes, DEFAULT_MIN_BYTES);
   if (options->max_bytes == NOT_GIVEN)
     options->max_bytes = MAX(options->min_bytes, DEFAULT_MAX_BYTES);
   if (options->min_bytes > options->max_bytes)
-    return command_complain("-b (%zu bytes) is above -e (%zu bytes)", options->min_bytes,
-                            options->max_bytes);
+    return command_error("-b (%zu bytes) is above -e (%zu bytes)", options->min_bytes,
+                         options->max_bytes);
   if (options->step_bytes && options->step_factor)
-    return command_complain("give either -f or -i, not both");
+    return command_error("give either -f or -i, not both");
   if (!options->step_bytes && !options->step_factor) options->step_factor = 2;
   if (options->operation->traits & EMPTY) options->min_bytes = options->max_bytes = 0;
   return true;
@@ -227,7 +226,6 @@ bool options_parse(struct options *options, int argc, char **argv) {
   if (options->help) return true;
 
   if (optind != argc - 1)
-    return command_complain("name one operation, as in: mccl bench all_reduce --ranks 4");
-  return read_operation(argv[optind], options) && asks_for_something(options) &&
-         settle_sizes(options);
+    return command_error("name one operation, as in: mccl bench all_reduce --ranks 4");
+  return read_operation(argv[optind], options) && selects_a_case(options) && resolve_sizes(options);
 }

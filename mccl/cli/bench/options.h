@@ -29,10 +29,10 @@ struct options {
 
 extern const char options_usage[];
 
-/* Returns false after complaining. */
+/* Returns false after printing an error. */
 bool options_parse(struct options *options, int argc, char **argv);
 
-/* Whether they ask for this type, and for this operator on it. */
+/* Whether the options select this type, and this operator on it. */
 bool options_want_type(const struct options *options, const struct element_type *type);
 bool options_want_reduction(const struct options *options, const struct element_type *type,
                             const struct reduction *reduction);

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-/* Inputs repeat, so that large buffers are filled and checked at the speed of memory. The period
- * is prime: data that is misplaced by tiles, pages or blocks does not land on its equal. */
+/* Inputs repeat, so that large buffers are filled and checked at the speed of memory. The period is
+ * prime, so that data which is off by a whole number of tiles, pages or blocks does not match. */
 enum { PERIOD = 16381 };
 enum { MAX_SCALE = 2, FLOAT32_FRACTION_BITS = 23, MAX_BLOCK_ELEMENTS = 32 };
 
@@ -16,7 +16,7 @@ static int weight(const struct pattern *pattern, int rank) {
 }
 
 /* SplitMix64's mixing function. */
-static uint64_t noise(const struct pattern *pattern, int rank, size_t index) {
+static uint64_t random_bits(const struct pattern *pattern, int rank, size_t index) {
   uint64_t bits = (pattern->seed * (MCCL_MAX_RANKS + 1) + (uint64_t)(rank + 1)) * PERIOD + index;
   bits *= UINT64_C(0x9e3779b97f4a7c15);
   bits = (bits ^ (bits >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
@@ -27,10 +27,10 @@ static uint64_t noise(const struct pattern *pattern, int rank, size_t index) {
 /* ---- Integers: any bits, as the arithmetic wraps ---- */
 
 static __int128 integer_input(const struct pattern *pattern, int rank, size_t index) {
-  uint64_t bits = noise(pattern, rank, index);
+  uint64_t bits = random_bits(pattern, rank, index);
   int spare_bits = 64 - pattern->type->bytes * CHAR_BIT;
-  /* Left alone, these results would be all zeros or all ones on many ranks. */
-  uint64_t common = noise(pattern, ALL_RANKS, index);
+  /* With independent inputs on many ranks, these operators would give all zeros or all ones. */
+  uint64_t common = random_bits(pattern, ALL_RANKS, index);
   switch (pattern->reduction->id) {
   case mcclProd: bits |= UINT64_C(1) << spare_bits; break;
   case mcclBitAnd: bits |= common; break;
@@ -58,23 +58,25 @@ static uint64_t integer_result(const struct pattern *pattern, size_t index) {
   return (uint64_t)(pattern->reduction->id == mcclAvg ? result / pattern->ranks : result);
 }
 
-/* ---- Floats: whole numbers, small enough to stay exact ---- */
+/* ---- Floats: integer values, small enough to stay exact ---- */
 
 static double float_input(const struct pattern *pattern, int rank, size_t index) {
-  uint64_t bits = noise(pattern, rank, index);
+  uint64_t bits = random_bits(pattern, rank, index);
   double sign = bits >> 63 ? -1 : 1;
   uint64_t limit = UINT64_C(2) << MIN(pattern->type->fraction_bits, FLOAT32_FRACTION_BITS);
-  /* Where only some ranks can take a large part, which ones differs from element to element. */
+  /* To keep results exact, only some ranks contribute large values. Which ranks do varies from
+   * element to element. */
   uint64_t ranks = (uint64_t)pattern->ranks;
-  uint64_t turn = (noise(pattern, ALL_RANKS, index) % ranks + (uint64_t)rank) % ranks;
+  uint64_t position = (random_bits(pattern, ALL_RANKS, index) % ranks + (uint64_t)rank) % ranks;
 
   switch (pattern->reduction->id) {
   case mcclMax:
   case mcclMin: return sign * (double)(1 + bits % limit);
-  case mcclProd: return sign * (double)(turn == 0 ? 1 + bits % limit : turn < 3 ? 1 + bits % 2 : 1);
+  case mcclProd:
+    return sign * (double)(position == 0 ? 1 + bits % limit : position < 3 ? 1 + bits % 2 : 1);
   default:
     if (pattern->reduction->scaled) limit /= MAX_SCALE;
-    return turn < limit ? sign * (double)(1 + bits % MAX(limit / ranks, 1)) : 0;
+    return position < limit ? sign * (double)(1 + bits % MAX(limit / ranks, 1)) : 0;
   }
 }
 
@@ -97,11 +99,11 @@ static double float_result(const struct pattern *pattern, size_t index) {
 /* ---- MX: eight significant bits, as bfloat16 has, over a few binades ---- */
 
 static double wire_input(const struct pattern *pattern, int rank, size_t index) {
-  uint64_t bits = noise(pattern, rank, index % PERIOD);
+  uint64_t bits = random_bits(pattern, rank, index % PERIOD);
   return ((double)(bits % 511) - 255) / (double)(256U << (bits >> 62));
 }
 
-static size_t block_out_of_bounds(const struct pattern *pattern, struct extract block,
+static size_t block_out_of_bounds(const struct pattern *pattern, struct slice block,
                                   const void *buffer, int bounds) {
   bool reduced = block.rank == ALL_RANKS;
   int last = reduced ? pattern->ranks - 1 : block.rank;
@@ -126,12 +128,12 @@ static size_t block_out_of_bounds(const struct pattern *pattern, struct extract 
   return wrong;
 }
 
-size_t pattern_count_out_of_bounds(const struct pattern *pattern, struct extract extract,
+size_t pattern_count_out_of_bounds(const struct pattern *pattern, struct slice slice,
                                    const void *buffer, int bounds) {
   size_t step = MIN(pattern->wire->blockElements, MAX_BLOCK_ELEMENTS);
   size_t wrong = 0;
-  for (size_t done = 0; done < extract.count; done += step) {
-    struct extract block = {extract.rank, extract.first + done, MIN(step, extract.count - done)};
+  for (size_t done = 0; done < slice.count; done += step) {
+    struct slice block = {slice.rank, slice.first + done, MIN(step, slice.count - done)};
     const char *actual = (const char *)buffer + done * (size_t)pattern->type->bytes;
     wrong += block_out_of_bounds(pattern, block, actual, bounds);
   }
@@ -142,7 +144,7 @@ size_t pattern_count_out_of_bounds(const struct pattern *pattern, struct extract
 
 static uint64_t element(const struct pattern *pattern, int rank, size_t index) {
   if (pattern->wire) return element_encode(pattern->type, wire_input(pattern, rank, index));
-  if (!pattern->reduction) return noise(pattern, rank, index);
+  if (!pattern->reduction) return random_bits(pattern, rank, index);
   if (!pattern->type->fraction_bits)
     return rank == ALL_RANKS ? integer_result(pattern, index)
                              : (uint64_t)integer_input(pattern, rank, index);
@@ -150,40 +152,39 @@ static uint64_t element(const struct pattern *pattern, int rank, size_t index) {
                                                          : float_input(pattern, rank, index));
 }
 
-static void write_extract(const struct pattern *pattern, struct extract extract, uint64_t flip,
-                          char *buffer) {
+static void write_slice(const struct pattern *pattern, struct slice slice, uint64_t flip,
+                        char *buffer) {
   size_t bytes = (size_t)pattern->type->bytes;
-  for (size_t i = 0; i < MIN(extract.count, PERIOD); i++)
+  for (size_t i = 0; i < MIN(slice.count, PERIOD); i++)
     element_store(pattern->type, buffer, i,
-                  element(pattern, extract.rank, (extract.first + i) % PERIOD) ^ flip);
-  for (size_t done = PERIOD; done < extract.count; done += PERIOD)
-    memcpy(buffer + done * bytes, buffer, MIN(extract.count - done, PERIOD) * bytes);
+                  element(pattern, slice.rank, (slice.first + i) % PERIOD) ^ flip);
+  for (size_t done = PERIOD; done < slice.count; done += PERIOD)
+    memcpy(buffer + done * bytes, buffer, MIN(slice.count - done, PERIOD) * bytes);
 }
 
-void pattern_fill(const struct pattern *pattern, struct extract extract, void *buffer) {
-  write_extract(pattern, extract, 0, buffer);
+void pattern_fill(const struct pattern *pattern, struct slice slice, void *buffer) {
+  write_slice(pattern, slice, 0, buffer);
 }
 
-void pattern_spoil(const struct pattern *pattern, struct extract extract, void *buffer) {
+void pattern_poison(const struct pattern *pattern, struct slice slice, void *buffer) {
   if (pattern->wire)
-    memset(buffer, UINT8_MAX, extract.count * (size_t)pattern->type->bytes); /* NaNs */
+    memset(buffer, UINT8_MAX, slice.count * (size_t)pattern->type->bytes); /* NaNs */
   else
-    write_extract(pattern, extract, UINT64_MAX, buffer);
+    write_slice(pattern, slice, UINT64_MAX, buffer);
 }
 
-size_t pattern_count_wrong(const struct pattern *pattern, struct extract extract,
-                           const void *buffer) {
+size_t pattern_count_wrong(const struct pattern *pattern, struct slice slice, const void *buffer) {
   const struct element_type *type = pattern->type;
-  uint64_t right[PERIOD];
-  pattern_fill(pattern, (struct extract){extract.rank, extract.first, MIN(extract.count, PERIOD)},
-               right);
+  uint64_t expected[PERIOD];
+  pattern_fill(pattern, (struct slice){slice.rank, slice.first, MIN(slice.count, PERIOD)},
+               expected);
   size_t wrong = 0;
-  for (size_t done = 0; done < extract.count; done += PERIOD) {
+  for (size_t done = 0; done < slice.count; done += PERIOD) {
     const char *actual = (const char *)buffer + done * (size_t)type->bytes;
-    size_t count = MIN(extract.count - done, PERIOD);
-    if (memcmp(actual, right, count * (size_t)type->bytes) == 0) continue;
+    size_t count = MIN(slice.count - done, PERIOD);
+    if (memcmp(actual, expected, count * (size_t)type->bytes) == 0) continue;
     for (size_t i = 0; i < count; i++)
-      wrong += element_load(type, actual, i) != element_load(type, right, i);
+      wrong += element_load(type, actual, i) != element_load(type, expected, i);
   }
   return wrong;
 }

@@ -1,8 +1,8 @@
-/* Every rank's input, and the right results, worked out without the library.
+/* Every rank's input, and the expected results, computed without the library.
  *
- * Floats are chosen so that every partial result is exact, even in eight bits. The right result
- * then has the same bits under any algorithm, and the check needs no tolerance. Only an MX
- * format has one: its stated error bound. */
+ * Floats are chosen so that every partial result is exact, even in eight bits. The expected result
+ * then has the same bits under any algorithm, and the check needs no tolerance. Only MX formats are
+ * checked with a tolerance, which is their stated error bound. */
 #ifndef MCCL_CLI_BENCH_PATTERN_H
 #define MCCL_CLI_BENCH_PATTERN_H
 
@@ -21,7 +21,7 @@ struct pattern {
 enum { ALL_RANKS = -1 };
 
 /* A run of elements from one rank's input, or from the reduction of ALL_RANKS' inputs. */
-struct extract {
+struct slice {
   int rank;
   size_t first, count;
 };
@@ -29,14 +29,13 @@ struct extract {
 /* What a rank multiplies by in a scaled sum. */
 int pattern_scale(int rank);
 
-void pattern_fill(const struct pattern *pattern, struct extract extract, void *buffer);
-/* Makes every element wrong. */
-void pattern_spoil(const struct pattern *pattern, struct extract extract, void *buffer);
-size_t pattern_count_wrong(const struct pattern *pattern, struct extract extract,
-                           const void *buffer);
-/* For data in an MX format, which may be off by `bounds` times the format's error bound. The
- * extract starts a block. */
-size_t pattern_count_out_of_bounds(const struct pattern *pattern, struct extract extract,
+void pattern_fill(const struct pattern *pattern, struct slice slice, void *buffer);
+/* Fills the buffer with values that all differ from the expected ones. */
+void pattern_poison(const struct pattern *pattern, struct slice slice, void *buffer);
+size_t pattern_count_wrong(const struct pattern *pattern, struct slice slice, const void *buffer);
+/* For data in an MX format, which may be off by `bounds` times the format's error bound. The slice
+ * must start at a block boundary. */
+size_t pattern_count_out_of_bounds(const struct pattern *pattern, struct slice slice,
                                    const void *buffer, int bounds);
 
 #endif

@@ -10,7 +10,8 @@
 
 #include "mccl/cli/command.h"
 
-/* Raised when a field of the JSON changes its meaning or goes away; new fields leave it. */
+/* Raised when a field of the JSON changes its meaning or goes away; adding a field does not raise
+ * it. */
 enum { JSON_FORMAT = 1 };
 
 struct figures {
@@ -78,8 +79,8 @@ static void write_figures(const struct report *report, const char *name, struct 
   fputc('}', report->json);
 }
 
-static bool refuse_file(const char *path) {
-  return command_complain("cannot write %s: %s", path, strerror(errno));
+static bool report_file_error(const char *path) {
+  return command_error("cannot write %s: %s", path, strerror(errno));
 }
 
 /* Finds a bad path before the run, and leaves the file as it is. */
@@ -87,10 +88,10 @@ static bool can_write(const char *path) {
   struct stat status;
   if (stat(path, &status) == 0) {
     errno = EISDIR;
-    return (!S_ISDIR(status.st_mode) && access(path, W_OK) == 0) || refuse_file(path);
+    return (!S_ISDIR(status.st_mode) && access(path, W_OK) == 0) || report_file_error(path);
   }
   int file = open(path, O_WRONLY | O_CREAT | O_EXCL, S_IRUSR);
-  if (file < 0) return errno == EEXIST /* a link to a new file */ || refuse_file(path);
+  if (file < 0) return errno == EEXIST /* a link to a new file */ || report_file_error(path);
   close(file);
   unlink(path);
   return true;
@@ -98,12 +99,12 @@ static bool can_write(const char *path) {
 
 static bool save_json(const struct report *report) {
   const char *path = report->options->json_path;
-  if (fflush(report->json) != 0) return refuse_file(path);
+  if (fflush(report->json) != 0) return report_file_error(path);
   FILE *file = report->table ? fopen(path, "w") : stdout;
-  if (!file) return refuse_file(path);
+  if (!file) return report_file_error(path);
   bool written = fputs(report->json_text, file) >= 0;
   if (file != stdout && fclose(file) != 0) written = false;
-  return written || refuse_file(path);
+  return written || report_file_error(path);
 }
 
 /* ---- Both ---- */
@@ -115,7 +116,7 @@ bool report_open(struct report *report, const struct options *options, int ranks
   if (path) {
     if (report->table && !can_write(path)) return false;
     report->json = open_memstream(&report->json_text, &report->json_bytes);
-    if (!report->json) return refuse_file(path);
+    if (!report->json) return report_file_error(path);
     write_heading(report);
   }
   if (report->table) print_heading(report);

@@ -17,14 +17,14 @@ struct report {
   const struct options *options;
   int ranks;
   bool table;
-  FILE *json; /* collects the text, so that a failed run spoils no earlier file */
+  FILE *json; /* buffers the text, so that a failed run leaves an earlier file intact */
   char *json_text;
   size_t json_bytes;
   size_t rows, measurements;
   double bus_bandwidth_sum;
 };
 
-/* Both return false after complaining. Close the report in any case. */
+/* Both return false after printing an error. Close the report in any case. */
 bool report_open(struct report *report, const struct options *options, int ranks);
 bool report_finish(struct report *report, uint64_t wrong);
 

@@ -21,8 +21,8 @@ struct sweep {
 
 static bool succeeded(const struct sweep *sweep, mcclResult_t result) {
   if (result == mcclSuccess) return true;
-  if (!sweep->call.comm) return command_complain("%s", mcclGetLastError(NULL));
-  return command_complain("on rank %d, %s", sweep->call.rank, mcclGetLastError(sweep->call.comm));
+  if (!sweep->call.comm) return command_error("%s", mcclGetLastError(NULL));
+  return command_error("on rank %d, %s", sweep->call.rank, mcclGetLastError(sweep->call.comm));
 }
 
 static bool measure_placement(struct sweep *sweep, bool in_place, struct measurement *measurement) {
@@ -111,14 +111,14 @@ static bool join(struct sweep *sweep) {
   return true;
 }
 
-/* The pages are touched now, so that no timed call pays for them. */
+/* The pages are touched now, so that no timed call takes a page fault. */
 static bool allocate(const struct sweep *sweep, void **buffer) {
   size_t bytes = roundup(sweep->options->max_bytes + 1, PAGE_BYTES);
   if (!sweep->options->library_memory)
     *buffer = aligned_alloc(PAGE_BYTES, bytes);
   else if (!succeeded(sweep, mcclMemAlloc(buffer, bytes)))
     return false;
-  if (!*buffer) return command_complain("cannot allocate %zu bytes: lower -e", bytes);
+  if (!*buffer) return command_error("cannot allocate %zu bytes: lower -e", bytes);
   memset(*buffer, 1, bytes);
   return true;
 }
@@ -130,7 +130,7 @@ static void release(const struct sweep *sweep, void *buffer) {
     free(buffer);
 }
 
-/* A rank that is not ready has said why, and the others leave without a word. */
+/* A rank that fails here prints the cause. The others learn of it and exit silently. */
 static bool prepare(struct sweep *sweep) {
   const struct call *call = &sweep->call;
   int ready = allocate(sweep, &sweep->input) && allocate(sweep, &sweep->output) &&
@@ -142,7 +142,7 @@ static bool prepare(struct sweep *sweep) {
 static bool finish(struct sweep *sweep) {
   if (sweep->call.rank != 0) return true;
   return report_finish(&sweep->report, sweep->wrong) &&
-         (!sweep->wrong || command_complain("%" PRIu64 " elements were wrong", sweep->wrong));
+         (!sweep->wrong || command_error("%" PRIu64 " elements were wrong", sweep->wrong));
 }
 
 int sweep(const struct options *options) {

@@ -5,11 +5,11 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-FORMAT = 1
+FORMAT = 1  # in which the list of comparisons has the key "races"
 
 
 @dataclass
-class Race:
+class Comparison:
     op: str
     ranks: int
     link: str  # "shm" or "udp"; the peers then use TCP
@@ -19,7 +19,7 @@ class Race:
     torch: bool
     sizes: list[int]
     machine: str
-    microseconds: dict[str, list[float]] = field(default_factory=dict)  # by contender and size
+    microseconds: dict[str, list[float]] = field(default_factory=dict)  # by library and size
 
     def peers(self) -> list[str]:
         return [name for name in self.microseconds if name != "MCCL"]
@@ -39,11 +39,11 @@ class Race:
         parts += [self.cipher] if self.link == "udp" and self.cipher != "auto" else []
         return ", ".join(parts + ["PyTorch"] * self.torch)
 
-    def verdict(self) -> str:
+    def summary(self) -> str:
         peers = self.peers()
-        rival = peers[0] if len(peers) == 1 else f"the faster of {' and '.join(peers)}"
-        rival += " on plaintext TCP" if self.link == "udp" else ""
-        return f"{statistics.geometric_mean(self.speedups()):.2f}x the speed of {rival}"
+        peer = peers[0] if len(peers) == 1 else f"the faster of {' and '.join(peers)}"
+        peer += " on plaintext TCP" if self.link == "udp" else ""
+        return f"{statistics.geometric_mean(self.speedups()):.2f}x the speed of {peer}"
 
 
 def size_name(size: int) -> str:
@@ -57,15 +57,17 @@ def time_name(microseconds: float) -> str:
     return f"{microseconds:,.0f}" if microseconds >= 99.5 else f"{microseconds:#.3g}"
 
 
-def save(races: list[Race], path: Path) -> None:
-    path.write_text(json.dumps({"format": FORMAT, "races": [asdict(r) for r in races]}) + "\n")
+def save(comparisons: list[Comparison], path: Path) -> None:
+    path.write_text(
+        json.dumps({"format": FORMAT, "races": [asdict(r) for r in comparisons]}) + "\n"
+    )
 
 
-def load(path: Path) -> list[Race]:
+def load(path: Path) -> list[Comparison]:
     try:
         document = json.loads(path.read_text())
         if document["format"] == FORMAT:
-            return [Race(**race) for race in document["races"]]
+            return [Comparison(**comparison) for comparison in document["races"]]
     except (ValueError, KeyError, TypeError):
         pass
     raise ValueError(f"{path} is not a file of format {FORMAT} from --json")
