@@ -24,7 +24,7 @@ struct model {
   int step;
 };
 
-struct team {
+struct group {
   mcclComm_t comm;
   int rank, ranks;
 };
@@ -41,11 +41,11 @@ static double milliseconds(void) {
   return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
-static struct team team_of(mcclComm_t comm) {
-  struct team team = {.comm = comm};
-  check(mcclCommUserRank(comm, &team.rank));
-  check(mcclCommCount(comm, &team.ranks));
-  return team;
+static struct group describe_group(mcclComm_t comm) {
+  struct group group = {.comm = comm};
+  check(mcclCommUserRank(comm, &group.rank));
+  check(mcclCommCount(comm, &group.ranks));
+  return group;
 }
 
 /* Any rank can make any sample. The true weight of feature f is f. */
@@ -61,9 +61,9 @@ static double make_sample(int sample, double features[FEATURES]) {
 }
 
 /* The model changes only if the all-reduce succeeds. */
-static mcclResult_t train_step(struct model *model, const struct team *team) {
+static mcclResult_t train_step(struct model *model, const struct group *group) {
   double sums[FEATURES + 1] = {0}; /* the gradient, then the loss */
-  for (int sample = team->rank; sample < SAMPLES; sample += team->ranks) {
+  for (int sample = group->rank; sample < SAMPLES; sample += group->ranks) {
     double features[FEATURES];
     double error = -make_sample(sample, features);
     for (int f = 0; f < FEATURES; f++) error += model->weights[f] * features[f];
@@ -71,7 +71,7 @@ static mcclResult_t train_step(struct model *model, const struct team *team) {
     sums[FEATURES] += error * error;
   }
   mcclResult_t result =
-      mcclAllReduce(sums, sums, FEATURES + 1, mcclFloat64, mcclSum, team->comm, NULL);
+      mcclAllReduce(sums, sums, FEATURES + 1, mcclFloat64, mcclSum, group->comm, NULL);
   if (result != mcclSuccess) return result;
   for (int f = 0; f < FEATURES; f++) model->weights[f] -= LEARNING_RATE * sums[f] / SAMPLES;
   model->loss = sums[FEATURES] / SAMPLES;
@@ -81,14 +81,14 @@ static mcclResult_t train_step(struct model *model, const struct team *team) {
 
 /* A call can succeed on some ranks and fail on others, so the survivors may be a step apart. They
  * all go on from the model of their new rank 0. */
-static mcclResult_t recover(struct model *model, struct team *team) {
+static mcclResult_t recover(struct model *model, struct group *group) {
   static int failed[MCCL_MAX_RANKS];
   int count = 0;
   mcclComm_t smaller = NULL;
-  check(mcclCommAgreeOnFailed(team->comm, failed, &count));
-  check(mcclCommShrink(team->comm, failed, count, &smaller, NULL, MCCL_SHRINK_ABORT));
-  check(mcclCommDestroy(team->comm));
-  *team = team_of(smaller);
+  check(mcclCommAgreeOnFailed(group->comm, failed, &count));
+  check(mcclCommShrink(group->comm, failed, count, &smaller, NULL, MCCL_SHRINK_ABORT));
+  check(mcclCommDestroy(group->comm));
+  *group = describe_group(smaller);
 
   struct model agreed;
   mcclResult_t result = mcclBroadcast(model, &agreed, sizeof agreed, mcclUint8, 0, smaller, NULL);
@@ -96,42 +96,42 @@ static mcclResult_t recover(struct model *model, struct team *team) {
   return result;
 }
 
-static void recover_and_report(struct model *model, struct team *team, double began_ms) {
+static void recover_and_report(struct model *model, struct group *group, double began_ms) {
   char cause[512];
-  snprintf(cause, sizeof cause, "%s", mcclGetLastError(team->comm));
+  snprintf(cause, sizeof cause, "%s", mcclGetLastError(group->comm));
   mcclResult_t result = mcclRemoteError;
-  for (int tries = team->ranks; tries > 0 && result != mcclSuccess; tries--)
-    result = recover(model, team);
+  for (int tries = group->ranks; tries > 0 && result != mcclSuccess; tries--)
+    result = recover(model, group);
   check(result);
-  if (team->rank == 0)
+  if (group->rank == 0)
     printf("%s\nrecovered in %.0f ms, at step %d with %d ranks\n", cause, milliseconds() - began_ms,
-           model->step, team->ranks);
+           model->step, group->ranks);
 }
 
 int main(int argc, char **argv) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   mcclComm_t comm = NULL;
   check(mcclCommInitFromEnv(&comm, NULL));
-  struct team team = team_of(comm);
+  struct group group = describe_group(comm);
 
   char *end = "";
   long victim = argc > 1 ? strtol(argv[1], &end, 10) : 0;
-  if (argc > 2 || *end || victim < 0 || victim >= team.ranks || team.ranks < 2) {
+  if (argc > 2 || *end || victim < 0 || victim >= group.ranks || group.ranks < 2) {
     fprintf(stderr,
             "usage: elastic_training [VICTIM], on 2 or more ranks, of which VICTIM is one\n");
     return EXIT_FAILURE;
   }
-  bool doomed = team.rank == victim;
+  bool is_victim = group.rank == victim;
 
   struct model model = {0};
   while (model.step < STEPS) {
-    if (doomed && model.step == STEPS / 2) raise(SIGKILL);
+    if (is_victim && model.step == STEPS / 2) raise(SIGKILL);
     double began_ms = milliseconds();
-    if (train_step(&model, &team) != mcclSuccess)
-      recover_and_report(&model, &team, began_ms);
-    else if (team.rank == 0 && (model.step == 1 || model.step % 50 == 0))
-      printf("step %3d on %d ranks: loss %.3g\n", model.step, team.ranks, model.loss);
+    if (train_step(&model, &group) != mcclSuccess)
+      recover_and_report(&model, &group, began_ms);
+    else if (group.rank == 0 && (model.step == 1 || model.step % 50 == 0))
+      printf("step %3d on %d ranks: loss %.3g\n", model.step, group.ranks, model.loss);
   }
-  check(mcclCommDestroy(team.comm));
+  check(mcclCommDestroy(group.comm));
   return model.loss < 1e-6 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

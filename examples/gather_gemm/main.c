@@ -20,7 +20,7 @@ struct gemm {
   struct problem problem;
   mcclComm_t comm;
   mcclSemaphore_t vacant, landed; /* each counts buffers */
-  void *outgoing;                 /* this rank's shard, as it travels */
+  void *outgoing;                 /* this rank's shard, in the wire format */
   void *buffers[BUFFERS];
   float *decoded;
   struct phase *phases;
@@ -30,7 +30,7 @@ struct phase {
   struct gemm *gemm;
   int number;
   int owner;    /* of the shard that it multiplies */
-  void *buffer; /* where that lands */
+  void *buffer; /* where that shard is received */
 };
 
 static void check(mcclResult_t result) {
@@ -68,12 +68,12 @@ static void multiply(void *argument) {
 
 static void queue_exchange(struct gemm *gemm, const struct phase *phase, mcclStream_t stream) {
   const struct problem *problem = &gemm->problem;
-  int taker = (problem->rank - phase->number + problem->ranks) % problem->ranks;
+  int destination = (problem->rank - phase->number + problem->ranks) % problem->ranks;
   if (phase->number == 1 && problem->options.wire)
     check(mcclLaunchHostFunc(stream, quantize, gemm));
   check(mcclGroupStart());
-  check(mcclSend(gemm->outgoing, wire_bytes(problem, problem->rank), mcclUint8, taker, gemm->comm,
-                 stream));
+  check(mcclSend(gemm->outgoing, wire_bytes(problem, problem->rank), mcclUint8, destination,
+                 gemm->comm, stream));
   check(mcclRecv(phase->buffer, wire_bytes(problem, phase->owner), mcclUint8, phase->owner,
                  gemm->comm, stream));
   check(mcclGroupEnd());
@@ -115,7 +115,8 @@ static double measure(struct gemm *gemm, enum run run) {
   }
   if (run == SERIAL) queue_gemm(gemm, compute, compute);
   if (run == OVERLAPPED) queue_gemm(gemm, transfer, compute);
-  /* Waiting for a stream of transfers would spend a core on them, so it comes second. */
+  /* Wait for the compute stream first, since a thread that waits for transfers uses a core to drive
+   * them. */
   check(mcclStreamDestroy(compute));
   check(mcclStreamDestroy(transfer));
   double seconds = seconds_now() - start;
@@ -154,8 +155,9 @@ static void tear_down(struct gemm *gemm) {
   problem_destroy(&gemm->problem);
 }
 
-/* No value of X exceeds 1, so the format may move none by more than its bound. */
-static void travel(const struct problem *problem, float *shard, int owner) {
+/* Applies the wire format's rounding to a shard. No value of X exceeds 1, so a change above the
+ * format's error bound is a bug, and is left out so that the check fails. */
+static void round_trip(const struct problem *problem, float *shard, int owner) {
   const struct options *options = &problem->options;
   if (!options->wire) return;
   size_t count = problem_shard_size(problem, owner);
@@ -192,14 +194,15 @@ int main(int argc, char **argv) {
   double seconds[RUNS];
   for (enum run run = 0; run < RUNS; run++) seconds[run] = measure(&gemm, run);
 
-  struct deviation sums = problem_check(&gemm.problem, travel);
+  struct deviation sums = problem_check(&gemm.problem, round_trip);
   check(mcclAllReduce(&sums, &sums, 4, mcclFloat64, mcclSum, gemm.comm, NULL));
-  /* The activation may leave next to nothing, so the verdict goes by the size before it. */
-  bool right = sqrt(sums.unexplained) <= 1e-4 * sqrt(sums.before_activation);
+  /* The activation can make the result almost zero, so the error is compared with the magnitude
+   * before it. */
+  bool correct = sqrt(sums.unexplained) <= 1e-4 * sqrt(sums.before_activation);
   double error = sqrt(sums.error / (sums.result > 0 ? sums.result : 1));
-  if (gemm.problem.rank == 0 && right) report(&gemm.problem, seconds, error);
-  if (gemm.problem.rank == 0 && !right)
+  if (gemm.problem.rank == 0 && correct) report(&gemm.problem, seconds, error);
+  if (gemm.problem.rank == 0 && !correct)
     fprintf(stderr, "gather_gemm: wrong result: the relative error is %.1e\n", error);
   tear_down(&gemm);
-  return right ? EXIT_SUCCESS : EXIT_FAILURE;
+  return correct ? EXIT_SUCCESS : EXIT_FAILURE;
 }

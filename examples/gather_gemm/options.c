@@ -15,8 +15,8 @@ static const char USAGE[] =
     "  --activation NAME   none, relu, gelu or silu (relu)\n"
     "  --json              print one JSON object\n";
 
-static _Noreturn void refuse(const char *flag, const char *mend) {
-  fprintf(stderr, "gather_gemm: %s: %s\n", flag, mend);
+static _Noreturn void refuse(const char *flag, const char *hint) {
+  fprintf(stderr, "gather_gemm: %s: %s\n", flag, hint);
   exit(USAGE_STATUS);
 }
 

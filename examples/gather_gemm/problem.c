@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-  PANEL_ROWS = 512, /* the activation finds a panel of Y still in the cache */
+  PANEL_ROWS = 512, /* so that a panel of Y is still in the cache for the activation */
   SAMPLED_ROWS = 8,
 };
 
@@ -30,7 +30,7 @@ static int share_width(const struct problem *problem, int total, int rank) {
   return share_start(problem, total, rank + 1) - share_start(problem, total, rank);
 }
 
-/* A value in [-1, 1) that any rank can work out, so the check needs nothing from the others. */
+/* A value in [-1, 1) that any rank can compute, so the check needs nothing from the others. */
 static float entry(char matrix, int row, int column) {
   uint64_t hash = (uint64_t)matrix << 56 | (uint64_t)row << 28 | (uint64_t)column;
   for (int round = 0; round < 2; round++) hash = (hash ^ hash >> 31) * 0x9e3779b97f4a7c15U;
@@ -59,7 +59,7 @@ struct problem problem_create(const struct options *options, int rank, int ranks
   int k = options->k;
   problem.columns = share_width(&problem, options->n, rank);
   problem.x = make_shard(&problem, rank);
-  /* Scaled so that Y is about 1, where the activations bend. */
+  /* Scaled so that Y is about 1, where the activations are most nonlinear. */
   problem.w = make_columns('w', k, share_start(&problem, options->n, rank), problem.columns,
                            3 / sqrtf((float)k));
   problem.y = allocate((size_t)options->m * (size_t)problem.columns * sizeof(float));
@@ -121,16 +121,16 @@ static void add_samples(const struct problem *problem, const float *shard, int o
   }
 }
 
-struct deviation problem_check(const struct problem *problem, travel_fn travel) {
+struct deviation problem_check(const struct problem *problem, round_trip_fn round_trip) {
   const struct options *options = &problem->options;
   size_t columns = (size_t)problem->columns;
   double *exact = allocate(SAMPLED_ROWS * columns * sizeof *exact);
-  double *due = allocate(SAMPLED_ROWS * columns * sizeof *due);
+  double *expected = allocate(SAMPLED_ROWS * columns * sizeof *expected);
   for (int owner = 0; owner < problem->ranks; owner++) {
     float *shard = make_shard(problem, owner);
     add_samples(problem, shard, owner, exact);
-    if (owner != problem->rank) travel(problem, shard, owner);
-    add_samples(problem, shard, owner, due);
+    if (owner != problem->rank) round_trip(problem, shard, owner);
+    add_samples(problem, shard, owner, expected);
     free(shard);
   }
   struct deviation sums = {0};
@@ -139,10 +139,10 @@ struct deviation problem_check(const struct problem *problem, travel_fn travel) 
     double result = activate(options->activation, exact[i]);
     sums.error += pow(y - result, 2);
     sums.result += pow(result, 2);
-    sums.unexplained += pow(y - activate(options->activation, due[i]), 2);
+    sums.unexplained += pow(y - activate(options->activation, expected[i]), 2);
     sums.before_activation += pow(exact[i], 2);
   }
   free(exact);
-  free(due);
+  free(expected);
   return sums;
 }

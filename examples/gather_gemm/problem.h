@@ -1,5 +1,5 @@
-/* One rank's part of Y = activation(X * W): the data, the arithmetic and the check. No MCCL here.
- */
+/* One rank's part of Y = activation(X * W): the data, the arithmetic and the check. It does not
+ * communicate. */
 #ifndef GATHER_GEMM_PROBLEM_H
 #define GATHER_GEMM_PROBLEM_H
 
@@ -21,11 +21,11 @@ struct deviation {
   double unexplained, before_activation; /* the error that the wire's format does not account for */
 };
 
-/* Changes a shard as the way to another rank should. */
-typedef void (*travel_fn)(const struct problem *problem, float *shard, int owner);
+/* Changes a shard in the same way as sending it to another rank would. */
+typedef void (*round_trip_fn)(const struct problem *problem, float *shard, int owner);
 
-/* Zeroed memory whose pages are in place, so that no timing pays for them. Exits if there is none.
- */
+/* Returns zeroed memory whose pages have been touched, so that no timed run takes page faults.
+ * Exits on failure. */
 void *allocate(size_t bytes);
 
 struct problem problem_create(const struct options *options, int rank, int ranks);
@@ -38,6 +38,6 @@ size_t problem_shard_size(const struct problem *problem, int owner);
 void problem_multiply(struct problem *problem, const float *shard, int owner, bool first,
                       bool last);
 
-struct deviation problem_check(const struct problem *problem, travel_fn travel);
+struct deviation problem_check(const struct problem *problem, round_trip_fn round_trip);
 
 #endif

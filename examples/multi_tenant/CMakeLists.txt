@@ -1,7 +1,7 @@
 # Virtual engines. They are not installed, and use only MCCL's public API.
 add_library(engines STATIC
-  engines/cores.c engines/crew.c engines/fault.c engines/latency.c engines/lease.c engines/policy.c
-  engines/runtime.c engines/table.c engines/table_file.c engines/tenant.c)
+  engines/cores.c engines/error.c engines/latency.c engines/lease.c engines/policy.c
+  engines/runtime.c engines/table.c engines/table_file.c engines/tenant.c engines/thread_pool.c)
 target_include_directories(engines PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(engines PUBLIC mccl Threads::Threads m)
 
@@ -10,6 +10,6 @@ target_link_libraries(engines_workload PUBLIC engines)
 
 if(OPENBLAS_FOUND)
   add_executable(multi_tenant program/bench.c program/main.c program/model.c program/options.c
-    program/processes.c program/report.c program/trial.c)
+    program/processes.c program/report.c program/experiment.c)
   target_link_libraries(multi_tenant PRIVATE engines_workload PkgConfig::OPENBLAS)
 endif()

@@ -1,5 +1,5 @@
-/* What `mccl smi` prints. The rows must be sorted by communicator. Printing modifies their strings.
- */
+/* What `mccl smi` prints. The rows must be sorted by communicator. Printing modifies
+ * their strings. */
 #ifndef MCCL_CLI_SMI_REPORT_H
 #define MCCL_CLI_SMI_REPORT_H
 

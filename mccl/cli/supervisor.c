@@ -36,8 +36,8 @@ struct supervisor {
 
 /* ---- Stopping ---- */
 
-/* Each rank leads a process group, so that a signal also reaches a program that a script started.
- */
+/* Each rank leads a process group, so that a signal also reaches a program that a
+ * script started. */
 static void signal_ranks(struct supervisor *self, int number) {
   for (int rank = 0; rank < self->job->ranks; rank++)
     if (self->ranks[rank].pid) kill(-self->ranks[rank].pid, number);

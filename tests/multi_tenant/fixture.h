@@ -19,17 +19,17 @@
 
 #include "engines/lease.h"
 
-enum { PATIENCE_SECONDS = 60 };
+enum { TIMEOUT_SECONDS = 60 };
 
 #define OK(call)                                                                                   \
   do {                                                                                             \
-    if ((call) != mcclSuccess) fail_msg("%s: %s", #call, fault_text());                            \
+    if ((call) != mcclSuccess) fail_msg("%s: %s", #call, error_text());                            \
   } while (0)
 
 #define FAILS(call, code, phrase)                                                                  \
   do {                                                                                             \
     assert_int_equal(call, code);                                                                  \
-    if (!strstr(fault_text(), phrase)) fail_msg("%s said: %s", #call, fault_text());               \
+    if (!strstr(error_text(), phrase)) fail_msg("%s said: %s", #call, error_text());               \
   } while (0)
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
@@ -40,7 +40,7 @@ static inline int private_table(void) {
   return fd;
 }
 
-static inline struct table seated(int fd, int engines) {
+static inline struct table join_table(int fd, int engines) {
   struct table table;
   struct engine_set usable = set_of_first(engines);
   OK(table_join(&table, fd, &usable));

@@ -47,10 +47,10 @@ static void overwrite(int fd, size_t offset, uint64_t word) {
 }
 
 TEST(tenants_that_open_one_path_share_its_engines) {
-  struct table first = seated(fresh_table(), 1);
+  struct table first = join_table(fresh_table(), 1);
   int fd;
   OK(table_file_open("table", &fd));
-  struct table second = seated(fd, 1);
+  struct table second = join_table(fd, 1);
   assert_true(table_claim(&first, 0));
   OK(table_sweep(&second));
   assert_false(table_claim(&second, 0));
@@ -58,7 +58,7 @@ TEST(tenants_that_open_one_path_share_its_engines) {
 
 TEST(a_damaged_table_is_refused) {
   int fd;
-  const size_t places[] = {0, offsetof(struct table_file, seats[9].ticket),
+  const size_t places[] = {0, offsetof(struct table_file, slots[9].token),
                            offsetof(struct table_file, owners[700])};
   for (int i = 0; i < 6; i++) {
     overwrite(fresh_table(), places[i / 2], i % 2 ? 0 : 0x123456789);
@@ -74,7 +74,7 @@ TEST(a_damaged_table_is_refused) {
 
 TEST(damage_to_a_table_in_use_is_reported) {
   int fd = fresh_table();
-  struct table table = seated(fd, 1);
+  struct table table = join_table(fd, 1);
   struct leases leases = {.table = &table};
   virtual_engine engine;
   OK(lease_acquire(&leases, 1, 0, &engine));
@@ -106,7 +106,7 @@ TEST(a_tenant_gets_only_engines_in_its_affinity_mask) {
   for_each_engine(core, &all) {
     struct engine_set one = {0};
     set_add(&one, core);
-    OK(cores_confine(pthread_self(), &one));
+    OK(cores_set_affinity(pthread_self(), &one));
     struct table table;
     int fd = private_table();
     OK(table_join(&table, fd, NULL));
@@ -118,7 +118,7 @@ TEST(a_tenant_gets_only_engines_in_its_affinity_mask) {
     assert_true(set_has(&table.held, core));
     table_leave(&table);
   }
-  OK(cores_confine(pthread_self(), &all));
+  OK(cores_set_affinity(pthread_self(), &all));
 }
 
 static int engines_within_quota(void) {

@@ -59,19 +59,19 @@ TEST(tenants_keep_the_engines_that_they_hold) {
   expect(a, b, 2, 1, 2);
 }
 
-static uint64_t random_word(uint64_t *dice) {
-  return (uint64_t)(dice_roll(dice) * 0x1p32) << 32 | (uint64_t)(dice_roll(dice) * 0x1p32);
+static uint64_t random_word(uint64_t *rng) {
+  return (uint64_t)(random_uniform(rng) * 0x1p32) << 32 | (uint64_t)(random_uniform(rng) * 0x1p32);
 }
 
 TEST(any_demands_give_disjoint_grants_within_the_masks) {
-  uint64_t dice = 1;
+  uint64_t rng = 1;
   for (int round = 0; round < 2000; round++) {
     struct contender contenders[9];
     struct engine_set grants[9];
-    struct engine_set left = {{random_word(&dice) & 0xffff}};
+    struct engine_set left = {{random_word(&rng) & 0xffff}};
     for (int i = 0; i < 9; i++) {
       uint64_t noise[sizeof *contenders / sizeof(uint64_t)];
-      for (size_t w = 0; w < sizeof noise / sizeof *noise; w++) noise[w] = random_word(&dice);
+      for (size_t w = 0; w < sizeof noise / sizeof *noise; w++) noise[w] = random_word(&rng);
       memcpy(&contenders[i], noise, sizeof noise);
       if (round % 2) contenders[i] = wanting((int)(noise[0] % 50), (int)(noise[1] % 50));
       contenders[i].demand.usable.words[0] = noise[2];
@@ -99,8 +99,8 @@ TEST(latencies_are_learnt_for_each_width_and_follow_a_change) {
 }
 
 TEST(progress_gives_throughput_and_fairness) {
-  struct tally tallies[] = {{4, 3, 20, 10}, {0}, {6, 1, 80, 10}};
-  struct outcome outcome = outcome_of(tallies, 3);
+  struct statistics statistics[] = {{4, 3, 20, 10}, {0}, {6, 1, 80, 10}};
+  struct outcome outcome = outcome_of(statistics, 3);
   assert_int_equal(outcome.met, 4);
   assert_true(outcome.throughput == 0.625 && outcome.fairness == 0.25);
 }

@@ -27,12 +27,12 @@ static void start(struct probe *probe, int fd, const struct engine_set *usable,
                   enum placement placement) {
   memset(probe, 0, sizeof *probe);
   OK(table_join(&probe->table, fd, usable));
-  OK(tenant_start(&probe->tenant, &probe->table, placement, PATIENCE_SECONDS * SECOND));
+  OK(tenant_start(&probe->tenant, &probe->table, placement, TIMEOUT_SECONDS * SECOND));
 }
 
 static void launch(struct probe *probe, bool keep_engines) {
   struct layer layer = {
-      {run_tile, probe, TILES}, moment_now() + MILLISECOND, 1, 2, keep_engines, probe->comm};
+      {run_tile, probe, TILES}, clock_now_ns() + MILLISECOND, 1, 2, keep_engines, probe->comm};
   OK(tenant_launch(&probe->tenant, &layer));
 }
 
@@ -74,14 +74,14 @@ TEST(three_ranks_on_one_engine_run_collectives_between_layers) {
   set_add(&one, set_next(&all, 0));
   int fd = private_table();
   mcclComm_t comms[RANKS];
-  OK(fault_from_mccl(mcclCommInitAll(comms, RANKS, NULL)));
+  OK(error_from_mccl(mcclCommInitAll(comms, RANKS, NULL)));
   struct probe probes[RANKS];
   for (int rank = 0; rank < RANKS; rank++) {
     struct probe *probe = &probes[rank];
     start(probe, fd, &one, BY_RUNTIME);
     for (int layer = 0; layer < 4; layer++) {
       launch(probe, false);
-      OK(fault_from_mccl(mcclAllReduce(probe->runs, probe->runs, TILES, mcclInt, mcclSum,
+      OK(error_from_mccl(mcclAllReduce(probe->runs, probe->runs, TILES, mcclInt, mcclSum,
                                        comms[rank], probe->tenant.stream)));
     }
   }
@@ -91,7 +91,7 @@ TEST(three_ranks_on_one_engine_run_collectives_between_layers) {
 
 TEST(a_failed_layer_fails_the_collective_on_the_other_ranks) {
   mcclComm_t comms[2];
-  OK(fault_from_mccl(mcclCommInitAll(comms, 2, NULL)));
+  OK(error_from_mccl(mcclCommInitAll(comms, 2, NULL)));
   struct probe probe;
   start(&probe, private_table(), NULL, BY_LEASES);
   probe.comm = comms[0];

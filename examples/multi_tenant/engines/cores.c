@@ -67,11 +67,12 @@ struct engine_set cores_within_quota(const struct engine_set *allowed, const cha
 
   int count = set_count(allowed);
   if (quota.cores >= count) return *allowed;
-  /* A window that starts at a hash of the group, or every group would crowd the lowest cores. */
-  uint64_t place = (quota.group * UINT64_C(0x9e3779b97f4a7c15)) >> 32;
+  /* The range of cores starts at a hash of the cgroup, so that not all cgroups use the lowest
+   * cores. */
+  uint64_t position = (quota.group * UINT64_C(0x9e3779b97f4a7c15)) >> 32;
   struct engine_set usable = {0};
   for_each_engine(core, allowed) {
-    if ((long)(place++ % (uint64_t)count) < quota.cores) set_add(&usable, core);
+    if ((long)(position++ % (uint64_t)count) < quota.cores) set_add(&usable, core);
   }
   return usable;
 }
@@ -79,7 +80,7 @@ struct engine_set cores_within_quota(const struct engine_set *allowed, const cha
 mcclResult_t cores_usable(struct engine_set *usable) {
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof mask, &mask) != 0)
-    return fault_from_errno("read the affinity mask");
+    return error_from_errno("read the affinity mask");
   struct engine_set allowed = {0};
   for (int core = 0; core < MAX_ENGINES; core++)
     if (CPU_ISSET(core, &mask)) set_add(&allowed, core);
@@ -87,10 +88,10 @@ mcclResult_t cores_usable(struct engine_set *usable) {
   return mcclSuccess;
 }
 
-mcclResult_t cores_confine(pthread_t thread, const struct engine_set *cores) {
+mcclResult_t cores_set_affinity(pthread_t thread, const struct engine_set *cores) {
   cpu_set_t mask;
   CPU_ZERO(&mask);
   for_each_engine(core, cores) CPU_SET(core, &mask);
   errno = pthread_setaffinity_np(thread, sizeof mask, &mask);
-  return errno ? fault_from_errno("move a thread to its engine") : mcclSuccess;
+  return errno ? error_from_errno("move a thread to its engine") : mcclSuccess;
 }

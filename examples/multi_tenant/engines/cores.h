@@ -5,16 +5,17 @@
 #include <pthread.h>
 
 #include "engines/engine_set.h"
-#include "engines/fault.h"
+#include "engines/error.h"
 
-/* The calling thread's affinity mask, cut down to its cgroup's quota. */
+/* The calling thread's affinity mask, reduced to its cgroup's quota. */
 mcclResult_t cores_usable(struct engine_set *usable);
 
-/* As many of `allowed` as the tightest quota pays for in full, and at least one. Processes under
- * one quota get the same cores, so they keep to it together. `root` comes before /proc and /sys. */
+/* Returns as many of the `allowed` cores as the tightest CPU quota covers in full, and at least
+ * one. Processes under one quota get the same cores, so together they stay within it. `root` is a
+ * prefix for /proc and /sys, which tests use. */
 struct engine_set cores_within_quota(const struct engine_set *allowed, const char *root);
 
 /* Lets a thread run only on `cores`. */
-mcclResult_t cores_confine(pthread_t thread, const struct engine_set *cores);
+mcclResult_t cores_set_affinity(pthread_t thread, const struct engine_set *cores);
 
 #endif

@@ -3,9 +3,10 @@
 #include <math.h>
 
 static const double GAIN = 0.125;
-/* A sample counts as no more than this many times the estimate: its thread was interrupted. */
+/* A sample is capped at this multiple of the estimate, since a longer one means that its thread was
+ * interrupted. */
 static const double OUTLIER = 1.5;
-/* Assumed, with Amdahl's law, to get from one width to another. */
+/* The serial fraction in Amdahl's law, which converts a latency from one width to another. */
 static const double SERIAL_PART = 0.05;
 
 static double relative_time(int width) { return SERIAL_PART + (1 - SERIAL_PART) / width; }
@@ -13,8 +14,9 @@ static double relative_time(int width) { return SERIAL_PART + (1 - SERIAL_PART) 
 void latency_learn(struct latency *latency, int width, double work, double took_ns) {
   double sample = took_ns / work;
   double known = latency_estimate(latency, width, 1);
-  /* Fewer engines are never slower than in proportion, and more are assumed to do no harm. This
-   * mends a width whose bad estimate keeps it from being tried again. */
+  /* A sample also bounds the other widths: fewer engines are at most proportionally slower, and
+   * more are assumed to be no slower. Without this, a width with a bad estimate would never be
+   * tried again. */
   double learnt = known > 0 ? known + GAIN * (fmin(sample, OUTLIER * known) - known) : sample;
   for (int other = 1; other <= MAX_WIDTH; other++) {
     double *estimate = &latency->ns_per_work[other];

@@ -3,18 +3,19 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* More engines are worth having if they cut the latency to this part. Less is noise. */
+/* More engines are granted only if they cut the latency to this fraction. A smaller gain
+ * is noise. */
 static const double WORTHWHILE = 0.97;
 
-enum standing { STARVED, IN_TIME, LATE };
+enum urgency { STARVED, IN_TIME, LATE };
 
 struct bid {
   const struct contender *contender;
   struct engine_set *grant;
   int width, widest;
   double time_left_ns;
-  enum standing standing;
-  double order; /* within a standing, the lowest goes first */
+  enum urgency urgency;
+  double order; /* among bids of one urgency, the lowest goes first */
 };
 
 struct supply {
@@ -35,7 +36,8 @@ static double score_at(const struct bid *bid, int width) {
   return bid->time_left_ns / latency_at(bid, width);
 }
 
-/* The fewest engines that reach `score` or, if none do, the fastest number. */
+/* Returns the fewest engines that reach `score`. If no width reaches it, returns the
+ * fastest width. */
 static int width_for(const struct bid *bid, double score) {
   int best = 1;
   for (int width = 2; width <= bid->widest && score_at(bid, best) < score; width++)
@@ -46,32 +48,34 @@ static int width_for(const struct bid *bid, double score) {
 static int compare_bids(const void *left, const void *right) {
   const struct bid *a = left;
   const struct bid *b = right;
-  if (a->standing != b->standing) return a->standing < b->standing ? -1 : 1;
+  if (a->urgency != b->urgency) return a->urgency < b->urgency ? -1 : 1;
   if (a->order != b->order) return a->order < b->order ? -1 : 1;
   return (a->contender > b->contender) - (a->contender < b->contender);
 }
 
-static void rank(struct bid *bids, int count, int engines, int64_t now_ns) {
+static void sort_bids(struct bid *bids, int count, int engines, int64_t now_ns) {
   for (struct bid *bid = bids; bid < bids + count; bid++) {
-    /* Wide layers waste engine time. In an overload, saving one request with them loses several. */
+    /* Wide layers waste engine time. Under overload, using one to meet a deadline would miss
+     * several others. */
     double affordable = fmax(2, (double)engines / count);
     int needed = width_for(bid, 1);
     double waited_ns = (double)now_ns - (double)bid->contender->demand.waiting_since_ns;
     if (waited_ns >= STARVATION_NS) {
-      bid->standing = STARVED;
+      bid->urgency = STARVED;
       bid->order = -waited_ns;
     } else if (score_at(bid, needed) >= 1 && needed <= affordable) {
-      bid->standing = IN_TIME;
+      bid->urgency = IN_TIME;
       bid->order = bid->time_left_ns - latency_at(bid, width_for(bid, INFINITY));
     } else {
-      bid->standing = LATE;
+      bid->urgency = LATE;
       bid->order = latency_at(bid, 1);
     }
   }
   qsort(bids, (size_t)count, sizeof *bids, compare_bids);
 }
 
-/* Prefers an engine that it holds, and then one that it need not wait for. */
+/* Prefers an engine that the tenant already holds, and then an idle one, for which it need not
+ * wait. */
 static void grant_one(struct bid *bid, struct supply *supply) {
   struct engine_set open = set_both(supply->left, &bid->contender->demand.usable);
   struct engine_set own = set_both(open, &bid->contender->held);
@@ -92,7 +96,8 @@ static void grant_up_to(struct bid *bid, int width, struct supply *supply) {
   while (bid->width < width && bid->width < bid->widest) grant_one(bid, supply);
 }
 
-/* The next width that is worthwhile, or 0. Work in whole tiles gains nothing from some widths. */
+/* Returns the next width that is worthwhile, or 0. Since work is split in whole tiles, some widths
+ * gain nothing. */
 static int next_width(const struct bid *bid) {
   for (int width = bid->width + 1; bid->width > 0 && width <= bid->widest; width++)
     if (latency_at(bid, width) < WORTHWHILE * latency_at(bid, bid->width)) return width;
@@ -120,8 +125,9 @@ static bool grant_spare(struct bid *bids, int count, struct supply *supply) {
   return best != NULL;
 }
 
-/* Where `other` was granted an engine of `bid`, which in turn must wait for another, they trade. */
-static void spare_moves(struct bid *bid, struct bid *other) {
+/* Avoids needless migrations. If `other` was granted an engine that `bid` holds, while `bid` was
+ * granted one that it does not hold, the two grants are swapped. */
+static void avoid_migrations(struct bid *bid, struct bid *other) {
   struct engine_set lost = set_both(*other->grant, &bid->contender->held);
   lost = set_both(lost, &bid->contender->demand.usable);
   for_each_engine(kept, &lost) {
@@ -151,12 +157,12 @@ void policy_divide(const struct contender *contenders, int count, const struct e
         .time_left_ns = (double)demand->deadline_ns - (double)now_ns};
     supply.idle = set_without(supply.idle, &contenders[i].held);
   }
-  rank(bids, count, set_count(pool), now_ns);
+  sort_bids(bids, count, set_count(pool), now_ns);
 
   for (struct bid *bid = bids; bid < bids + count; bid++)
-    grant_up_to(bid, bid->standing == IN_TIME ? width_for(bid, 1) : 1, &supply);
+    grant_up_to(bid, bid->urgency == IN_TIME ? width_for(bid, 1) : 1, &supply);
   while (grant_spare(bids, count, &supply)) continue;
   for (int i = 0; i < count; i++)
     for (int j = 0; j < count; j++)
-      if (i != j) spare_moves(&bids[i], &bids[j]);
+      if (i != j) avoid_migrations(&bids[i], &bids[j]);
 }

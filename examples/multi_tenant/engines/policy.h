@@ -2,21 +2,21 @@
  *
  * A tenant's score at n engines is its time left over its estimated latency with n. In order:
  *  1. A tenant that has waited for STARVATION_NS gets one engine.
- *  2. Least slack first, tenants get the fewest engines with which they score 1, unless that is
- *     more than two and more than an equal share.
- *  3. The others get one each, least work first.
- *  4. What is left goes to those whom it speeds up most. */
+ *  2. In order of least slack, tenants get the fewest engines with which they score 1, unless that
+ *     is more than two and more than an equal share.
+ *  3. The other tenants get one engine each, in order of least remaining work.
+ *  4. The remaining engines go to the tenants that they speed up most. */
 #ifndef ENGINES_POLICY_H
 #define ENGINES_POLICY_H
 
+#include "engines/clock.h"
 #include "engines/engine_set.h"
 #include "engines/latency.h"
-#include "engines/moment.h"
 
 enum { MAX_TENANTS = 64 };
 #define STARVATION_NS (50 * MILLISECOND)
 
-/* What a tenant tells the others. Nonsense in it gives a poor division, but a valid one. */
+/* What a tenant tells the others. Invalid values in it give a poor division, but a valid one. */
 struct demand {
   int64_t deadline_ns;
   int64_t waiting_since_ns;            /* when it asked for its next or present layer */

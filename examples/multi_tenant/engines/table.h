@@ -1,4 +1,5 @@
-/* One tenant's place at the engine table: who owns which physical engine, and who wants what.
+/* One tenant's handle on the engine table, which records each physical engine's owner and each
+ * tenant's demand.
  *
  * Tenants use lease.h or runtime.h, which are built on this. One thread at a time may use a table,
  * and a forked child may not use its parent's. */
@@ -12,11 +13,11 @@
 
 struct table {
   struct table_file *file;
-  uint64_t ticket;
-  int seat;
+  uint64_t token;
+  int slot;
   int probe_fd;
   struct engine_set usable, held;
-  int leased; /* of those held, by lease.h */
+  int leased; /* how many of the held engines came from lease.h */
   bool named;
 };
 
@@ -30,29 +31,31 @@ bool table_claim(struct table *table, int engine);
 mcclResult_t table_release(struct table *table, int engine);
 mcclResult_t table_release_all(struct table *table);
 
-/* Frees the seats of dead tenants, and those of their engines that this one could use. */
+/* Frees the slots of dead tenants, and those of their engines that this tenant could use. */
 mcclResult_t table_sweep(struct table *table);
 
-/* To sleep without missing a ring: read the bell, look at the table, and sleep on that reading. */
-uint32_t table_bell(const struct table *table);
-void table_sleep(struct table *table, uint32_t bell, int64_t until_ns);
-void table_ring(struct table *table, int seat);
-/* Asks for a ring at the next release of any engine. */
+/* To sleep without missing a wake-up, read the wake count, check the table, and pass that count to
+ * table_sleep. */
+uint32_t table_wake_count(const struct table *table);
+void table_sleep(struct table *table, uint32_t wake_count, int64_t until_ns);
+void table_wake(struct table *table, int slot);
+/* Asks to be woken at the next release of any engine. */
 void table_listen(struct table *table);
 
-/* Shows a demand until `expires_ns`. A reader may see parts of two, which costs only time. */
+/* Publishes a demand until `expires_ns`. A reader may see a mix of the old and the new demand,
+ * which can only make the division less efficient. */
 void table_post(struct table *table, const struct demand *demand, int64_t expires_ns);
 void table_withdraw(struct table *table);
 
-struct survey {
+struct snapshot {
   int count;
   struct contender contenders[MAX_TENANTS]; /* those whose demands have not expired */
-  int seats[MAX_TENANTS];
+  int slots[MAX_TENANTS];
   struct engine_set vacant;  /* of the engines that any of them can use */
   struct engine_set pool;    /* vacant, or held by a contender */
   struct engine_set stalled; /* held by a tenant whose demand has expired */
 };
 
-void table_survey(const struct table *table, int64_t now_ns, struct survey *survey);
+void table_take_snapshot(const struct table *table, int64_t now_ns, struct snapshot *snapshot);
 
 #endif

@@ -1,12 +1,13 @@
 /* Layers as stream commands. One thread at a time may use a tenant.
  *
  * Collectives go on the same stream, between layers. They need no engine, and under the runtime a
- * tenant holds none while it is in one, so no holder ever waits for a rank that waits for it. */
+ * tenant holds none while it is in one, so a rank that holds an engine never waits for a rank that
+ * needs that engine. */
 #ifndef ENGINES_TENANT_H
 #define ENGINES_TENANT_H
 
-#include "engines/crew.h"
 #include "engines/runtime.h"
+#include "engines/thread_pool.h"
 
 enum placement {
   BY_RUNTIME, /* the engines that the runtime grants before each layer */
@@ -17,10 +18,11 @@ enum placement {
 struct layer {
   struct tiles tiles;
   int64_t deadline_ns;
-  double work, remaining_work; /* as in struct outlook */
+  double work, remaining_work; /* as in struct layer_request */
   /* Set it only if the very next command on the stream is another layer. */
   bool keep_engines;
-  /* Unless NULL, it is revoked if the layer fails, so no rank takes a result that was not made. */
+  /* Unless NULL, it is revoked if the layer fails, so that no rank uses a result that was never
+   * computed. */
   mcclComm_t comm;
 };
 
@@ -28,11 +30,11 @@ struct tenant {
   mcclStream_t stream;
   /* The rest is private. */
   enum placement placement;
-  struct crew *crew;
+  struct thread_pool *pool;
   struct runtime runtime;
   struct command *commands; /* launched since the last synchronize */
   mcclResult_t failure;
-  char failure_text[FAULT_BYTES];
+  char failure_text[ERROR_BYTES];
 };
 
 /* `table` is joined, and outlives the tenant. A layer waits up to `timeout_ns` for an engine. */

@@ -2,7 +2,7 @@
 #ifndef PROGRAM_BENCH_H
 #define PROGRAM_BENCH_H
 
-#include "program/trial.h"
+#include "program/experiment.h"
 
 struct timings {
   double pair_ns;     /* the mean of an uncontended acquire and release */

@@ -10,11 +10,11 @@
 #include "program/report.h"
 #include "program/simulation.h"
 
-enum { SIMULATED_ENGINES = 16, FEWEST_TENANTS = 4 };
+enum { SIMULATED_ENGINES = 16, MIN_TENANTS = 4 };
 
 static void check(mcclResult_t result) {
   if (result == mcclSuccess) return;
-  fprintf(stderr, "multi_tenant: %s\n", fault_text());
+  fprintf(stderr, "multi_tenant: %s\n", error_text());
   exit(EXIT_FAILURE);
 }
 
@@ -24,13 +24,14 @@ static struct engine_set choose_engines(const struct options *options) {
   struct engine_set engines;
   check(cores_usable(&engines));
   if (wanted > set_count(&engines)) {
-    fault(mcclInvalidArgument, "the affinity mask and CPU quota allow only %d: give that or fewer",
-          set_count(&engines));
-    options_refuse("--engines", fault_text());
+    error_set(mcclInvalidArgument,
+              "the affinity mask and CPU quota allow only %d: give that or fewer",
+              set_count(&engines));
+    options_refuse("--engines", error_text());
   }
-  int place = 0;
+  int position = 0;
   for_each_engine(engine, &engines) {
-    if (wanted && place++ >= wanted) set_remove(&engines, engine);
+    if (wanted && position++ >= wanted) set_remove(&engines, engine);
   }
   return engines;
 }
@@ -44,17 +45,17 @@ static struct host describe_host(const struct options *options) {
   workload->engines = set_count(&host.engines);
   if (workload->tenants == 0) {
     workload->tenants = workload->engines / 2;
-    if (workload->tenants < FEWEST_TENANTS) workload->tenants = FEWEST_TENANTS;
-    if (workload->tenants > MOST_TENANTS) workload->tenants = MOST_TENANTS;
+    if (workload->tenants < MIN_TENANTS) workload->tenants = MIN_TENANTS;
+    if (workload->tenants > MAX_WORKLOAD_TENANTS) workload->tenants = MAX_WORKLOAD_TENANTS;
   }
-  /* Tenants that are pinned to one core disturb each other, and a static split would have no
-   * chance. */
+  /* Tenants that share a core delay each other, so the target is looser, or the static split would
+   * miss nearly every deadline. */
   if (workload->target == 0) workload->target = workload->tenants > workload->engines ? 2 : 1.25;
   if (options->simulate && workload->tenants > workload->engines)
     options_refuse("--simulate", "give at least as many --engines as --tenants");
   if (options->shared && table_file_open(options->table, &host.table_fd) != mcclSuccess) {
     fprintf(stderr, "multi_tenant: %s: %s\n", options->table ? "--table" : "--shared",
-            fault_text());
+            error_text());
     exit(EXIT_FAILURE);
   }
   if (!options->shared) check(table_file_private(&host.table_fd));
@@ -78,12 +79,12 @@ static void simulate(struct comparison *comparison) {
 }
 
 static void measure(struct host *host, struct comparison *comparison) {
-  openblas_set_num_threads(1);           /* the crew does the splitting */
+  openblas_set_num_threads(1);           /* the thread pool splits the work */
   setenv("MCCL_SOCKET_IFNAME", "lo", 0); /* all ranks are on this host */
-  check(trial_calibrate(host));
+  check(experiment_calibrate(host));
   for (int load = 0; load < LOADS; load++)
     for (enum sharing sharing = 0; sharing < SHARINGS; sharing++)
-      check(trial_run(host, load, sharing, &comparison->outcomes[load][sharing]));
+      check(experiment_run(host, load, sharing, &comparison->outcomes[load][sharing]));
 }
 
 int main(int argc, char **argv) {
@@ -99,6 +100,6 @@ int main(int argc, char **argv) {
       measure(&host, &comparison);
     (options.json ? report_json : report_text)(&comparison);
   }
-  if (fflush(stdout) != 0) check(fault_from_errno("write the report"));
+  if (fflush(stdout) != 0) check(error_from_errno("write the report"));
   return EXIT_SUCCESS;
 }

@@ -9,8 +9,8 @@
 
 enum { TILE_ROWS = 32, ROWS = LAYER_TILES * TILE_ROWS, SIDE = 256, ACTIVATIONS = ROWS * SIDE };
 
-static void fill(float *values, int count, uint64_t dice, double scale) {
-  for (int i = 0; i < count; i++) values[i] = (float)((2 * dice_roll(&dice) - 1) * scale);
+static void fill(float *values, int count, uint64_t rng, double scale) {
+  for (int i = 0; i < count; i++) values[i] = (float)((2 * random_uniform(&rng) - 1) * scale);
 }
 
 mcclResult_t model_create(struct model *model, mcclComm_t comm, int rank, int ranks) {
@@ -18,7 +18,7 @@ mcclResult_t model_create(struct model *model, mcclComm_t comm, int rank, int ra
   model->inner_count = SIDE * (rank + 1) / ranks - model->inner_start;
   void *memory;
   mcclResult_t result = mcclMemAlloc(&memory, (SIDE * SIDE + 3 * ACTIVATIONS) * sizeof(float));
-  if (result != mcclSuccess) return fault_from_mccl(result);
+  if (result != mcclSuccess) return error_from_mccl(result);
   model->weights = memory;
   model->input = model->weights + SIDE * SIDE;
   model->outputs[0] = model->input + ACTIVATIONS;
@@ -56,7 +56,7 @@ mcclResult_t model_serve(struct model *model, struct tenant *tenant, int layers,
                           .comm = model->comm};
     result = tenant_launch(tenant, &layer);
     if (result == mcclSuccess && model->comm)
-      result = fault_from_mccl(mcclAllReduce(product->y, product->y, ACTIVATIONS, mcclFloat32,
+      result = error_from_mccl(mcclAllReduce(product->y, product->y, ACTIVATIONS, mcclFloat32,
                                              mcclSum, model->comm, tenant->stream));
   }
   return result == mcclSuccess ? tenant_synchronize(tenant) : result;
@@ -80,7 +80,7 @@ static double error_of_row(const struct model *model, int layers, int row) {
 mcclResult_t model_check(const struct model *model, int layers) {
   for (int row = 0; row < ROWS; row += TILE_ROWS + 1) {
     double error = error_of_row(model, layers, row);
-    if (!(error < 1e-4)) return fault(mcclInternalError, "row %d is wrong by %g", row, error);
+    if (!(error < 1e-4)) return error_set(mcclInternalError, "row %d is wrong by %g", row, error);
   }
   return mcclSuccess;
 }

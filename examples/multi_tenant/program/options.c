@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { USAGE_STATUS = 2, MOST_RANKS = 16 };
+enum { USAGE_STATUS = 2, MAX_TENANT_RANKS = 16 };
 
 static const char USAGE[] =
     "usage: multi_tenant [options]\n"
@@ -24,8 +24,8 @@ static const char USAGE[] =
     "  --bench         time an acquire and release, and the recovery from a kill\n"
     "  --json          print one JSON object\n";
 
-void options_refuse(const char *flag, const char *mend) {
-  fprintf(stderr, "multi_tenant: %s: %s\n", flag, mend);
+void options_refuse(const char *flag, const char *hint) {
+  fprintf(stderr, "multi_tenant: %s: %s\n", flag, hint);
   exit(USAGE_STATUS);
 }
 
@@ -35,10 +35,10 @@ static double parse_number(const char *flag, double least, double most, bool who
   if (end != optarg && !*end && value >= least && value <= most &&
       (!whole || value == floor(value)))
     return value;
-  char mend[80];
-  snprintf(mend, sizeof mend, "give a %snumber from %.10g to %.10g", whole ? "whole " : "", least,
+  char hint[80];
+  snprintf(hint, sizeof hint, "give a %snumber from %.10g to %.10g", whole ? "whole " : "", least,
            most);
-  options_refuse(flag, mend);
+  options_refuse(flag, hint);
 }
 
 static int parse_count(const char *flag, int most) {
@@ -63,9 +63,9 @@ struct options options_parse(int argc, char **argv) {
   struct workload *workload = &options.workload;
   for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
     switch (flag) {
-    case 't': workload->tenants = parse_count("--tenants", MOST_TENANTS); break;
+    case 't': workload->tenants = parse_count("--tenants", MAX_WORKLOAD_TENANTS); break;
     case 'e': workload->engines = parse_count("--engines", MAX_ENGINES); break;
-    case 'r': options.ranks = parse_count("--ranks", MOST_RANKS); break;
+    case 'r': options.ranks = parse_count("--ranks", MAX_TENANT_RANKS); break;
     case 'x': workload->target = parse_number("--target", 0.1, 1000, false); break;
     case 's': workload->seconds = parse_number("--seconds", 0.01, 3600, false); break;
     case 'd': workload->seed = (uint64_t)parse_number("--seed", 0, UINT32_MAX, true); break;

@@ -4,7 +4,7 @@
 
 #include "program/workload.h"
 
-enum { MOST_TENANTS = 32 }; /* which leaves seats for the ranks */
+enum { MAX_WORKLOAD_TENANTS = 32 }; /* which leaves slots for the ranks */
 
 struct options {
   struct workload workload; /* its tenants and engines are 0 unless given */
@@ -16,6 +16,6 @@ struct options {
 
 /* Exits after --help, or with status 2 on a mistake. */
 struct options options_parse(int argc, char **argv);
-_Noreturn void options_refuse(const char *flag, const char *mend);
+_Noreturn void options_refuse(const char *flag, const char *hint);
 
 #endif

@@ -50,7 +50,7 @@ void report_text(const struct comparison *comparison) {
     printf(", simulated\n");
   else
     printf("; a layer takes %.2f ms on a static share, and %.2f ms on all engines\n",
-           host->pace.on_share_ns / MILLISECOND, host->pace.alone_ns / MILLISECOND);
+           host->layer_times.on_share_ns / MILLISECOND, host->layer_times.alone_ns / MILLISECOND);
   printf("load    sharing  requests  deadlines met  throughput  fairness\n");
   for (int load = 0; load < LOADS; load++)
     print_rows(comparison, loads[load].name, comparison->outcomes[load]);
@@ -79,8 +79,8 @@ void report_json(const struct comparison *comparison) {
          comparison->simulated ? "true" : "false", workload->engines, workload->tenants,
          host->ranks, workload->target, workload->seconds, workload->seed);
   if (!comparison->simulated)
-    printf("\"layer_on_share_s\": %.6f, \"layer_alone_s\": %.6f, ", host->pace.on_share_ns / SECOND,
-           host->pace.alone_ns / SECOND);
+    printf("\"layer_on_share_s\": %.6f, \"layer_alone_s\": %.6f, ",
+           host->layer_times.on_share_ns / SECOND, host->layer_times.alone_ns / SECOND);
   struct outcome all[SHARINGS];
   sum_loads(comparison, all);
   print_members(comparison, all);

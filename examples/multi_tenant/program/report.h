@@ -2,11 +2,11 @@
 #ifndef PROGRAM_REPORT_H
 #define PROGRAM_REPORT_H
 
-#include "program/trial.h"
+#include "program/experiment.h"
 
 struct comparison {
   const struct host *host;
-  bool simulated; /* then there is no pace, and no outcome for KERNEL */
+  bool simulated; /* then there are no layer times, and no outcome for KERNEL */
   struct outcome outcomes[LOADS][SHARINGS];
 };
 

@@ -8,12 +8,12 @@ enum { LOADS = 3, LAYER_TILES = 16 };
 
 struct load {
   const char *name;
-  double busy; /* the work that arrives, as a part of what the static split can do */
+  double busy; /* the work that arrives, as a fraction of what the static split can do */
 };
 extern const struct load loads[LOADS];
 
 /* The time of one layer, with nothing else to wait for. */
-struct pace {
+struct layer_times {
   double on_share_ns; /* on a tenant's share of the static split, with the other engines busy */
   double alone_ns;    /* on all engines */
 };
@@ -37,23 +37,23 @@ struct requests {
   int64_t arrival_ns; /* of the present one, from the start of the run */
   int64_t end_ns;
   double mean_gap_ns, alone_ns;
-  uint64_t dice;
+  uint64_t rng;
 };
 
 struct requests requests_begin(const struct workload *workload, int load, int tenant,
-                               const struct pace *pace);
-/* Moves to the next, and returns whether there is one. */
+                               const struct layer_times *layer_times);
+/* Moves to the next request, and returns whether there is one. */
 bool requests_next(struct requests *requests);
 
-/* In (0, 1). */
-double dice_roll(uint64_t *dice);
+/* Returns a uniform random number in (0, 1). */
+double random_uniform(uint64_t *rng);
 
-struct tally {
+struct statistics {
   int requests, met;
   double latency_ns, alone_ns; /* sums */
 };
 
-void tally_add(struct tally *tally, const struct requests *requests, int64_t finish_ns);
+void statistics_add(struct statistics *entry, const struct requests *requests, int64_t finish_ns);
 
 /* A tenant's progress is its latency alone on all engines over its latency in the run. */
 struct outcome {
@@ -62,6 +62,6 @@ struct outcome {
   double fairness;   /* the least progress over the greatest */
 };
 
-struct outcome outcome_of(const struct tally *tallies, int tenants);
+struct outcome outcome_of(const struct statistics *statistics, int tenants);
 
 #endif

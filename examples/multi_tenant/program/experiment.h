@@ -1,8 +1,8 @@
 /* A workload on real cores, with a process for each rank of each tenant. */
-#ifndef PROGRAM_TRIAL_H
-#define PROGRAM_TRIAL_H
+#ifndef PROGRAM_EXPERIMENT_H
+#define PROGRAM_EXPERIMENT_H
 
-#include "engines/fault.h"
+#include "engines/error.h"
 #include "program/workload.h"
 
 enum sharing {
@@ -17,13 +17,13 @@ struct host {
   struct engine_set engines;
   int table_fd;
   int ranks; /* of the last tenant; the others have one */
-  struct pace pace;
+  struct layer_times layer_times;
 };
 
-/* Measures `host->pace`. */
-mcclResult_t trial_calibrate(struct host *host);
+/* Measures `host->layer_times`. */
+mcclResult_t experiment_calibrate(struct host *host);
 
-mcclResult_t trial_run(const struct host *host, int load, enum sharing sharing,
-                       struct outcome *outcome);
+mcclResult_t experiment_run(const struct host *host, int load, enum sharing sharing,
+                            struct outcome *outcome);
 
 #endif
