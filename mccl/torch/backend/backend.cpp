@@ -16,7 +16,7 @@ std::string arrivals_key(int rank) { return c10::str("monitored_barriers/", rank
 
 Backend::Backend(std::shared_ptr<Communicator> communicator, StorePtr store,
                  const std::string &name)
-    : c10d::Backend(communicator->rank(), communicator->size()),
+    : TorchBackend(communicator->rank(), communicator->size()),
       communicator_(std::move(communicator)), store_(std::move(store)), name_(name) {}
 
 Backend::~Backend() { communicator_->drain_and_close(); }

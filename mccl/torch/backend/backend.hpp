@@ -7,6 +7,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "communicator.hpp"
+#include "torch_versions.hpp"
 
 namespace mccl_torch {
 
@@ -17,7 +18,7 @@ using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
 // Looks up an MX format. For an unknown name it throws a ValueError that lists the known ones.
 mcclMxFormat_t mx_format(const std::string &name);
 
-class Backend final : public c10d::Backend {
+class Backend final : public TorchBackend {
 public:
   // The keys of `store` belong to this group alone.
   Backend(std::shared_ptr<Communicator> communicator, StorePtr store, const std::string &name);

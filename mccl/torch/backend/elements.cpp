@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "errors.hpp"
+#include "torch_versions.hpp"
 
 namespace mccl_torch {
 namespace {
@@ -75,7 +76,7 @@ const OperatorRow &row_of(const ReduceOp &reduce_op) {
 }
 
 at::Tensor premul_factor(const ReduceOp &reduce_op, at::ScalarType dtype) {
-  const auto *given = dynamic_cast<c10d::PreMulSumSupplement *>(reduce_op.supplement_.get());
+  const auto *given = dynamic_cast<PreMulSumSupplement *>(reduce_op.supplement_.get());
   TORCH_CHECK_VALUE(given, "mccl: PREMUL_SUM needs a factor: pass ReduceOp.PREMUL_SUM(factor)");
   const auto &tensor = given->tensor_factor;
   return at::scalar_tensor(tensor.defined() ? tensor.item<double>() : given->double_factor, dtype);
