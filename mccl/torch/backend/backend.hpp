@@ -93,6 +93,12 @@ public:
   WorkPtr mx_average(const at::Tensor &values, const at::Tensor &send_residual,
                      const at::Tensor &mean_residual, const std::string &format_name);
 
+  // operators.cpp: asynchronous forms of mcclMxAllGather, and of mcclMxReduceScatter with a sum.
+  WorkPtr mx_all_gather(const at::Tensor &output, const at::Tensor &input,
+                        const std::string &format_name);
+  WorkPtr mx_reduce_scatter(const at::Tensor &output, const at::Tensor &input,
+                            const std::string &format_name);
+
 private:
   WorkPtr all_reduce_each(Call call, at::TensorList tensors, const c10d::ReduceOp &op);
   WorkPtr reduce_scatter_each(Call call, at::TensorList outputs, at::TensorList inputs,

@@ -43,6 +43,8 @@ void translate_interrupted(std::exception_ptr error) {
 PYBIND11_MODULE(_mccl_backend, module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def("_remote_failure", &Backend::remote_failure)
+      .def("_mx_all_gather", &Backend::mx_all_gather, py::call_guard<WithoutGil>())
+      .def("_mx_reduce_scatter", &Backend::mx_reduce_scatter, py::call_guard<WithoutGil>())
       .def("_mx_average", &Backend::mx_average, py::call_guard<WithoutGil>());
   module.def("check_mx_format", [](const std::string &name) { mx_format(name); });
   module.def("make_unique_id", make_unique_id);

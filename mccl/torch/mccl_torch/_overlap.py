@@ -1,0 +1,163 @@
+"""The schedules behind mccl_torch.ops, whose functions have checked the tensors.
+
+Each rank's block of rows is cut into chunks, and each chunk is one asynchronous collective. The
+library's progress thread moves one chunk while the calling thread multiplies another. The rows
+that a rank keeps for itself need no transfer, so they fill the time in which nothing else can be
+multiplied: first in the all-gather, and last in the reduce-scatter.
+"""
+
+import math
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.distributed_c10d import _resolve_process_group
+
+from mccl_torch._extension import load
+from mccl_torch._group import backend_of
+
+# Every product reads and repacks the whole weight, which takes as long as multiplying some dozens
+# of rows. So a chunk has at least this many, and a call with fewer is not overlapped.
+CHUNK_MIN_ROWS = 128
+MAX_CHUNKS = 8
+# Chunks start at multiples of the longest MX block, so that quantizing does not depend on them.
+CHUNK_ALIGNMENT_ROWS = 32
+DESCRIPTION_BYTES = 256
+
+
+class _Exchange:
+    """The collectives of one call. They send plain values, or else the MX format `wire`."""
+
+    def __init__(self, call: str, group_name: str, wire: str | None) -> None:
+        try:
+            self.group = _resolve_process_group(group_name)
+        except RuntimeError:
+            raise ValueError(f"mccl: {call}: the process group has been destroyed") from None
+        self.backend = backend_of(self.group)
+        if self.backend is None:
+            raise ValueError(f'mccl: {call} needs a group whose backend is "mccl"')
+        if wire is not None:
+            load().check_mx_format(wire)
+        self.call, self.wire = call, wire
+        self.rank: int = self.backend.rank()
+        self.ranks: int = self.backend.size()
+
+    def check_agreement(self, name: str, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+        """Raise on all ranks if their calls differ.
+
+        The library compares only the size of each collective, which different shapes can share.
+        """
+        wire = f" as {self.wire.lower()}" if self.wire else ""
+        description = f"{self.call} with {name} of shape {shape} in {dtype}{wire}"
+        text = description.encode()[:DESCRIPTION_BYTES].ljust(DESCRIPTION_BYTES)
+        texts = bytearray(text * self.ranks)
+        table = torch.frombuffer(texts, dtype=torch.uint8).view(self.ranks, -1)
+        dist.all_gather(list(table), table[self.rank], self.group)
+        for rank in range(self.ranks):
+            theirs = texts[rank * DESCRIPTION_BYTES : (rank + 1) * DESCRIPTION_BYTES]
+            if theirs != text:
+                raise dist.DistBackendError(
+                    f"mccl: rank {rank} called {theirs.decode(errors='replace').rstrip()}, but "
+                    f"rank {self.rank} called {description}"
+                )
+
+    def start_all_gather(self, output: Tensor, block: Tensor) -> Any:
+        if self.wire:
+            return self.backend._mx_all_gather(output, block, self.wire)
+        return dist.all_gather(list(output), block, self.group, async_op=True)
+
+    def start_reduce_scatter(self, output: Tensor, blocks: Tensor) -> Any:
+        if self.wire:
+            return self.backend._mx_reduce_scatter(output, blocks, self.wire)
+        return dist.reduce_scatter(output, list(blocks), group=self.group, async_op=True)
+
+    def overlaps(self, block_rows: int) -> bool:
+        return self.ranks > 1 and block_rows * self.ranks >= CHUNK_MIN_ROWS
+
+    def chunks(self, block_rows: int) -> list[slice]:
+        count = min(max(block_rows * (self.ranks - 1) // CHUNK_MIN_ROWS, 1), MAX_CHUNKS)
+        step = math.ceil(block_rows / count / CHUNK_ALIGNMENT_ROWS) * CHUNK_ALIGNMENT_ROWS
+        return [slice(start, start + step) for start in range(0, block_rows, step)]
+
+    def peers(self) -> list[int]:
+        return [rank for rank in range(self.ranks) if rank != self.rank]
+
+
+def _multiply(left: Tensor, weight: Tensor, product: Tensor) -> None:
+    """Write into the contiguous `product`. Autocast leaves a call with `out` alone."""
+    torch.mm(left.flatten(0, -2), weight, out=product.flatten(0, -2))
+
+
+def _multiply_blocks(left: Tensor, weight: Tensor, product: Tensor, blocks: list[int]) -> None:
+    """Compute `product[blocks] = left[blocks] @ weight` as one matrix product."""
+    if len(blocks) == 1:
+        _multiply(left[blocks[0]], weight, product[blocks[0]])
+        return
+    packed = product.new_empty(len(blocks), *product.shape[1:])
+    _multiply(left[blocks], weight, packed)
+    product[blocks] = packed
+
+
+def all_gather_matmul(
+    shard: Tensor, weight: Tensor, group_name: str, wire: str | None
+) -> tuple[Tensor, Tensor]:
+    """Return the product and the gathered shards."""
+    exchange = _Exchange("all_gather_matmul", group_name, wire)
+    exchange.check_agreement("a shard", tuple(shard.shape), shard.dtype)
+    rank, ranks = exchange.rank, exchange.ranks
+    own = shard.flatten(0, -2)
+    rows, (inner, columns) = len(own), weight.shape
+    gathered = shard.new_empty(ranks, rows, inner)
+    product = shard.new_empty(ranks, rows, columns)
+
+    if exchange.overlaps(rows):
+        transfers = [
+            (chunk, exchange.start_all_gather(gathered[:, chunk], own[chunk]))
+            for chunk in exchange.chunks(rows)
+        ]
+        _multiply(own, weight, product[rank])
+        for chunk, transfer in transfers:
+            transfer.wait()
+            _multiply_blocks(gathered[:, chunk], weight, product[:, chunk], exchange.peers())
+        if wire:
+            gathered[rank] = own  # The backward pass needs the values that were multiplied.
+    else:
+        exchange.start_all_gather(gathered, own).wait()
+        gathered[rank] = own
+        _multiply(gathered, weight, product)
+
+    shape = (ranks * len(shard), *shard.shape[1:-1])
+    return product.view(*shape, columns), gathered.view(*shape, inner)
+
+
+def matmul_reduce_scatter(x: Tensor, weight: Tensor, group_name: str, wire: str | None) -> Tensor:
+    exchange = _Exchange("matmul_reduce_scatter", group_name, wire)
+    rank, ranks = exchange.rank, exchange.ranks
+    inner, columns = weight.shape
+    exchange.check_agreement("a product", (*x.shape[:-1], columns), x.dtype)
+    rows = math.prod(x.shape[:-1]) // ranks
+    blocks = x.reshape(ranks, rows, inner)
+    total = x.new_empty(rows, columns)
+
+    # This rank's own term is added last. The collective gets zeros in its place, so that it can
+    # start earlier, and so that `wire` does not quantize that term.
+    if exchange.overlaps(rows):
+        transfers = []
+        for chunk in exchange.chunks(rows):
+            terms = x.new_empty(ranks, *total[chunk].shape)
+            terms[rank] = 0
+            _multiply_blocks(blocks[:, chunk], weight, terms, exchange.peers())
+            transfers.append(exchange.start_reduce_scatter(total[chunk], terms))
+        own = x.new_empty(rows, columns)
+        _multiply(blocks[rank], weight, own)
+    else:
+        terms = x.new_empty(ranks, rows, columns)
+        _multiply(blocks, weight, terms)
+        own = terms[rank].clone()
+        terms[rank] = 0
+        transfers = [exchange.start_reduce_scatter(total, terms)]
+
+    for transfer in transfers:
+        transfer.wait()
+    return total.add_(own).view(len(x) // ranks, *x.shape[1:-1], columns)
