@@ -16,7 +16,7 @@ fuzz() {
 }
 
 check "packet fuzzer" fuzz packet 5000
-check "card fuzzer" fuzz card 20000
+check "network address fuzzer" fuzz net_address 20000
 check "bootstrap fuzzer" fuzz bootstrap 50000
 check "unique id fuzzer" fuzz unique_id 100000
 check "settings fuzzer" fuzz settings 10000

@@ -51,7 +51,7 @@ struct script {
 
 /* Zeros once the script has run out. */
 static void take(struct script *script, void *bytes, size_t size) {
-  size_t taken = least(size, script->end - script->next);
+  size_t taken = min_u64(size, script->end - script->next);
   memset(bytes, 0, size);
   memcpy(bytes, script->next, taken);
   script->next += taken;
@@ -93,7 +93,7 @@ static void close_port(struct port *port) { (void)port; }
 
 static uint64_t read_clock(void *context) { return *(uint64_t *)context; }
 
-static void build(int rank, struct net_address *card) {
+static void build(int rank, struct net_address *net_address) {
   static const struct port_ops ops = {.reserve = reserve,
                                       .send = send_batch,
                                       .receive = receive,
@@ -107,14 +107,14 @@ static void build(int rank, struct net_address *card) {
                                 .clock_context = &now_ns,
                                 .limits = PROTOCOL_DEFAULTS};
   parts.limits.epoch_bits = 6;
-  parts.limits.first_counter = parts.limits.first_message = UINT32_MAX - 20;
+  parts.limits.first_packet_number = parts.limits.first_message = UINT32_MAX - 20;
   for (unsigned rail = 0; rail < RAILS; rail++) {
     end->ports[rail] = (struct end_port){.port = {.ops = &ops,
                                                   .address = {{rail}},
                                                   .device = {(char)('a' + rail)},
                                                   .datagram_bytes = DATAGRAM_BYTES,
                                                   .receive_credits = 128,
-                                                  .lanes = 2},
+                                                  .flows = 2},
                                          .other = &ends[!rank],
                                          .rail = rail};
     parts.ports[rail] = &end->ports[rail].port;
@@ -122,7 +122,7 @@ static void build(int rank, struct net_address *card) {
   struct network_options options = {
       .rank = rank, .ranks = RANKS, .capacity = {{MESSAGE_BYTES, 4}, {MESSAGE_BYTES, 1}}};
   struct error_text reason;
-  end->network = network_build(&options, &parts, card, &reason);
+  end->network = network_build(&options, &parts, net_address, &reason);
   end->head = end->tail = 0;
   HOLDS(end->network);
 }
@@ -140,12 +140,12 @@ static void run_until_still(struct end *end) {
 
 static void open_ends(void) {
   now_ns = NS_PER_S;
-  struct net_address cards[RANKS];
-  for (int rank = 0; rank < 2; rank++) build(rank, &cards[rank]);
-  cards[2] = cards[1];
+  struct net_address net_addresses[RANKS];
+  for (int rank = 0; rank < 2; rank++) build(rank, &net_addresses[rank]);
+  net_addresses[2] = net_addresses[1];
   struct error_text reason;
   for (int rank = 0; rank < 2; rank++) {
-    HOLDS(network_join(ends[rank].network, &(struct secret){{7}}, cards, &reason));
+    HOLDS(network_join(ends[rank].network, &(struct secret){{7}}, net_addresses, &reason));
     for (enum link_channel channel = 0; channel < CHANNEL_COUNT; channel++)
       ends[rank].links[channel] = network_link(ends[rank].network, !rank, channel, &reason);
     run_until_still(&ends[rank]);
@@ -160,8 +160,8 @@ static struct connection *connection_of(const struct end *end) {
 struct state {
   struct connection connection;
   struct path paths[MAX_PATHS];
-  struct grant_pool grants[PORT_KINDS];
-  const struct peer *first_peer;
+  struct grant_pool grant_pools[PORT_KINDS];
+  const struct net_peer *first_peer;
   uint8_t oldest[CHANNEL_COUNT][MESSAGE_BYTES];
 };
 
@@ -170,7 +170,7 @@ static void read_state(const struct end *end, struct state *state) {
   memset(state, 0, sizeof *state);
   memcpy(&state->connection, connection, sizeof *connection);
   memcpy(state->paths, connection->paths, connection->path_count * sizeof *state->paths);
-  memcpy(state->grants, end->network->endpoint.grants, sizeof state->grants);
+  memcpy(state->grant_pools, end->network->endpoint.grant_pools, sizeof state->grant_pools);
   state->first_peer = end->network->first_peer;
   struct link_message message;
   for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
@@ -182,7 +182,7 @@ static void read_state(const struct end *end, struct state *state) {
 
 /* Returns whether it was rejected. It comes in a copy, so that a read past its end shows. */
 static bool deliver(struct end *end, const struct datagram *datagram) {
-  uint8_t *bytes = malloc(most(datagram->size, 1));
+  uint8_t *bytes = malloc(max_u64(datagram->size, 1));
   HOLDS(bytes);
   memcpy(bytes, datagram->bytes, datagram->size);
   uint64_t rejected = network_read_counters(end->network).rejected;
@@ -212,7 +212,7 @@ static bool alter(struct datagram *datagram, struct script *script, size_t new_s
   if (new_size > datagram->size)
     memset(datagram->bytes + datagram->size, 0, new_size - datagram->size);
   if (new_size) datagram->size = new_size;
-  for (size_t i = 0; i < least(sizeof mask, datagram->size); i++) {
+  for (size_t i = 0; i < min_u64(sizeof mask, datagram->size); i++) {
     datagram->bytes[i] ^= mask[i];
     changed |= mask[i] != 0;
   }
@@ -220,10 +220,10 @@ static bool alter(struct datagram *datagram, struct script *script, size_t new_s
 }
 
 /* The counter that the receiver will take the datagram to have. */
-static uint64_t counter_for(const struct end *to, const struct datagram *datagram) {
+static uint64_t packet_number_for(const struct end *to, const struct datagram *datagram) {
   struct packet packet = {0};
   packet_decode(&packet, datagram->bytes, datagram->size);
-  return receipts_expand(&connection_of(to)->receipts, packet.counter);
+  return received_set_expand(&connection_of(to)->received, packet.packet_number);
 }
 
 static void lie(struct end *to, struct datagram *datagram, struct script *script, size_t new_size) {
@@ -231,9 +231,10 @@ static void lie(struct end *to, struct datagram *datagram, struct script *script
   memset(keyring.keys, 0, sizeof keyring.keys);
   uint8_t *body = datagram->bytes + PACKET_HEADER_BYTES;
   /* This fails only if earlier lies have led the receiver's count far astray. */
-  if (keyring_open(&keyring, counter_for(to, datagram), datagram->bytes, datagram->size, body)) {
-    alter(datagram, script, new_size ? most(new_size, PACKET_OVERHEAD_BYTES) : 0);
-    HOLDS(keyring_seal(&keyring, counter_for(to, datagram), datagram->bytes, body,
+  if (keyring_open(&keyring, packet_number_for(to, datagram), datagram->bytes, datagram->size,
+                   body)) {
+    alter(datagram, script, new_size ? max_u64(new_size, PACKET_OVERHEAD_BYTES) : 0);
+    HOLDS(keyring_seal(&keyring, packet_number_for(to, datagram), datagram->bytes, body,
                        datagram->size - PACKET_OVERHEAD_BYTES));
     deliver_watched(to, datagram);
     HOLDS(deliver_watched(to, datagram));
@@ -300,14 +301,14 @@ void fuzz_make_seeds(void) {
       {CARRY, 0, {8}},  {CARRY, 0, {24}},  {COMMIT, 0, {0, 40}}, {DROP, 1, {0}},
       {CARRY, 0, {4}},  {COMMIT, 3, {99}}, {CARRY, 0, {20}},     {WAIT, 0, {0, 20}},
       {CARRY, 0, {40}}, {RELEASE, 1, {0}}, {COMMIT, 0, {0, 30}}, {CARRY, 0, {40}}};
-  enum { STAGES = sizeof story / sizeof *story, MEDDLING = 1 + (PACKET_HEADER_BYTES + 16) / 4 };
+  enum { STAGES = sizeof story / sizeof *story, TAMPERING = 1 + (PACKET_HEADER_BYTES + 16) / 4 };
   for (int stage = 0; stage < STAGES; stage++) {
     for (int verb = INVENT; verb < VERBS; verb++) {
       for (int rank = 0; rank < 2; rank++) {
-        struct command script[STAGES + MEDDLING] = {{0}};
+        struct command script[STAGES + TAMPERING] = {{0}};
         memcpy(script, story, stage * sizeof *story);
         script[stage] = (struct command){verb, rank, {verb == LIE ? 0 : PACKET_OVERHEAD_BYTES}};
-        memcpy(script + stage + MEDDLING, story + stage, (STAGES - stage) * sizeof *story);
+        memcpy(script + stage + TAMPERING, story + stage, (STAGES - stage) * sizeof *story);
         fuzz_save_seed(script, sizeof script);
       }
     }

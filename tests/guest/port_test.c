@@ -9,7 +9,7 @@
 #include "transport/ports/verbs/verbs.h"
 #include "transport/ports/verbs/verbs_address.h"
 
-#define PATIENCE_SECONDS 30
+#define TIMEOUT_SECONDS 30
 
 static struct error_text reason;
 
@@ -34,7 +34,7 @@ static void close_both(struct port *a, struct port *b) {
 static void sleep_on(struct port *port) {
   struct pollfd fds[PORT_MAX_DESCRIPTORS];
   int count = port->ops->prepare_sleep(port, fds);
-  if (count >= 0) CHECK(poll(fds, count, PATIENCE_SECONDS * 1000) > 0);
+  if (count >= 0) CHECK(poll(fds, count, TIMEOUT_SECONDS * 1000) > 0);
 }
 
 /* Datagram i is filled with `first + i`. */
@@ -163,7 +163,7 @@ static void an_unroutable_gid_leaves_other_peers_working(void **state) {
 /* Sends until one arrives: the port restarts only as it is used. */
 static void await_recovery(struct port *from, struct port *to) {
   struct port_arrival arrival;
-  double deadline = seconds_now() + PATIENCE_SECONDS;
+  double deadline = seconds_now() + TIMEOUT_SECONDS;
   do {
     CHECK_BELOW(seconds_now(), deadline);
     from->ops->receive(from, &arrival);

@@ -13,7 +13,8 @@ bool chatter_send(struct chatter *chatter) {
   size_t bytes = draw_between(&random, 1, chatter->most_bytes + 1) - 1;
   uint8_t *room = link_reserve(chatter->to_next, bytes);
   if (!room) return false;
-  for (size_t i = 0; i < bytes; i += 8) store_le(room + i, draw_at(random, i), least(bytes - i, 8));
+  for (size_t i = 0; i < bytes; i += 8)
+    store_le(room + i, draw_at(random, i), min_u64(bytes - i, 8));
   struct link_header header = {{chatter->rank, chatter->sent++, fingerprint(bytes, room, bytes)}};
   link_commit(chatter->to_next, &header, room, bytes);
   return true;

@@ -44,7 +44,7 @@ static void run_rank(void *subject);
 
 static void wake_at(struct rank *rank, uint64_t due_ns) {
   struct cluster *cluster = rank->job->cluster;
-  due_ns = most(due_ns, cluster->events.now_ns + cluster->plan->reaction_ns);
+  due_ns = max_u64(due_ns, cluster->events.now_ns + cluster->plan->reaction_ns);
   if (due_ns >= rank->wake_ns) return;
   rank->wake_ns = due_ns;
   events_add(&cluster->events, due_ns, run_rank, rank);
@@ -58,7 +58,7 @@ static uint64_t own_clock_ns(void *context) {
 }
 
 static void wake_by_own_clock(struct rank *rank, uint64_t deadline_ns) {
-  if (deadline_ns != NEVER_NS) wake_at(rank, excess(deadline_ns, rank->clock_offset_ns));
+  if (deadline_ns != NEVER_NS) wake_at(rank, saturating_sub(deadline_ns, rank->clock_offset_ns));
 }
 
 static bool work(struct rank *rank, uint64_t now_ns) {
@@ -141,7 +141,7 @@ static void draw_bytes(uint8_t *bytes, size_t size, uint64_t seed) {
   for (size_t i = 0; i < size; i++) bytes[i] = draw_at(seed, i);
 }
 
-static void build_network(struct rank *rank, struct net_address *card) {
+static void build_network(struct rank *rank, struct net_address *net_address) {
   struct job *job = rank->job;
   const struct cluster_plan *plan = job->cluster->plan;
   struct network_parts parts = {.port_count = plan->topology.rail_count,
@@ -158,16 +158,16 @@ static void build_network(struct rank *rank, struct net_address *card) {
       .rank = rank->rank, .ranks = job->plan->program.ranks, .cipher = plan->cipher};
   memcpy(options.capacity, worker_capacity(rank->worker), sizeof options.capacity);
   struct error_text reason;
-  rank->network = job->networks[rank->rank] = network_build(&options, &parts, card, &reason);
+  rank->network = job->networks[rank->rank] = network_build(&options, &parts, net_address, &reason);
   REQUIRE(rank->network, "%s", reason.text);
 }
 
-static void start_rank(struct rank *rank, const struct net_address *cards) {
+static void start_rank(struct rank *rank, const struct net_address *net_addresses) {
   const struct job *job = rank->job;
   struct secret secret;
   draw_bytes(secret.bytes, sizeof secret.bytes, job->plan->secret_seed);
   struct error_text reason;
-  REQUIRE(network_join(rank->network, &secret, cards, &reason), "%s", reason.text);
+  REQUIRE(network_join(rank->network, &secret, net_addresses, &reason), "%s", reason.text);
   int ranks = job->plan->program.ranks;
   struct chatter *chatter = &rank->chatter;
   *chatter = (struct chatter){
@@ -187,7 +187,7 @@ static void start_job(struct job *job) {
   int count = plan->program.ranks;
   job->ranks = allocate(count, sizeof *job->ranks);
   job->networks = allocate(count, sizeof(struct network *));
-  struct net_address *cards = allocate(count, sizeof *cards);
+  struct net_address *net_addresses = allocate(count, sizeof *net_addresses);
   for (int r = 0; r < count; r++) {
     struct rank *rank = &job->ranks[r];
     *rank = (struct rank){
@@ -198,7 +198,7 @@ static void start_job(struct job *job) {
         .worker = worker_create(&plan->program, r,
                                 (struct link_source){.open = open_link, .context = rank}),
         .wake_ns = NEVER_NS};
-    build_network(rank, &cards[r]);
+    build_network(rank, &net_addresses[r]);
   }
   job->monitor = (struct monitor){.ranks = count,
                                   .networks = job->networks,
@@ -206,8 +206,8 @@ static void start_job(struct job *job) {
                                   .first_message = job->cluster->plan->limits.first_message,
                                   .orderly = job->cluster->plan->orderly};
   monitor_start(&job->monitor);
-  for (int r = 0; r < count; r++) start_rank(&job->ranks[r], cards);
-  free(cards);
+  for (int r = 0; r < count; r++) start_rank(&job->ranks[r], net_addresses);
+  free(net_addresses);
 }
 
 /* Returns whether there was anything to say. */
@@ -245,7 +245,7 @@ static void run_until_silent(struct cluster *cluster) {
   bool silent = false;
   uint64_t healed_ns = faults_healed_ns(cluster->wire.faults);
   while (!silent &&
-         events->now_ns <= most(healed_ns, cluster->outcome.end_ns) + cluster->plan->patience_ns)
+         events->now_ns <= max_u64(healed_ns, cluster->outcome.end_ns) + cluster->plan->timeout_ns)
     silent = !events_step(&cluster->events);
   bool unfinished = false;
   for (int i = 0; i < cluster->plan->job_count; i++)

@@ -30,7 +30,7 @@ struct cluster_plan {
   uint64_t spin_ns;     /* how long an idle rank stays awake */
   unsigned passes;      /* that a rank makes at one instant, at most */
   bool orderly;         /* as in the monitor */
-  uint64_t patience_ns; /* after the faults: for each next tile or message, and then for silence */
+  uint64_t timeout_ns;  /* after the faults: for each next tile or message, and then for silence */
   bool traced;
 };
 

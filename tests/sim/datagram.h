@@ -10,14 +10,14 @@
 
 enum provenance {
   ORIGINAL,
-  COPY,  /* of an original of this job, for the same port: one of the two may be taken */
-  ALIEN, /* anything else, which must be refused */
+  COPY,    /* of an original of this job, for the same port: one of the two may be taken */
+  INVALID, /* anything else, which must be refused */
 };
 
 struct datagram {
   STAILQ_ENTRY(datagram) queue;
   struct sim_port *from, *to;
-  unsigned lane;
+  unsigned flow;
   enum provenance provenance;
   bool congested;
   uint32_t credits;  /* that it takes from its sender's allowance; the monitor's */

@@ -9,7 +9,7 @@
 enum {
   MOST_RANKS = 8,
   /* Enough for the largest message, one packet at a time. */
-  PATIENCE_ROUND_TRIPS = 200,
+  TIMEOUT_ROUND_TRIPS = 200,
 };
 
 #define LONGEST_FAULT_NS (3 * NS_PER_S)
@@ -17,10 +17,10 @@ enum {
 #define RECOVERY_NS (5 * NS_PER_S)
 
 static struct rail draw_rail(uint64_t *random, enum port_kind kind) {
-  struct rail rail = {.kind = kind, .lanes = 1};
+  struct rail rail = {.kind = kind, .flows = 1};
   rail.mbit = draw_between(random, 100, 100000);
   rail.latency_ns = draw_between(random, NS_PER_US, one_in(random, 8) ? 20 * NS_PER_MS : NS_PER_MS);
-  rail.lane_skew_ns = draw(random) % rail.latency_ns;
+  rail.flow_skew_ns = draw(random) % rail.latency_ns;
   rail.queue_bytes = draw_between(random, 16 << 10, 4 << 20);
   rail.mark_bytes = one_in(random, 3) ? rail.queue_bytes / 4 : 0;
   rail.send_buffer_bytes = draw_between(random, 1 << 10, 4 << 20);
@@ -29,7 +29,7 @@ static struct rail draw_rail(uint64_t *random, enum port_kind kind) {
     rail.receive_credits = draw_between(random, 16, 496);
     return rail;
   }
-  rail.lanes = DRAW_ONE_OF(random, 1, 1, 2, 4);
+  rail.flows = DRAW_ONE_OF(random, 1, 1, 2, 4);
   rail.datagram_bytes = DRAW_ONE_OF(random, 1024, 1232, 1472, 1472, 8972, 65508);
   rail.receive_credits = draw_between(random, 64, 8192);
   return rail;
@@ -46,7 +46,7 @@ static struct topology draw_topology(uint64_t *random, int ranks) {
 static uint64_t longest_round_trip_ns(const struct topology *topology) {
   uint64_t longest_ns = 0;
   for (const struct rail *rail = topology->rails; rail < topology->rails + MOST_RAILS; rail++)
-    longest_ns = most(longest_ns, 2 * (rail->latency_ns + rail->lanes * rail->lane_skew_ns));
+    longest_ns = max_u64(longest_ns, 2 * (rail->latency_ns + rail->flows * rail->flow_skew_ns));
   return longest_ns;
 }
 
@@ -58,9 +58,10 @@ static uint64_t near_wrap(uint64_t *random, uint64_t bits, uint64_t most_distanc
 static struct protocol_limits draw_limits(uint64_t *random) {
   struct protocol_limits limits = PROTOCOL_DEFAULTS;
   if (!one_in(random, 4)) limits.epoch_bits = 2 + draw_below(random, 9);
-  if (one_in(random, 2)) limits.window_packets = draw_between(random, 1, RECEIPT_WINDOW);
+  if (one_in(random, 2)) limits.window_packets = draw_between(random, 1, RECEIVED_SET_WINDOW);
   if (!one_in(random, 8))
-    limits.first_counter = near_wrap(random, DRAW_ONE_OF(random, 16, 24, 31, 32, 32, 48), 2000);
+    limits.first_packet_number =
+        near_wrap(random, DRAW_ONE_OF(random, 16, 24, 31, 32, 32, 48), 2000);
   if (!one_in(random, 8))
     limits.first_message = near_wrap(random, DRAW_ONE_OF(random, 8, 15, 16, 32), 50);
   return limits;
@@ -75,7 +76,7 @@ static struct job_plan draw_job(uint64_t *random, int ranks) {
       capacity[channel].message_bytes = 64 * draw_between(random, 1, 1024);
       capacity[channel].messages = draw_between(random, channel ? 1 : 2, PACKET_MAX_MESSAGES);
     }
-    most_count = least(most_count, 64 * capacity[CHANNEL_COLLECTIVE].message_bytes / ranks);
+    most_count = min_u64(most_count, 64 * capacity[CHANNEL_COLLECTIVE].message_bytes / ranks);
   }
   job.program = program_draw(random, ranks, most_count);
   memcpy(job.program.capacity, capacity, sizeof capacity);
@@ -92,12 +93,12 @@ static struct cluster_plan draw_cluster(uint64_t *random) {
   plan.topology = draw_topology(random, ranks);
   plan.jobs[0] = draw_job(random, ranks);
   plan.limits = draw_limits(random);
-  plan.patience_ns = RECOVERY_NS + PATIENCE_ROUND_TRIPS * longest_round_trip_ns(&plan.topology);
+  plan.timeout_ns = RECOVERY_NS + TIMEOUT_ROUND_TRIPS * longest_round_trip_ns(&plan.topology);
   plan.cipher = one_in(random, 4) ? AEAD_OPENSSL : AEAD_FASTEST;
   plan.reaction_ns = draw_between(random, 500, 200 * NS_PER_US);
   plan.spin_ns = DRAW_ONE_OF(random, 0, 50 * NS_PER_US, 2 * NS_PER_MS);
   plan.passes = draw_between(random, 1, 1000);
-  plan.orderly = plan.topology.rail_count == 1 && plan.topology.rails[0].lanes == 1;
+  plan.orderly = plan.topology.rail_count == 1 && plan.topology.rails[0].flows == 1;
   return plan;
 }
 
@@ -137,7 +138,7 @@ static struct fault draw_fault(uint64_t *random, const struct topology *topology
   if (fault.from == ANY && (fault.kind == FAULT_CUT || fault.kind == FAULT_PAUSE))
     fault.from = (fault.to + 1) % topology->hosts;
   fault.rail = any_or_one(random, topology->rail_count);
-  fault.lane = one_in(random, 6) ? draw_below(random, 2) : ANY;
+  fault.flow = one_in(random, 6) ? draw_below(random, 2) : ANY;
   draw_strength(random, &fault);
   if (is_survivable(&fault) && one_in(random, 3)) fault.end_ns = NEVER_NS;
   return fault;
@@ -158,15 +159,16 @@ static void print_plan(const struct cluster_plan *plan) {
   printf("%" PRIu64 " messages%s; reaction %" PRIu64 " ns, spin %" PRIu64 " ns, %u passes\n",
          job->messages, job->reads_late ? " read late" : "", plan->reaction_ns, plan->spin_ns,
          plan->passes);
-  printf("epochs of 2^%u, window %u, first counter %#" PRIx64 ", first message %#" PRIx64 "\n",
-         plan->limits.epoch_bits, plan->limits.window_packets, plan->limits.first_counter,
+  printf("epochs of 2^%u, window %u, first packet number %#" PRIx64 ", first message %#" PRIx64
+         "\n",
+         plan->limits.epoch_bits, plan->limits.window_packets, plan->limits.first_packet_number,
          plan->limits.first_message);
   for (unsigned i = 0; i < plan->topology.rail_count; i++) {
     const struct rail *rail = &plan->topology.rails[i];
-    printf("rail %u: %s%s, %" PRIu64 " Mb/s, %" PRIu64 " ns, %u lanes, datagrams %u, queue %" PRIu64
+    printf("rail %u: %s%s, %" PRIu64 " Mb/s, %" PRIu64 " ns, %u flows, datagrams %u, queue %" PRIu64
            ", send buffer %" PRIu64 ", credits %u\n",
            i, port_kind_name(rail->kind), plan->topology.routed ? ", routed" : "", rail->mbit,
-           rail->latency_ns, rail->lanes, rail->datagram_bytes, rail->queue_bytes,
+           rail->latency_ns, rail->flows, rail->datagram_bytes, rail->queue_bytes,
            rail->send_buffer_bytes, rail->receive_credits);
   }
   program_print(&job->program);
@@ -176,10 +178,10 @@ static void print_faults(const struct faults *faults) {
   for (int i = 0; i < faults->count; i++) {
     const struct fault *fault = &faults->list[i];
     printf("fault: %s from %" PRIu64 " us to %" PRIu64
-           " us, %d > %d, rail %d, lane %d, %d in 1000, "
+           " us, %d > %d, rail %d, flow %d, %d in 1000, "
            "amount %" PRIu64 "\n",
            fault_name(fault->kind), fault->start_ns / NS_PER_US, fault->end_ns / NS_PER_US,
-           fault->from, fault->to, fault->rail, fault->lane, fault->permille, fault->amount);
+           fault->from, fault->to, fault->rail, fault->flow, fault->permille, fault->amount);
   }
 }
 
@@ -192,7 +194,7 @@ static void add_up(struct tally *tally, const struct outcome *outcome,
   tally->rejected += outcome->rejected;
   tally->history += outcome->wire.history;
   for (int kind = 0; kind < FAULT_KINDS; kind++)
-    tally->seeds_struck[kind] += faults->strikes[kind] > 0;
+    tally->seeds_struck[kind] += faults->probe_losses[kind] > 0;
 }
 
 void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
@@ -201,13 +203,13 @@ void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
   plan.traced = traced;
   if (traced) print_plan(&plan);
   cipher_watch_start(plan.limits.epoch_bits);
-  struct tape earlier = {0}, tape = {0};
-  struct outcome undisturbed = cluster_run(&plan, &(struct faults){.tape = &earlier});
+  struct recording earlier = {0}, recording = {0};
+  struct outcome undisturbed = cluster_run(&plan, &(struct faults){.recording = &earlier});
 
   /* Either of the two alone must keep the jobs apart. */
   struct job_plan *job = &plan.jobs[0];
   *(one_in(&random, 2) ? &job->secret_seed : &job->salt_seed) += 1;
-  struct faults faults = {.random = draw(&random), .tape = &tape, .earlier = &earlier};
+  struct faults faults = {.random = draw(&random), .recording = &recording, .earlier = &earlier};
   faults.count = 1 + draw_below(&random, MOST_FAULTS);
   for (int i = 0; i < faults.count; i++)
     faults.list[i] = draw_fault(&random, &plan.topology, undisturbed.end_ns);
@@ -217,6 +219,6 @@ void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
 
   tally->calls += job->program.call_count;
   add_up(tally, &outcome, &faults);
-  tape_free(&earlier);
-  tape_free(&tape);
+  recording_free(&earlier);
+  recording_free(&recording);
 }

@@ -25,7 +25,7 @@ static bool meets(const struct fault *fault, const struct datagram *datagram) {
   bool forth = fits(fault->from, from) && fits(fault->to, to);
   bool back = fits(fault->from, to) && fits(fault->to, from);
   return (forth || (back && fault->kind == FAULT_DEAD_PATH)) &&
-         fits(fault->rail, datagram->to->rail) && fits(fault->lane, datagram->lane);
+         fits(fault->rail, datagram->to->rail) && fits(fault->flow, datagram->flow);
 }
 
 static struct datagram *copy_of(const struct datagram *datagram) {
@@ -37,28 +37,29 @@ static struct datagram *copy_of(const struct datagram *datagram) {
 
 /* Every datagram so far has the same chance to be on the tape. */
 static void record(struct faults *faults, const struct datagram *datagram) {
-  struct tape *tape = faults->tape;
-  uint64_t slot = tape->seen++;
-  if (slot >= TAPE_DATAGRAMS) slot = draw(&faults->random) % tape->seen;
-  if (slot >= TAPE_DATAGRAMS) return;
-  free(tape->datagrams[slot]);
-  tape->datagrams[slot] = copy_of(datagram);
-  tape->ports[slot] = datagram->to->number;
+  struct recording *recording = faults->recording;
+  uint64_t slot = recording->seen++;
+  if (slot >= RECORDING_DATAGRAMS) slot = draw(&faults->random) % recording->seen;
+  if (slot >= RECORDING_DATAGRAMS) return;
+  free(recording->datagrams[slot]);
+  recording->datagrams[slot] = copy_of(datagram);
+  recording->ports[slot] = datagram->to->number;
 }
 
-void tape_free(struct tape *tape) {
-  for (int i = 0; i < TAPE_DATAGRAMS; i++) free(tape->datagrams[i]);
+void recording_free(struct recording *recording) {
+  for (int i = 0; i < RECORDING_DATAGRAMS; i++) free(recording->datagrams[i]);
 }
 
 static void replay(struct faults *faults, struct wire *wire, const struct datagram *occasion) {
-  const struct tape *tape = one_in(&faults->random, 2) ? faults->earlier : faults->tape;
-  REQUIRE(tape && tape->seen > 0, "there is nothing to replay");
-  int slot = draw_below(&faults->random, (int)least(tape->seen, TAPE_DATAGRAMS));
-  struct datagram *old = copy_of(tape->datagrams[slot]);
-  if (tape == faults->earlier) {
-    old->provenance = ALIEN;
+  const struct recording *recording =
+      one_in(&faults->random, 2) ? faults->earlier : faults->recording;
+  REQUIRE(recording && recording->seen > 0, "there is nothing to replay");
+  int slot = draw_below(&faults->random, (int)min_u64(recording->seen, RECORDING_DATAGRAMS));
+  struct datagram *old = copy_of(recording->datagrams[slot]);
+  if (recording == faults->earlier) {
+    old->provenance = INVALID;
     old->from = occasion->from;
-    old->to = wire->ports[tape->ports[slot]];
+    old->to = wire->ports[recording->ports[slot]];
   }
   wire_inject(wire, old);
 }
@@ -68,14 +69,14 @@ static void stray(struct faults *faults, struct wire *wire, const struct datagra
   if (to->owner.rank == datagram->to->owner.rank) return;
   struct datagram *copy = copy_of(datagram);
   copy->to = to;
-  copy->provenance = ALIEN;
+  copy->provenance = INVALID;
   wire_inject(wire, copy);
 }
 
 /* The header gets more than its share, since it is acted on before the tag is checked. */
 static void corrupt(uint64_t *random, struct datagram *datagram) {
-  if (datagram->provenance == ALIEN) return; /* a second flip could undo the first */
-  datagram->provenance = ALIEN;
+  if (datagram->provenance == INVALID) return; /* a second flip could undo the first */
+  datagram->provenance = INVALID;
   if (one_in(random, 4)) {
     datagram->size = draw(random) % datagram->size;
     return;
@@ -85,14 +86,14 @@ static void corrupt(uint64_t *random, struct datagram *datagram) {
   datagram->bytes[bit / 8] ^= 1U << bit % 8;
 }
 
-static bool strikes(struct faults *faults, int index) {
+static bool probe_losses(struct faults *faults, int index) {
   const struct fault *fault = &faults->list[index];
   uint64_t *burst_left = &faults->burst_left[index];
   if (*burst_left == 0 && draw_below(&faults->random, 1000) < fault->permille)
     *burst_left = fault->kind == FAULT_LOSS ? 1 + draw(&faults->random) % fault->amount : 1;
   if (*burst_left == 0) return false;
   --*burst_left;
-  faults->strikes[fault->kind]++;
+  faults->probe_losses[fault->kind]++;
   return true;
 }
 
@@ -117,11 +118,11 @@ static bool apply(struct faults *faults, const struct fault *fault, struct wire 
 }
 
 void faults_forward(struct faults *faults, struct wire *wire, struct datagram *datagram) {
-  if (faults->tape) record(faults, datagram);
+  if (faults->recording) record(faults, datagram);
   for (int i = 0; i < faults->count; i++) {
     const struct fault *fault = &faults->list[i];
-    if (!is_on(fault, wire->events->now_ns) || !meets(fault, datagram) || !strikes(faults, i) ||
-        apply(faults, fault, wire, datagram))
+    if (!is_on(fault, wire->events->now_ns) || !meets(fault, datagram) ||
+        !probe_losses(faults, i) || apply(faults, fault, wire, datagram))
       continue;
     wire_drop(wire, datagram, fault_name(fault->kind));
     return;
@@ -133,7 +134,7 @@ uint64_t faults_resume_ns(struct faults *faults, int host, uint64_t now_ns) {
   for (int i = 0; i < faults->count; i++) {
     const struct fault *fault = &faults->list[i];
     if (fault->kind != FAULT_PAUSE || !is_on(fault, now_ns) || !fits(fault->from, host)) continue;
-    faults->strikes[FAULT_PAUSE]++;
+    faults->probe_losses[FAULT_PAUSE]++;
     return fault->end_ns;
   }
   return now_ns;
@@ -142,6 +143,6 @@ uint64_t faults_resume_ns(struct faults *faults, int host, uint64_t now_ns) {
 uint64_t faults_healed_ns(const struct faults *faults) {
   uint64_t healed_ns = 0;
   for (int i = 0; i < faults->count; i++)
-    if (faults->list[i].end_ns != NEVER_NS) healed_ns = most(healed_ns, faults->list[i].end_ns);
+    if (faults->list[i].end_ns != NEVER_NS) healed_ns = max_u64(healed_ns, faults->list[i].end_ns);
   return healed_ns;
 }

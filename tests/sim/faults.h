@@ -21,20 +21,20 @@ enum fault_kind {
   FAULT_KINDS
 };
 
-enum { ANY = -1, MOST_FAULTS = 16, TAPE_DATAGRAMS = 512 };
+enum { ANY = -1, MOST_FAULTS = 16, RECORDING_DATAGRAMS = 512 };
 
 struct fault {
   enum fault_kind kind;
   uint64_t start_ns, end_ns;
-  int from, to, rail, lane; /* hosts, and so on; each may be ANY */
+  int from, to, rail, flow; /* hosts, and so on; each may be ANY */
   int permille;             /* of the datagrams that it meets */
   uint64_t amount;
 };
 
 /* A sample of the datagrams of a job. */
-struct tape {
-  struct datagram *datagrams[TAPE_DATAGRAMS];
-  unsigned ports[TAPE_DATAGRAMS]; /* that they went to, by number, which outlives the job */
+struct recording {
+  struct datagram *datagrams[RECORDING_DATAGRAMS];
+  unsigned ports[RECORDING_DATAGRAMS]; /* that they went to, by number, which outlives the job */
   uint64_t seen;
 };
 
@@ -44,9 +44,9 @@ struct faults {
   int count;
   struct fault list[MOST_FAULTS];
   uint64_t burst_left[MOST_FAULTS];
-  struct tape *tape;          /* where to record this job; needed for FAULT_REPLAY */
-  const struct tape *earlier; /* of a job that had the same ports; likewise */
-  uint64_t strikes[FAULT_KINDS];
+  struct recording *recording;     /* where to record this job; needed for FAULT_REPLAY */
+  const struct recording *earlier; /* of a job that had the same ports; likewise */
+  uint64_t probe_losses[FAULT_KINDS];
 };
 
 const char *fault_name(enum fault_kind kind);
@@ -60,6 +60,6 @@ uint64_t faults_resume_ns(struct faults *faults, int host, uint64_t now_ns);
 /* When the last fault ends, of those that ever do. */
 uint64_t faults_healed_ns(const struct faults *faults);
 
-void tape_free(struct tape *tape);
+void recording_free(struct recording *recording);
 
 #endif

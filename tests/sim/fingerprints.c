@@ -19,7 +19,7 @@ static uint64_t *find(const struct fingerprints *set, uint64_t print) {
 
 static void grow(struct fingerprints *set) {
   struct fingerprints old = *set;
-  set->capacity = most(4 * old.capacity, 1024);
+  set->capacity = max_u64(4 * old.capacity, 1024);
   set->slots = allocate(set->capacity, sizeof *set->slots);
   for (size_t i = 0; i < old.capacity; i++)
     if (old.slots[i]) *find(set, old.slots[i]) = old.slots[i];
@@ -28,7 +28,7 @@ static void grow(struct fingerprints *set) {
 
 bool fingerprints_add(struct fingerprints *set, uint64_t print) {
   if (2 * set->count >= set->capacity) grow(set);
-  print = most(print, 1); /* 0 marks an empty slot */
+  print = max_u64(print, 1); /* 0 marks an empty slot */
   uint64_t *slot = find(set, print);
   if (*slot) return false;
   *slot = print;

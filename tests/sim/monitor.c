@@ -44,15 +44,15 @@ static void check_buffer(const struct monitor *monitor, struct datagram *datagra
   const struct port *port = &datagram->to->port;
   struct direction *forth = direction(monitor, datagram->from, datagram->to);
   int sender = datagram->from->owner.rank;
-  datagram->credits = port_charge(port->kind, datagram->size);
+  datagram->credits = port_credit_cost(port->kind, datagram->size);
   uint64_t share =
       grant_baseline(port->receive_credits, monitor->ranks) + forth->largest_grant[port->kind];
-  uint64_t allowed = most(share, datagram->credits); /* one packet may always go */
+  uint64_t allowed = max_u64(share, datagram->credits); /* one packet may always go */
   /* A packet that is given up too soon has returned its credit, and is still on its way. */
   if (!monitor->orderly)
     allowed +=
         forth->copied_credits + network_read_counters(monitor->networks[sender]).retransmissions *
-                                    port_charge(port->kind, PACKET_MAX_BYTES);
+                                    port_credit_cost(port->kind, PACKET_MAX_BYTES);
   uint32_t *unread = &forth->unread_credits[port->kind];
   *unread += datagram->credits;
   REQUIRE(*unread <= allowed,
@@ -68,7 +68,7 @@ void monitor_on_sent(struct monitor *monitor, struct datagram *datagram) {
   for (int channel = 0; channel < CHANNEL_COUNT; channel++)
     back->released[channel] += (uint8_t)(packet.released[channel] - back->released[channel]);
   uint32_t *grant = &back->largest_grant[datagram->from->port.kind];
-  *grant = most(*grant, packet.grant);
+  *grant = max_u64(*grant, packet.grant);
   if (packet.kind != PACKET_DATA) return;
   check_slots(monitor, datagram, &packet);
   check_buffer(monitor, datagram);
@@ -86,7 +86,7 @@ void monitor_on_polled(struct monitor *monitor) {
   uint64_t taken = after.packets_received - reading->before.packets_received;
   uint64_t rejected = after.rejected - reading->before.rejected;
   REQUIRE(taken + rejected == 1, "rank %d does not count a datagram once", reading->rank);
-  REQUIRE(!taken || !reading->alien, "rank %d takes an alien datagram", reading->rank);
+  REQUIRE(!taken || !reading->invalid, "rank %d takes an invalid datagram", reading->rank);
   REQUIRE(!taken || fingerprints_add(&monitor->taken, reading->print),
           "rank %d takes a datagram twice", reading->rank);
   reading->reader = NULL;
@@ -97,13 +97,13 @@ void monitor_on_read(struct monitor *monitor, const struct datagram *datagram) {
   monitor_on_gone(monitor, datagram);
   if (datagram->provenance == COPY)
     direction(monitor, datagram->from, datagram->to)->copied_credits +=
-        port_charge(datagram->to->port.kind, datagram->size);
+        port_credit_cost(datagram->to->port.kind, datagram->size);
   int rank = datagram->to->owner.rank;
-  size_t tag_bytes = least(datagram->size, AEAD_TAG_BYTES);
+  size_t tag_bytes = min_u64(datagram->size, AEAD_TAG_BYTES);
   monitor->reading = (struct reading){
       .reader = monitor->networks[rank],
       .before = network_read_counters(monitor->networks[rank]),
       .rank = rank,
-      .alien = datagram->provenance == ALIEN,
+      .invalid = datagram->provenance == INVALID,
       .print = fingerprint(0, datagram->bytes + datagram->size - tag_bytes, tag_bytes)};
 }

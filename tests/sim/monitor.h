@@ -22,7 +22,7 @@ struct monitor {
     const struct network *reader;
     struct network_counters before;
     int rank;
-    bool alien;
+    bool invalid;
     uint64_t print;
   } reading;
 };

@@ -27,10 +27,10 @@ class Bug(NamedTuple):
 
 BUGS = [
     Bug(
-        "a nonce keeps only 8 bits of the counter",
+        "a nonce keeps only 8 bits of the packet number",
         "transport/reliable/keyring.c",
-        "store_le(nonce, counter, 8);",
-        "store_le(nonce, counter & 0xff, 8);",
+        "store_le(nonce, packet_number, 8);",
+        "store_le(nonce, packet_number & 0xff, 8);",
     ),
     Bug(
         "keys do not roll over",
@@ -53,14 +53,14 @@ BUGS = [
     Bug(
         "replays are not refused",
         "transport/reliable/receive.c",
-        "!receipts_is_new(receipts, counter)",
+        "!received_set_is_new(received, packet_number)",
         "false",
     ),
     Bug(
-        "counters are not expanded past 32 bits",
+        "packet numbers are not expanded past 32 bits",
         "transport/reliable/receive.c",
-        "receipts_expand(receipts, packet->counter);",
-        "(receipts->floor >> 48 << 48) + packet->counter;",
+        "received_set_expand(received, packet->packet_number);",
+        "(received->floor >> 48 << 48) + packet->packet_number;",
     ),
     Bug(
         "a forgery is opened over what has arrived",
@@ -77,9 +77,9 @@ BUGS = [
     Bug(
         "a resend does not keep the caller's bytes",
         "transport/reliable/send_queue.c",
-        "  if (!message || !message->borrowed) return;\n",
-        "  if (message && !message->marked_bytes) message->borrowed = NULL;\n"
-        "  if (!message || !message->borrowed) return;\n",
+        "  if (!message || !message->user_payload) return;\n",
+        "  if (message && !message->marked_bytes) message->user_payload = NULL;\n"
+        "  if (!message || !message->user_payload) return;\n",
     ),
     Bug(
         "a link holds the caller's bytes after the call",
@@ -90,37 +90,37 @@ BUGS = [
     Bug(
         "a link takes one message too many",
         "transport/reliable/send_queue.h",
-        "outbox->released >= outbox->pool",
-        "outbox->released > outbox->pool",
+        "send_queue->released >= send_queue->pool",
+        "send_queue->released > send_queue->pool",
     ),
     Bug(
         "a sender takes twice its share of the receive buffer",
         "transport/reliable/grant.c",
-        "return allowance->baseline +",
-        "return 2 * allowance->baseline +",
+        "return credit->baseline +",
+        "return 2 * credit->baseline +",
     ),
     Bug(
         "lost credit is not asked for again",
         "transport/reliable/probing.c",
-        "connection->flight_count || lacks_credit(connection);",
-        "connection->flight_count;",
+        "connection->sent_batch_count || lacks_credit(connection);",
+        "connection->sent_batch_count;",
     ),
     Bug(
-        "a dead path is not benched",
+        "a dead path is not marked as failed",
         "transport/reliable/probing.c",
-        "path->unanswered >= BENCH_PROBES",
+        "path->unanswered >= FAILURE_PROBES",
         "false",
     ),
     Bug(
         "a path that narrows is not noticed",
         "transport/reliable/pmtud.c",
-        "lost ? sizing->lost_batches + 1 : 0;",
+        "lost ? pmtud->lost_batches + 1 : 0;",
         "0;",
     ),
     Bug(
         "resends keep the probes for a smaller size from leaving",
         "transport/reliable/pmtud.c",
-        "sizing->lost_batches >= HOPELESS_BATCHES",
+        "pmtud->lost_batches >= BLACK_HOLE_BATCHES",
         "false",
         ("rates", "narrowing"),
     ),
@@ -165,14 +165,14 @@ def build(tree):
 def catch(tree, bug):
     """What the simulator says of the planted bug, or None if it misses it or cannot replay it."""
     status, output = simulate(tree, bug.simulation)
-    verdict = re.search("^broken: (.*)", output, re.MULTILINE)
-    if status == 0 or not verdict:
+    failure = re.search("^broken: (.*)", output, re.MULTILINE)
+    if status == 0 or not failure:
         return None
     seed = re.search(r"^seed (\d+) fails", output, re.MULTILINE)
     if not seed:
-        return f"{' '.join(bug.simulation)}: {verdict[1]}"
+        return f"{' '.join(bug.simulation)}: {failure[1]}"
     _, replay = simulate(tree, (bug.simulation[0], seed[1]))
-    return f"{bug.simulation[0]} {seed[1]}: {verdict[1]}" if verdict[0] in replay else None
+    return f"{bug.simulation[0]} {seed[1]}: {failure[1]}" if failure[0] in replay else None
 
 
 def plant(tree, bug):
@@ -183,10 +183,10 @@ def plant(tree, bug):
         return False
     path.write_text(source.replace(bug.right, bug.wrong))
     build(tree)
-    verdict = catch(tree, bug)
+    failure = catch(tree, bug)
     path.write_text(source)
-    print(f"caught  {bug.name}\n        {verdict}" if verdict else f"MISSED  {bug.name}")
-    return verdict is not None
+    print(f"caught  {bug.name}\n        {failure}" if failure else f"MISSED  {bug.name}")
+    return failure is not None
 
 
 def main():

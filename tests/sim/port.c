@@ -29,14 +29,14 @@ static bool reserve(struct port *port, size_t datagram_bytes, unsigned count,
   own->backed_up = !has_room(own);
   *room = (struct port_room){.bytes = own->outgoing,
                              .stride = datagram_bytes,
-                             .count = least(count, sizeof own->outgoing / datagram_bytes)};
+                             .count = min_u64(count, sizeof own->outgoing / datagram_bytes)};
   return !own->backed_up;
 }
 
 static void send_batch(struct port *port, const struct port_batch *batch) {
   struct sim_port *own = sim_of(port);
-  struct datagram head = {.from = own, .to = find(own->wire, batch->address), .lane = batch->lane};
-  REQUIRE(reach(port, batch->address) != REACH_NONE && batch->lane < port->lanes &&
+  struct datagram head = {.from = own, .to = find(own->wire, batch->address), .flow = batch->flow};
+  REQUIRE(reach(port, batch->address) != REACH_NONE && batch->flow < port->flows &&
               batch->datagram_bytes <= head.to->port.datagram_bytes,
           "rank %d sends what cannot reach rank %d", own->owner.rank, head.to->owner.rank);
   own->wire->counters.bulk_batches += batch->datagram_bytes >= PORT_MIN_DATAGRAM_BYTES;
@@ -57,7 +57,7 @@ void sim_port_on_departure(const struct datagram *datagram) {
 
 bool sim_port_accept(struct datagram *datagram) {
   struct sim_port *port = datagram->to;
-  uint32_t charge = port_charge(port->port.kind, datagram->size);
+  uint32_t charge = port_credit_cost(port->port.kind, datagram->size);
   if (port->unread_credits + charge > port->port.receive_credits) return false;
   port->unread_credits += charge;
   datagram->since_ns = port->wire->events->now_ns;
@@ -67,17 +67,17 @@ bool sim_port_accept(struct datagram *datagram) {
 }
 
 static void take_back(struct sim_port *port) {
-  free(port->lent);
-  port->lent = NULL;
+  free(port->reserved);
+  port->reserved = NULL;
 }
 
 static bool receive(struct port *port, struct port_arrival *arrival) {
   struct sim_port *own = sim_of(port);
   take_back(own);
-  struct datagram *next = own->lent = STAILQ_FIRST(&own->unread);
+  struct datagram *next = own->reserved = STAILQ_FIRST(&own->unread);
   if (!next) return false;
   STAILQ_REMOVE_HEAD(&own->unread, queue);
-  own->unread_credits -= port_charge(port->kind, next->size);
+  own->unread_credits -= port_credit_cost(port->kind, next->size);
   monitor_on_read(own->owner.monitor, next);
   *arrival = (struct port_arrival){.bytes = next->bytes,
                                    .size = next->size,
@@ -119,7 +119,7 @@ struct sim_port *sim_port_open(struct wire *wire, unsigned rail, struct port_own
                              .device = {(char)('a' + rail)},
                              .datagram_bytes = kind->datagram_bytes,
                              .receive_credits = kind->receive_credits,
-                             .lanes = kind->lanes};
+                             .flows = kind->flows};
   port->wire = wire;
   port->owner = owner;
   port->rail = rail;

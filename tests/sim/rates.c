@@ -24,7 +24,7 @@ static struct rail *add_rail(struct scenario *scenario, uint64_t mbit, uint64_t 
   struct rail *rail = &topology->rails[topology->rail_count++];
   *rail = (struct rail){.mbit = mbit,
                         .latency_ns = latency_ns,
-                        .lanes = 4,
+                        .flows = 4,
                         .datagram_bytes = datagram_bytes,
                         .queue_bytes = queue_bytes,
                         .send_buffer_bytes = 8 * MIB,
@@ -50,7 +50,7 @@ static void add_calls(struct job_plan *job, int calls, enum collective collectiv
 
 static void add_fault(struct scenario *scenario, struct fault fault) {
   fault.from = fault.kind == FAULT_PAUSE ? fault.from : ANY;
-  fault.to = fault.lane = ANY;
+  fault.to = fault.flow = ANY;
   scenario->faults.list[scenario->faults.count++] = fault;
 }
 
@@ -148,7 +148,7 @@ static double bytes_within(const struct period *calls, struct period period, siz
   for (const struct period *call = calls; call < calls + MOST_CALLS; call++) {
     uint64_t start_ns = call == calls ? call->start_ns : call[-1].end_ns;
     uint64_t overlap_ns =
-        excess(least(call->end_ns, period.end_ns), most(start_ns, period.start_ns));
+        saturating_sub(min_u64(call->end_ns, period.end_ns), max_u64(start_ns, period.start_ns));
     total += (double)bytes * (double)overlap_ns / (double)(call->end_ns - start_ns);
   }
   return total;
@@ -164,8 +164,8 @@ static void share_a_link(struct scenario *scenario, enum collective collective,
   second->hosts = second_hosts;
   second->start_ns = 200 * NS_PER_MS;
   struct outcome outcome = run(scenario);
-  struct period both = {second->start_ns, least(outcome.calls[0][MOST_CALLS - 1].end_ns,
-                                                outcome.calls[1][MOST_CALLS - 1].end_ns)};
+  struct period both = {second->start_ns, min_u64(outcome.calls[0][MOST_CALLS - 1].end_ns,
+                                                  outcome.calls[1][MOST_CALLS - 1].end_ns)};
   for (int job = 0; job < 2; job++)
     expect(scenario, job ? "of the rate for the second job" : "of the rate for the first job",
            percent_of_rate(bytes_within(outcome.calls[job], both, 8 * MIB), both, 1000), low, 100);
@@ -270,7 +270,7 @@ void rates_run(size_t index, bool traced) {
                                        .reaction_ns = 5 * NS_PER_US,
                                        .spin_ns = 2 * NS_PER_MS,
                                        .passes = 1000,
-                                       .patience_ns = NS_PER_S,
+                                       .timeout_ns = NS_PER_S,
                                        .traced = traced}};
   SCENARIOS[index].run(&scenario);
 }

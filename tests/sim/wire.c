@@ -38,21 +38,22 @@ static const struct rail *rail_of(const struct sim_port *port) {
 /* Puts the datagram behind what a cable holds, and returns when its last bit has passed. */
 static uint64_t occupy(uint64_t *free_ns, const struct sim_port *port, size_t size) {
   uint64_t mbit = rail_of(port)->mbit;
-  *free_ns = most(*free_ns, port->wire->events->now_ns);
+  *free_ns = max_u64(*free_ns, port->wire->events->now_ns);
   return *free_ns += ((size + FRAMING_BYTES) * 8000 + mbit - 1) / mbit;
 }
 
 static void trace(const struct wire *wire, const struct datagram *datagram, const char *what) {
   static const char *const kinds[] = {"data", "ack", "probe", "reply"};
-  static const char *const provenances[] = {"", " (copy)", " (alien)"};
+  static const char *const provenances[] = {"", " (copy)", " (invalid)"};
   if (!wire->traced) return;
-  printf("%12.3f us  %d.%u > %d.%u lane %u  %-11s %4zu B", (double)wire->events->now_ns / 1000,
+  printf("%12.3f us  %d.%u > %d.%u flow %u  %-11s %4zu B", (double)wire->events->now_ns / 1000,
          datagram->from->owner.rank, datagram->from->rail, datagram->to->owner.rank,
-         datagram->to->rail, datagram->lane, what, datagram->size);
+         datagram->to->rail, datagram->flow, what, datagram->size);
   struct packet packet;
   if (packet_decode(&packet, datagram->bytes, datagram->size)) {
-    printf("  %s #%u top %u run %u grant %u released %u/%u", kinds[packet.kind], packet.counter,
-           packet.top, packet.run, packet.grant, packet.released[0], packet.released[1]);
+    printf("  %s #%u ack_end %u ack_run %u grant %u released %u/%u", kinds[packet.kind],
+           packet.packet_number, packet.ack_end, packet.ack_run, packet.grant, packet.released[0],
+           packet.released[1]);
     if (packet.kind == PACKET_DATA)
       printf(" message %d/%u unit %u%s", packet.channel, packet.data.message, packet.data.unit,
              packet.ack_now ? " ack-now" : "");
@@ -80,18 +81,19 @@ static void reach_port(void *subject) {
 void wire_inject(struct wire *wire, struct datagram *datagram) {
   const struct rail *rail = rail_of(datagram->to);
   struct cable *cable = cable_of(datagram->to);
-  uint64_t queue_bytes = excess(cable->down_free_ns, wire->events->now_ns) * rail->mbit / 8000;
+  uint64_t queue_bytes =
+      saturating_sub(cable->down_free_ns, wire->events->now_ns) * rail->mbit / 8000;
   if (queue_bytes > rail->queue_bytes) {
     wire->counters.queue_drops++;
     wire_drop(wire, datagram, "queue full");
     return;
   }
-  wire->counters.longest_queue_bytes = most(wire->counters.longest_queue_bytes, queue_bytes);
+  wire->counters.longest_queue_bytes = max_u64(wire->counters.longest_queue_bytes, queue_bytes);
   datagram->congested |= rail->mark_bytes && queue_bytes > rail->mark_bytes;
   wire->counters.marks += datagram->congested;
   wire->counters.bytes_by_rail[datagram->to->rail] += datagram->size;
   uint64_t passed_ns = occupy(&cable->down_free_ns, datagram->to, datagram->size);
-  uint64_t flight_ns = rail->latency_ns + datagram->lane * rail->lane_skew_ns + datagram->late_ns;
+  uint64_t flight_ns = rail->latency_ns + datagram->flow * rail->flow_skew_ns + datagram->late_ns;
   events_add(wire->events, passed_ns + flight_ns, reach_port, datagram);
 }
 

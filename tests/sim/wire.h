@@ -14,8 +14,8 @@ struct rail {
   enum port_kind kind;
   uint64_t mbit;
   uint64_t latency_ns;   /* one way */
-  uint64_t lane_skew_ns; /* each lane is this much longer than the one before */
-  unsigned lanes;
+  uint64_t flow_skew_ns; /* each lane is this much longer than the one before */
+  unsigned flows;
   uint32_t datagram_bytes;
   uint64_t queue_bytes; /* of the switch, for each cable */
   uint64_t mark_bytes;  /* ECN marks what finds a longer queue; 0 for no marks */
@@ -65,7 +65,7 @@ struct sim_port {
   bool backed_up;
   uint32_t unread_credits;
   STAILQ_HEAD(, datagram) unread;
-  struct datagram *lent;
+  struct datagram *reserved;
   uint8_t outgoing[65000];
 };
 

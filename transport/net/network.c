@@ -9,7 +9,7 @@
 /* A peer that is running answers a probe long before this. */
 #define SILENT_NS NS_PER_S
 
-_Static_assert(sizeof(struct net_address) == CARD_BYTES, "a card is what the protocol encodes");
+_Static_assert(sizeof(struct net_address) == NET_ADDRESS_BYTES, "the encoded size must match");
 _Static_assert(NETWORK_MAX_DESCRIPTORS >= MAX_PORTS * PORT_MAX_DESCRIPTORS, "all ports can sleep");
 
 uint64_t network_now_ns(const struct network *network) {
@@ -30,19 +30,21 @@ static bool check_options(const struct network_options *options, struct error_te
   return true;
 }
 
-static struct card make_card(const struct network_parts *parts) {
-  struct card card = {.ports_named = parts->ports_named, .port_count = parts->port_count};
-  memcpy(card.salt, parts->salt, SALT_BYTES);
+static struct net_address_info describe_ports(const struct network_parts *parts) {
+  struct net_address_info net_address = {.ports_named = parts->ports_named,
+                                         .port_count = parts->port_count};
+  memcpy(net_address.salt, parts->salt, SALT_BYTES);
   for (unsigned i = 0; i < parts->port_count; i++) {
     const struct port *port = parts->ports[i];
-    card.ports[i] =
-        (struct card_port){port->kind, port->datagram_bytes, port->receive_credits, port->address};
+    net_address.ports[i] = (struct net_address_port){port->kind, port->datagram_bytes,
+                                                     port->receive_credits, port->address};
   }
-  return card;
+  return net_address;
 }
 
-static void make_endpoint(struct endpoint *endpoint, const struct network_options *options,
-                          const struct network_parts *parts, const struct card *card) {
+static void make_endpoint(struct local_endpoint *endpoint, const struct network_options *options,
+                          const struct network_parts *parts,
+                          const struct net_address_info *net_address) {
   endpoint->identity.rank = options->rank;
   memcpy(endpoint->identity.salt, parts->salt, SALT_BYTES);
   endpoint->ranks = options->ranks;
@@ -55,7 +57,8 @@ static void make_endpoint(struct endpoint *endpoint, const struct network_option
   for (int channel = 0; channel < CHANNEL_COUNT; channel++)
     endpoint->pools[channel].capacity = options->capacity[channel];
   for (enum port_kind kind = 0; kind < PORT_KINDS; kind++)
-    grant_pool_init(&endpoint->grants[kind], card_receive_credits(card, kind), options->ranks);
+    grant_pool_init(&endpoint->grant_pools[kind], net_address_receive_credits(net_address, kind),
+                    options->ranks);
 }
 
 static void close_ports(struct port *const *ports, unsigned count) {
@@ -63,7 +66,7 @@ static void close_ports(struct port *const *ports, unsigned count) {
 }
 
 struct network *network_build(const struct network_options *options,
-                              const struct network_parts *parts, struct net_address *card,
+                              const struct network_parts *parts, struct net_address *net_address,
                               struct error_text *reason) {
   struct network *network = NULL;
   if (check_options(options, reason)) {
@@ -77,32 +80,32 @@ struct network *network_build(const struct network_options *options,
   network->now_ns = parts->now_ns;
   network->clock_context = parts->clock_context;
   network->deadline_ns = NEVER_NS;
-  struct card own = make_card(parts);
+  struct net_address_info own = describe_ports(parts);
   make_endpoint(&network->endpoint, options, parts, &own);
-  card_encode(&own, card->bytes);
+  net_address_encode(&own, net_address->bytes);
   return network;
 }
 
 void network_close(struct network *network) {
   if (!network) return;
-  for (struct peer *peer = network->first_peer, *next; peer; peer = next) {
+  for (struct net_peer *peer = network->first_peer, *next; peer; peer = next) {
     next = peer->next;
     peer_destroy(peer);
   }
-  struct endpoint *endpoint = &network->endpoint;
+  struct local_endpoint *endpoint = &network->endpoint;
   for (int channel = 0; channel < CHANNEL_COUNT; channel++) pool_clear(&endpoint->pools[channel]);
   close_ports(endpoint->ports, endpoint->port_count);
   keys_wipe(&endpoint->keys.secret, sizeof endpoint->keys.secret);
-  free(network->cards);
+  free(network->net_addresses);
   free(network->peers);
   free(network);
 }
 
-static bool check_cards(const struct network *network, const struct net_address *cards,
-                        struct error_text *reason) {
-  struct card card;
+static bool check_addresses(const struct network *network, const struct net_address *net_addresses,
+                            struct error_text *reason) {
+  struct net_address_info net_address;
   for (uint32_t rank = 0; rank < network->endpoint.ranks; rank++)
-    if (!card_decode(&card, cards[rank].bytes))
+    if (!net_address_decode(&net_address, net_addresses[rank].bytes))
       return error_text_set(
           reason,
           "rank %u describes its network in a form that this rank cannot read; run "
@@ -112,13 +115,13 @@ static bool check_cards(const struct network *network, const struct net_address 
 }
 
 bool network_join(struct network *network, const struct secret *secret,
-                  const struct net_address *cards, struct error_text *reason) {
-  if (!check_cards(network, cards, reason)) return false;
+                  const struct net_address *net_addresses, struct error_text *reason) {
+  if (!check_addresses(network, net_addresses, reason)) return false;
   size_t ranks = network->endpoint.ranks;
-  network->cards = malloc(ranks * sizeof *cards);
-  network->peers = network->cards ? calloc(ranks, sizeof(struct peer *)) : NULL;
+  network->net_addresses = malloc(ranks * sizeof *net_addresses);
+  network->peers = network->net_addresses ? calloc(ranks, sizeof(struct net_peer *)) : NULL;
   if (!network->peers) return error_text_from_errno(reason, "allocate the table of peers");
-  memcpy(network->cards, cards, ranks * sizeof *cards);
+  memcpy(network->net_addresses, net_addresses, ranks * sizeof *net_addresses);
   network->endpoint.keys.secret = *secret;
   return true;
 }
@@ -129,14 +132,14 @@ struct address_list {
 
 /* The peer's addresses of which `wanted` has the bits. */
 static struct address_list list_addresses(const struct connection *connection, unsigned wanted) {
-  const struct endpoint *endpoint = connection->endpoint;
+  const struct local_endpoint *endpoint = connection->endpoint;
   const struct port_ops *ops[PORT_KINDS] = {NULL};
   for (unsigned i = 0; i < endpoint->port_count; i++)
     ops[endpoint->ports[i]->kind] = endpoint->ports[i]->ops;
   struct address_list list = {""};
   size_t used = 0;
-  for (unsigned i = 0; i < connection->card.port_count && used < sizeof list.text; i++) {
-    const struct card_port *port = &connection->card.ports[i];
+  for (unsigned i = 0; i < connection->peer_address.port_count && used < sizeof list.text; i++) {
+    const struct net_address_port *port = &connection->peer_address.ports[i];
     if (!(wanted >> i & 1)) continue;
     struct port_text address = {"another transport"};
     if (ops[port->kind]) address = ops[port->kind]->format(&port->address);
@@ -180,21 +183,21 @@ static bool explain_silence(const struct connection *connection, struct error_te
 
 struct link *network_link(struct network *network, int rank, enum link_channel channel,
                           struct error_text *reason) {
-  const struct endpoint *endpoint = &network->endpoint;
+  const struct local_endpoint *endpoint = &network->endpoint;
   /* A rank that sealed for itself would use one key in both directions. */
   if (!network->peers || (uint32_t)rank >= endpoint->ranks ||
       (uint32_t)rank == endpoint->identity.rank) {
     error_text_set(reason, "rank %d is not a peer on this network", rank);
     return NULL;
   }
-  struct peer *peer = network->peers[rank];
+  struct net_peer *peer = network->peers[rank];
   if (!peer) {
     peer = peer_create(network, rank);
     if (!peer) {
       error_text_from_errno(reason, "allocate a connection");
       return NULL;
     }
-    peer_adopt(peer);
+    peer_register(peer);
   }
   if (!peer->connection.path_count) {
     explain_no_route(&peer->connection, reason);
@@ -227,13 +230,13 @@ const char *network_kind_name(const struct network *network, int rank) {
 }
 
 bool network_has_backlog(const struct network *network) {
-  for (const struct peer *peer = network->first_peer; peer; peer = peer->next)
+  for (const struct net_peer *peer = network->first_peer; peer; peer = peer->next)
     if (connection_has_backlog(&peer->connection)) return true;
   return false;
 }
 
 bool network_is_settled(const struct network *network) {
-  for (const struct peer *peer = network->first_peer; peer; peer = peer->next)
+  for (const struct net_peer *peer = network->first_peer; peer; peer = peer->next)
     if (!connection_is_settled(&peer->connection)) return false;
   return true;
 }

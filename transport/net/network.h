@@ -46,14 +46,14 @@ struct network_counters {
 struct network;
 
 /* Opens the ports and fills in this rank's card. NULL, with a reason, on failure. */
-struct network *network_open(const struct network_options *options, struct net_address *card,
+struct network *network_open(const struct network_options *options, struct net_address *net_address,
                              struct error_text *reason);
 /* Frees the links too. Sends nothing. */
 void network_close(struct network *network);
 
 /* Takes the communicator's secret and every rank's card, and copies what it needs. */
 bool network_join(struct network *network, const struct secret *secret,
-                  const struct net_address *cards, struct error_text *reason);
+                  const struct net_address *net_addresses, struct error_text *reason);
 
 /* The link to `rank`, made on first use at either end. NULL, with a reason, if it cannot be made.
  * Its paths and datagram size are probed in the background; messages wait in it until then. */

@@ -85,7 +85,7 @@ static bool open_ports(const struct network_options *options, struct network_par
   return opened;
 }
 
-struct network *network_open(const struct network_options *options, struct net_address *card,
+struct network *network_open(const struct network_options *options, struct net_address *net_address,
                              struct error_text *reason) {
   struct network_parts parts = {
       .ports_named = is_set(options->interfaces) || is_set(options->devices),
@@ -95,5 +95,6 @@ struct network *network_open(const struct network_options *options, struct net_a
     error_text_set(reason, "OpenSSL has no random numbers to give; check its configuration");
     return NULL;
   }
-  return open_ports(options, &parts, reason) ? network_build(options, &parts, card, reason) : NULL;
+  return open_ports(options, &parts, reason) ? network_build(options, &parts, net_address, reason)
+                                             : NULL;
 }

@@ -19,17 +19,17 @@ struct network_parts {
 /* As network_open, of whose options it reads the rank, ranks, cipher and capacity. The network owns
  * the ports from here on, even if this fails. */
 struct network *network_build(const struct network_options *options,
-                              const struct network_parts *parts, struct net_address *card,
+                              const struct network_parts *parts, struct net_address *net_address,
                               struct error_text *reason);
 
-struct peer {
+struct net_peer {
   struct network *network;
-  struct peer *next;        /* of all that have been made */
-  struct peer *next_queued; /* for transmission */
+  struct net_peer *next;        /* of all that have been made */
+  struct net_peer *next_queued; /* for transmission */
   bool queued;
   struct peer_link {
     struct link link;
-    struct peer *peer;
+    struct net_peer *peer;
     enum link_channel channel;
   } links[CHANNEL_COUNT];
   struct connection connection;
@@ -38,32 +38,32 @@ struct peer {
 struct network {
   uint64_t (*now_ns)(void *context);
   void *clock_context;
-  struct net_address *cards;
-  struct peer **peers; /* by rank; NULL until used */
-  struct peer *first_peer;
-  struct peer *queue_head, *queue_tail; /* those that may have something to send */
-  bool queue_can_move;                  /* it holds more than peers whose ports are busy */
-  uint64_t deadline_ns;                 /* no connection has an earlier one */
+  struct net_address *net_addresses;
+  struct net_peer **peers; /* by rank; NULL until used */
+  struct net_peer *first_peer;
+  struct net_peer *queue_head, *queue_tail; /* those that may have something to send */
+  bool queue_can_move;                      /* it holds more than peers whose ports are busy */
+  uint64_t deadline_ns;                     /* no connection has an earlier one */
   unsigned polls_past_deadline;
   unsigned first_port; /* the next to be read */
-  struct port_watch {
-    uint64_t warm_until_ns, next_look_ns;
-  } watches[MAX_PORTS];
+  struct port_schedule {
+    uint64_t active_until_ns, next_poll_ns;
+  } schedules[MAX_PORTS];
   uint64_t bytes_received, packets_received, rejected;
-  struct endpoint endpoint;
+  struct local_endpoint endpoint;
 };
 
 uint64_t network_now_ns(const struct network *network);
 
 /* network_peer.c. A new peer belongs to the caller until it is adopted. NULL if memory is short. */
-struct peer *peer_create(struct network *network, int rank);
-void peer_adopt(struct peer *peer);
-void peer_destroy(struct peer *peer);
+struct net_peer *peer_create(struct network *network, int rank);
+void peer_register(struct net_peer *peer);
+void peer_destroy(struct net_peer *peer);
 
 /* network_progress.c */
 /* After anything that may have given the connection something to send, or a new deadline. */
-void peer_enqueue(struct peer *peer);
+void peer_enqueue(struct net_peer *peer);
 /* Sends a bounded number of batches now. Returns what the last attempt gave. */
-enum transmit_result peer_transmit(struct peer *peer);
+enum transmit_result peer_transmit(struct net_peer *peer);
 
 #endif

@@ -11,10 +11,10 @@ enum {
 };
 
 /* Every look at a port is a system call, so one that has been quiet is looked at less often. */
-#define WARM_NS (20 * NS_PER_MS)
-#define COLD_LOOK_NS (50 * NS_PER_US)
+#define ACTIVE_NS (20 * NS_PER_MS)
+#define IDLE_POLL_INTERVAL_NS (50 * NS_PER_US)
 
-void peer_enqueue(struct peer *peer) {
+void peer_enqueue(struct net_peer *peer) {
   struct network *network = peer->network;
   network->queue_can_move = true;
   if (peer->queued) return;
@@ -24,11 +24,11 @@ void peer_enqueue(struct peer *peer) {
   network->queue_tail = peer;
 }
 
-enum transmit_result peer_transmit(struct peer *peer) {
+enum transmit_result peer_transmit(struct net_peer *peer) {
   struct connection *connection = &peer->connection;
   enum transmit_result result = TRANSMIT_SENT;
   for (int i = 0; i < BATCHES_PER_PEER && result == TRANSMIT_SENT; i++) {
-    if (!connection_has_backlog(connection) && !connection_ack_is_pressing(connection))
+    if (!connection_has_backlog(connection) && !connection_ack_is_urgent(connection))
       return TRANSMIT_IDLE;
     result = connection_transmit(connection, network_now_ns(peer->network));
     if (result != TRANSMIT_SENT_BULK) continue;
@@ -38,22 +38,22 @@ enum transmit_result peer_transmit(struct peer *peer) {
   return result;
 }
 
-/* Gives each queued peer a turn. With `hold_acks`, one that has no data to send waits for the next
+/* Gives each queued peer a turn. With `delay_acks`, one that has no data to send waits for the next
  * flush, by when the caller may have committed some for its acknowledgement to ride on. */
-static void serve_queue(struct network *network, bool hold_acks) {
-  struct peer *next = network->queue_head;
+static void serve_queue(struct network *network, bool delay_acks) {
+  struct net_peer *next = network->queue_head;
   network->queue_head = NULL;
   bool can_move = false;
-  for (struct peer *peer = next; peer; peer = next) {
+  for (struct net_peer *peer = next; peer; peer = next) {
     next = peer->next_queued;
     peer->queued = false;
     const struct connection *connection = &peer->connection;
-    bool held =
-        hold_acks && !connection_has_backlog(connection) && connection_ack_is_pressing(connection);
-    enum transmit_result result = held ? TRANSMIT_SENT : peer_transmit(peer);
+    bool delayed =
+        delay_acks && !connection_has_backlog(connection) && connection_ack_is_urgent(connection);
+    enum transmit_result result = delayed ? TRANSMIT_SENT : peer_transmit(peer);
     if (result != TRANSMIT_IDLE) peer_enqueue(peer);
     can_move |= result == TRANSMIT_SENT;
-    network->deadline_ns = least(network->deadline_ns, connection_next_deadline(connection));
+    network->deadline_ns = min_u64(network->deadline_ns, connection_next_deadline(connection));
   }
   network->queue_can_move = can_move;
 }
@@ -61,89 +61,90 @@ static void serve_queue(struct network *network, bool hold_acks) {
 void network_flush(struct network *network) { serve_queue(network, false); }
 
 /* A peer's first packet makes its connection, but only once it has proved to be the peer's. */
-static enum receive_result deliver(struct network *network, const struct delivery *delivery,
-                                   uint64_t now_ns) {
-  const struct endpoint *endpoint = &network->endpoint;
+static enum receive_result deliver(struct network *network,
+                                   const struct received_datagram *datagram, uint64_t now_ns) {
+  const struct local_endpoint *endpoint = &network->endpoint;
   struct packet packet;
-  if (!packet_decode(&packet, delivery->bytes, delivery->size) || packet.rank >= endpoint->ranks ||
+  if (!packet_decode(&packet, datagram->bytes, datagram->size) || packet.rank >= endpoint->ranks ||
       packet.rank == endpoint->identity.rank)
     return RECEIVE_REJECTED;
-  struct peer *known = network->peers[packet.rank];
-  struct peer *peer = known ? known : peer_create(network, packet.rank);
+  struct net_peer *known = network->peers[packet.rank];
+  struct net_peer *peer = known ? known : peer_create(network, packet.rank);
   if (!peer) return RECEIVE_REJECTED;
-  enum receive_result result = connection_receive(&peer->connection, &packet, delivery, now_ns);
+  enum receive_result result = connection_receive(&peer->connection, &packet, datagram, now_ns);
   if (result == RECEIVE_REJECTED) {
     if (!known) peer_destroy(peer);
     return result;
   }
-  if (!known) peer_adopt(peer);
+  if (!known) peer_register(peer);
   peer_enqueue(peer);
   return result;
 }
 
-struct intake {
+struct read_result {
   bool taken;     /* a packet of a peer's */
   bool completed; /* a message */
   bool more;      /* a port may have more */
 };
 
 static void take_arrival(struct network *network, unsigned port, const struct port_arrival *arrival,
-                         struct intake *intake) {
+                         struct read_result *outcome) {
   uint64_t now_ns = network_now_ns(network);
-  struct delivery delivery = {.port = port,
-                              .arrival_ns = excess(now_ns, arrival->waited_ns),
-                              .congested = arrival->congested};
+  struct received_datagram datagram = {.port = port,
+                                       .arrival_ns = saturating_sub(now_ns, arrival->waited_ns),
+                                       .congested = arrival->congested};
   size_t done = 0;
   do {
-    delivery.bytes = arrival->bytes + done;
-    delivery.size = least(arrival->datagram_bytes, arrival->size - done);
-    done += delivery.size;
-    enum receive_result result = deliver(network, &delivery, now_ns);
+    datagram.bytes = arrival->bytes + done;
+    datagram.size = min_u64(arrival->datagram_bytes, arrival->size - done);
+    done += datagram.size;
+    enum receive_result result = deliver(network, &datagram, now_ns);
     if (result == RECEIVE_REJECTED) {
       network->rejected++;
       continue;
     }
     network->packets_received++;
-    network->bytes_received += delivery.size;
-    network->watches[port].warm_until_ns = now_ns + WARM_NS;
-    intake->taken = true;
-    intake->completed |= result == RECEIVE_COMPLETED_MESSAGE;
-  } while (done < arrival->size && delivery.size);
+    network->bytes_received += datagram.size;
+    network->schedules[port].active_until_ns = now_ns + ACTIVE_NS;
+    outcome->taken = true;
+    outcome->completed |= result == RECEIVE_COMPLETED_MESSAGE;
+  } while (done < arrival->size && datagram.size);
 }
 
 /* Stops at a whole message: the caller is waiting for it, and it is in cache now. */
-static void read_port(struct network *network, unsigned index, struct intake *intake) {
+static void read_port(struct network *network, unsigned index, struct read_result *outcome) {
   struct port *port = network->endpoint.ports[index];
   struct port_arrival arrival;
-  for (int i = 0; i < READS_PER_PORT && !intake->completed; i++) {
+  for (int i = 0; i < READS_PER_PORT && !outcome->completed; i++) {
     if (!port->ops->receive(port, &arrival)) return;
-    take_arrival(network, index, &arrival, intake);
+    take_arrival(network, index, &arrival, outcome);
   }
-  intake->more = true;
+  outcome->more = true;
 }
 
-static struct intake read_ports(struct network *network, uint64_t now_ns) {
-  struct intake intake = {0};
+static struct read_result read_ports(struct network *network, uint64_t now_ns) {
+  struct read_result outcome = {0};
   unsigned count = network->endpoint.port_count;
-  for (unsigned i = 0; i < count && !intake.completed; i++) {
+  for (unsigned i = 0; i < count && !outcome.completed; i++) {
     unsigned index = network->first_port;
     network->first_port = index + 1 < count ? index + 1 : 0;
-    struct port_watch *watch = &network->watches[index];
-    if (count > 1 && now_ns >= watch->warm_until_ns && now_ns < watch->next_look_ns) continue;
-    watch->next_look_ns = now_ns + COLD_LOOK_NS;
-    read_port(network, index, &intake);
+    struct port_schedule *schedule = &network->schedules[index];
+    if (count > 1 && now_ns >= schedule->active_until_ns && now_ns < schedule->next_poll_ns)
+      continue;
+    schedule->next_poll_ns = now_ns + IDLE_POLL_INTERVAL_NS;
+    read_port(network, index, &outcome);
   }
-  return intake;
+  return outcome;
 }
 
 static void run_timers(struct network *network) {
   uint64_t now_ns = network_now_ns(network);
   network->deadline_ns = NEVER_NS;
   network->polls_past_deadline = 0;
-  for (struct peer *peer = network->first_peer; peer; peer = peer->next) {
+  for (struct net_peer *peer = network->first_peer; peer; peer = peer->next) {
     uint64_t deadline_ns = connection_next_deadline(&peer->connection);
     if (deadline_ns > now_ns) {
-      network->deadline_ns = least(network->deadline_ns, deadline_ns);
+      network->deadline_ns = min_u64(network->deadline_ns, deadline_ns);
       continue;
     }
     connection_on_deadline(&peer->connection, network_now_ns(network));
@@ -156,20 +157,20 @@ bool network_poll(struct network *network) {
   uint64_t sent_before = network->endpoint.packets_sent;
   serve_queue(network, false);
   uint64_t now_ns = network_now_ns(network);
-  struct intake intake = read_ports(network, now_ns);
+  struct read_result outcome = read_ports(network, now_ns);
   if (now_ns >= network->deadline_ns &&
-      (!intake.more || ++network->polls_past_deadline >= POLLS_BEFORE_TIMERS))
+      (!outcome.more || ++network->polls_past_deadline >= POLLS_BEFORE_TIMERS))
     run_timers(network);
-  serve_queue(network, intake.completed);
-  return intake.taken || network->endpoint.packets_sent != sent_before;
+  serve_queue(network, outcome.completed);
+  return outcome.taken || network->endpoint.packets_sent != sent_before;
 }
 
 int network_prepare_sleep(struct network *network, struct pollfd fds[NETWORK_MAX_DESCRIPTORS],
                           uint64_t *deadline_ns) {
   *deadline_ns = NEVER_NS;
   if (!network->peers) return 0;
-  for (struct peer *peer = network->first_peer; peer; peer = peer->next) {
-    connection_hasten_ack(&peer->connection);
+  for (struct net_peer *peer = network->first_peer; peer; peer = peer->next) {
+    connection_expedite_ack(&peer->connection);
     peer_enqueue(peer);
   }
   network->deadline_ns = NEVER_NS;
@@ -182,7 +183,7 @@ int network_prepare_sleep(struct network *network, struct pollfd fds[NETWORK_MAX
     int added = port->ops->prepare_sleep(port, fds + count);
     if (added < 0) *deadline_ns = 0;
     count += added < 0 ? 0 : added;
-    network->watches[i].next_look_ns = 0;
+    network->schedules[i].next_poll_ns = 0;
   }
   return count;
 }

@@ -30,7 +30,7 @@ static void await_holders(void) {
   excludes_holders = hold_depth == 0 && pthread_rwlock_timedwrlock(&holds, &deadline) == 0;
 }
 
-static void admit_holders(void) {
+static void unblock_holders(void) {
   if (excludes_holders) pthread_rwlock_unlock(&holds);
 }
 
@@ -40,18 +40,18 @@ static void enter_child(void) {
     owned[descriptor] = false;
   }
   /* The lock remembers the parent's thread, so unlocking is not enough. */
-  admit_holders();
+  unblock_holders();
   holds = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 }
 
 static void before_teardown(void) {
   await_holders();
   exiting = true;
-  admit_holders();
+  unblock_holders();
 }
 
 static void install_handlers(void) {
-  pthread_atfork(await_holders, admit_holders, enter_child);
+  pthread_atfork(await_holders, unblock_holders, enter_child);
   OPENSSL_atexit(before_teardown);
 }
 

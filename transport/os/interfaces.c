@@ -163,25 +163,25 @@ int interfaces_list(const char *filter, struct interface *list, int capacity,
 
 bool interfaces_bind(int socket, union address *address, struct port_range ports,
                      struct error_text *reason) {
-  union address trial = *address;
+  union address candidate = *address;
   for (unsigned port = ports.low; port <= ports.high; port++) {
-    address_set_port(&trial, (uint16_t)port);
-    socklen_t size = address_size(&trial);
-    if (bind(socket, &trial.any, size) == 0) {
-      if (getsockname(socket, &trial.any, &size) != 0)
+    address_set_port(&candidate, (uint16_t)port);
+    socklen_t size = address_size(&candidate);
+    if (bind(socket, &candidate.any, size) == 0) {
+      if (getsockname(socket, &candidate.any, &size) != 0)
         return error_text_from_errno(reason, "read a socket's address");
-      address_set_port(address, address_port(&trial));
+      address_set_port(address, address_port(&candidate));
       return true;
     }
     if (errno == EADDRINUSE && port != 0) continue;
     int code = errno;
     char action[sizeof "bind to " + sizeof(struct address_text)];
-    snprintf(action, sizeof action, "bind to %s", address_format(&trial).text);
+    snprintf(action, sizeof action, "bind to %s", address_format(&candidate).text);
     errno = code;
     return error_text_from_errno(reason, action);
   }
-  address_set_port(&trial, 0);
+  address_set_port(&candidate, 0);
   return error_text_set(reason,
                         "every port of MCCL_PORT_RANGE=%u-%u is in use on %s; widen the range",
-                        ports.low, ports.high, address_format(&trial).text);
+                        ports.low, ports.high, address_format(&candidate).text);
 }

@@ -49,7 +49,7 @@ struct port_room {
 struct port_batch {
   const struct port_address *address;
   uint32_t address_id; /* rank * MAX_PORTS + its port's index: a key for what the port caches */
-  unsigned lane;
+  unsigned flow;
   unsigned count;
   size_t datagram_bytes, last_bytes;
 };
@@ -87,14 +87,14 @@ struct port {
   struct port_address address;
   char device[64];          /* ports of one kind on one device are one rail */
   uint32_t datagram_bytes;  /* the largest that it sends or receives */
-  uint32_t receive_credits; /* what it can hold unread, in the units of port_charge */
-  unsigned lanes;           /* at least 1; routers may hash each onto a different way */
+  uint32_t receive_credits; /* what it can hold unread, in the units of port_credit_cost */
+  unsigned flows;           /* at least 1; routers may hash each onto a different way */
   int send_error;           /* the errno of the latest send that failed, or 0 */
 };
 
 /* What one unread datagram takes from `receive_credits`. On verbs that is a posted receive. On UDP
  * a credit is 1 KiB of socket buffer, and the kernel charges up to twice the length plus 1 KiB. */
-static inline uint32_t port_charge(enum port_kind kind, size_t datagram_bytes) {
+static inline uint32_t port_credit_cost(enum port_kind kind, size_t datagram_bytes) {
   return kind == PORT_VERBS ? 1 : 1 + (uint32_t)((datagram_bytes + 511) / 512);
 }
 

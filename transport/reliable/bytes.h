@@ -17,11 +17,11 @@ static inline uint64_t load_le(const uint8_t *bytes, size_t size) {
   return le64toh(value);
 }
 
-static inline uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
-static inline uint64_t most(uint64_t a, uint64_t b) { return a > b ? a : b; }
+static inline uint64_t min_u64(uint64_t a, uint64_t b) { return a < b ? a : b; }
+static inline uint64_t max_u64(uint64_t a, uint64_t b) { return a > b ? a : b; }
 
 /* a - b, or 0 if that would be negative. */
-static inline uint64_t excess(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+static inline uint64_t saturating_sub(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
 /* A word whose lowest `count` bits are set, or all of them. */
 static inline uint64_t low_bits(uint64_t count) {

@@ -5,7 +5,7 @@
 
 enum {
   INITIAL_WINDOW_BYTES = 32 << 10,
-  LEAST_WINDOW_BYTES = 3 << 10,
+  MIN_WINDOW_BYTES = 3 << 10,
   /* On a short path, more than this only waits in the receiver's socket and falls out of cache. A
    * longer one may have what this many bytes a nanosecond would fill. */
   CACHED_WINDOW_BYTES = 512 << 10,
@@ -29,7 +29,7 @@ enum {
 #define NOISE_NS (350 * NS_PER_US)
 /* Pacing lets this much time's worth go at once, since sleeps are no more exact. */
 #define BURST_NS NS_PER_MS
-#define LEAST_ROUND_TRIP_LIFE_NS (10 * NS_PER_S)
+#define MIN_ROUND_TRIP_LIFE_NS (10 * NS_PER_S)
 
 /* What the window is multiplied by. */
 static const double LOSS_FACTOR = 0.7, DEEPEST_FACTOR = 0.6, LIGHTEST_MARK_FACTOR = 0.9;
@@ -40,60 +40,60 @@ void congestion_init(struct congestion *congestion) {
 
 uint64_t congestion_batch_bytes(const struct congestion *congestion) {
   uint64_t window = congestion->window_bytes;
-  return most(window / 3, least(window, WORTHWHILE_BATCH_BYTES));
+  return max_u64(window / 3, min_u64(window, WORTHWHILE_BATCH_BYTES));
 }
 
-uint64_t congestion_turn_bytes(const struct congestion *congestion, unsigned lanes) {
-  uint64_t length_ns = congestion->least_round_trip_ns;
-  if (!length_ns || length_ns >= BURST_NS) return 0;
-  return least(congestion->window_bytes * lanes, FULL_BATCH_BYTES);
+uint64_t congestion_pooled_batch_bytes(const struct congestion *congestion, unsigned flows) {
+  uint64_t base_rtt_ns = congestion->min_round_trip_ns;
+  if (!base_rtt_ns || base_rtt_ns >= BURST_NS) return 0;
+  return min_u64(congestion->window_bytes * flows, FULL_BATCH_BYTES);
 }
 
-bool congestion_is_squeezed(const struct congestion *congestion) {
+bool congestion_window_is_small(const struct congestion *congestion) {
   return congestion->window_bytes < WORTHWHILE_BATCH_BYTES;
 }
 
 void congestion_on_sent(struct congestion *congestion, uint64_t bytes, uint64_t now_ns) {
   congestion->in_flight_bytes += bytes;
-  congestion->round.peak_bytes = most(congestion->round.peak_bytes, congestion->in_flight_bytes);
-  if (congestion->least_round_trip_ns < BURST_NS) return;
+  congestion->round.peak_bytes = max_u64(congestion->round.peak_bytes, congestion->in_flight_bytes);
+  if (congestion->min_round_trip_ns < BURST_NS) return;
   uint64_t window = congestion->window_bytes;
   uint64_t paced_window = congestion->step_bytes ? window + window / 4 : 2 * window;
-  congestion->release_ns = most(congestion->release_ns, excess(now_ns, BURST_NS)) +
-                           bytes * congestion->least_round_trip_ns / paced_window;
+  congestion->release_ns = max_u64(congestion->release_ns, saturating_sub(now_ns, BURST_NS)) +
+                           bytes * congestion->min_round_trip_ns / paced_window;
 }
 
 static void track_round_trip(struct congestion *congestion, uint64_t sample_ns, uint64_t now_ns) {
   if (!congestion->round_trip_ns) {
-    congestion->round_trip_ns = congestion->least_round_trip_ns = sample_ns;
-    congestion->recent_least_ns = sample_ns;
+    congestion->round_trip_ns = congestion->min_round_trip_ns = sample_ns;
+    congestion->recent_min_ns = sample_ns;
     congestion->recent_since_ns = now_ns;
   }
   congestion->round_trip_ns = (7 * congestion->round_trip_ns + sample_ns) / 8;
-  congestion->least_round_trip_ns = least(congestion->least_round_trip_ns, sample_ns);
-  congestion->recent_least_ns = least(congestion->recent_least_ns, sample_ns);
-  if (now_ns < congestion->recent_since_ns + LEAST_ROUND_TRIP_LIFE_NS) return;
-  congestion->least_round_trip_ns = congestion->recent_least_ns;
-  congestion->recent_least_ns = sample_ns;
+  congestion->min_round_trip_ns = min_u64(congestion->min_round_trip_ns, sample_ns);
+  congestion->recent_min_ns = min_u64(congestion->recent_min_ns, sample_ns);
+  if (now_ns < congestion->recent_since_ns + MIN_ROUND_TRIP_LIFE_NS) return;
+  congestion->min_round_trip_ns = congestion->recent_min_ns;
+  congestion->recent_min_ns = sample_ns;
   congestion->recent_since_ns = now_ns;
 }
 
 /* The two clocks drift apart, but the queue one way is never longer than the queues both ways. */
 static uint64_t measure_queue_ns(struct congestion *congestion, struct delay_sample sample) {
-  uint64_t both_ways_us = (sample.round_trip_ns - congestion->least_round_trip_ns) / NS_PER_US;
-  int16_t rise_us = (int16_t)(uint16_t)(sample.one_way_us - congestion->least_one_way_us);
+  uint64_t both_ways_us = (sample.round_trip_ns - congestion->min_round_trip_ns) / NS_PER_US;
+  int16_t rise_us = (int16_t)(uint16_t)(sample.one_way_us - congestion->min_one_way_us);
   /* The stamps wrap, so beyond their range only the round trip can tell. */
   if (both_ways_us > INT16_MAX) return both_ways_us * NS_PER_US;
-  uint64_t queue_us = rise_us < 0 ? 0 : least(rise_us, both_ways_us);
-  congestion->least_one_way_us = sample.one_way_us - queue_us;
+  uint64_t queue_us = rise_us < 0 ? 0 : min_u64(rise_us, both_ways_us);
+  congestion->min_one_way_us = sample.one_way_us - queue_us;
   return queue_us * NS_PER_US;
 }
 
 void congestion_on_delay(struct congestion *congestion, struct delay_sample sample,
                          uint64_t now_ns) {
-  sample.round_trip_ns = most(sample.round_trip_ns, NS_PER_US);
+  sample.round_trip_ns = max_u64(sample.round_trip_ns, NS_PER_US);
   track_round_trip(congestion, sample.round_trip_ns, now_ns);
-  uint64_t queue_ns = excess(measure_queue_ns(congestion, sample), sample.sending_ns);
+  uint64_t queue_ns = saturating_sub(measure_queue_ns(congestion, sample), sample.sending_ns);
   struct round *round = &congestion->round;
   round->samples++;
   round->summed_queue_ns += queue_ns;
@@ -110,11 +110,11 @@ void congestion_on_resolved(struct congestion *congestion, uint64_t bytes, uint3
 }
 
 /* Judges as soon as the verdict is sure, and then starts counting afresh. */
-static bool judge_loss_heavy(struct congestion *congestion) {
+static bool decide_loss_is_heavy(struct congestion *congestion) {
   uint64_t resolved = congestion->resolved_packets;
   uint64_t needed =
-      most(LOSS_PACKETS, resolved * LOSS_BATCHES / most(congestion->resolved_batches, 1));
-  bool heavy = (uint64_t)congestion->lost_packets * HEAVY_LOSS > most(needed, resolved);
+      max_u64(LOSS_PACKETS, resolved * LOSS_BATCHES / max_u64(congestion->resolved_batches, 1));
+  bool heavy = (uint64_t)congestion->lost_packets * HEAVY_LOSS > max_u64(needed, resolved);
   if (heavy || resolved >= needed)
     congestion->resolved_packets = congestion->resolved_batches = congestion->lost_packets = 0;
   return heavy;
@@ -128,16 +128,16 @@ static bool loss_looks_heavy(const struct congestion *congestion) {
 static double smaller(double a, double b) { return a < b ? a : b; }
 
 static uint64_t round_queue_ns(const struct round *round) {
-  return round->summed_queue_ns / most(round->samples, 1);
+  return round->summed_queue_ns / max_u64(round->samples, 1);
 }
 
 /* A job that starts behind another's queue takes that queue for the length of the path, and would
  * add its own on top. So a path bears less delay the longer it seems to be, down to a floor. */
 static uint64_t target_ns(const struct congestion *congestion) {
   uint64_t own_ns = OWN_QUEUE_BYTES * congestion->round_trip_ns / congestion->window_bytes;
-  uint64_t length_ns = congestion->least_round_trip_ns;
-  uint64_t floor_ns = most(own_ns, NOISE_NS) / 2 + length_ns / 32;
-  return most(excess(TARGET_NS + own_ns, length_ns), floor_ns);
+  uint64_t base_rtt_ns = congestion->min_round_trip_ns;
+  uint64_t floor_ns = max_u64(own_ns, NOISE_NS) / 2 + base_rtt_ns / 32;
+  return max_u64(saturating_sub(TARGET_NS + own_ns, base_rtt_ns), floor_ns);
 }
 
 /* 1 if the round saw no congestion. */
@@ -145,14 +145,14 @@ static double shrink_factor(struct congestion *congestion) {
   const struct round *round = &congestion->round;
   uint64_t queue_ns = round_queue_ns(round);
   double factor = 1;
-  uint64_t over_ns = excess(queue_ns, target_ns(congestion));
+  uint64_t over_ns = saturating_sub(queue_ns, target_ns(congestion));
   /* A trickle is no cause of a queue. */
-  if (over_ns && round->peak_bytes > LEAST_WINDOW_BYTES)
-    factor -= (double)over_ns / (double)(congestion->least_round_trip_ns + queue_ns) / 2;
+  if (over_ns && round->peak_bytes > MIN_WINDOW_BYTES)
+    factor -= (double)over_ns / (double)(congestion->min_round_trip_ns + queue_ns) / 2;
   if (round->marks)
     factor =
         smaller(factor, smaller(LIGHTEST_MARK_FACTOR, 1 - 0.3 * round->marks / round->samples));
-  if (judge_loss_heavy(congestion) || (round->lost && queue_ns > NOISE_NS))
+  if (decide_loss_is_heavy(congestion) || (round->lost && queue_ns > NOISE_NS))
     factor = smaller(factor, LOSS_FACTOR);
   return factor < DEEPEST_FACTOR ? DEEPEST_FACTOR : factor;
 }
@@ -162,29 +162,30 @@ static void grow(struct congestion *congestion) {
   /* A window that is not used proves nothing. */
   if (congestion->round.peak_bytes < (step ? window / 2 : window / 4)) return;
   uint64_t largest =
-      most(CACHED_WINDOW_BYTES, FASTEST_BYTES_PER_NS * congestion->least_round_trip_ns);
-  congestion->window_bytes = least(window + (step ? step : window), largest);
+      max_u64(CACHED_WINDOW_BYTES, FASTEST_BYTES_PER_NS * congestion->min_round_trip_ns);
+  congestion->window_bytes = min_u64(window + (step ? step : window), largest);
   if (!step) return;
   /* While there is no queue at all the link has room, and the steps lengthen. */
   bool empty = round_queue_ns(&congestion->round) < NOISE_NS / 2;
   congestion->step_bytes =
-      empty ? least(step + step / 2, most(window / 8, STEP_BYTES)) : STEP_BYTES;
+      empty ? min_u64(step + step / 2, max_u64(window / 8, STEP_BYTES)) : STEP_BYTES;
 }
 
 void congestion_on_progress(struct congestion *congestion, uint64_t delivered,
-                            uint64_t next_counter) {
+                            uint64_t next_packet_number) {
   const struct round *round = &congestion->round;
-  if (delivered <= round->end_counter || (!round->samples && !round->stale)) return;
+  if (delivered <= round->end_packet_number || (!round->samples && !round->stale)) return;
   double factor = round->stale ? 1 : shrink_factor(congestion);
   if (factor < 1) {
-    uint64_t used = least(congestion->window_bytes, 2 * round->peak_bytes + INITIAL_WINDOW_BYTES);
-    congestion->window_bytes = most((uint64_t)((double)used * factor), LEAST_WINDOW_BYTES);
+    uint64_t used = min_u64(congestion->window_bytes, 2 * round->peak_bytes + INITIAL_WINDOW_BYTES);
+    congestion->window_bytes = max_u64((uint64_t)((double)used * factor), MIN_WINDOW_BYTES);
     congestion->step_bytes = STEP_BYTES;
   } else if (round->stale) {
     congestion->resolved_packets = congestion->resolved_batches = congestion->lost_packets = 0;
   } else if (!loss_looks_heavy(congestion)) {
     grow(congestion);
   }
-  congestion->round = (struct round){
-      .end_counter = next_counter, .peak_bytes = congestion->in_flight_bytes, .stale = factor < 1};
+  congestion->round = (struct round){.end_packet_number = next_packet_number,
+                                     .peak_bytes = congestion->in_flight_bytes,
+                                     .stale = factor < 1};
 }

@@ -22,12 +22,12 @@ struct congestion {
   uint64_t step_bytes; /* the next increase; 0 in slow start */
   uint64_t release_ns; /* pacing holds the next batch until then */
 
-  uint64_t round_trip_ns, least_round_trip_ns; /* 0 until measured */
-  uint16_t least_one_way_us;
-  uint64_t recent_least_ns, recent_since_ns; /* the next least round trip, should routes change */
+  uint64_t round_trip_ns, min_round_trip_ns; /* 0 until measured */
+  uint16_t min_one_way_us;
+  uint64_t recent_min_ns, recent_since_ns; /* the next least round trip, should routes change */
 
   struct round {
-    uint64_t end_counter; /* it ends when this packet, or a later one, has arrived */
+    uint64_t end_packet_number; /* it ends when this packet, or a later one, has arrived */
     uint64_t peak_bytes;
     uint64_t summed_queue_ns;
     uint32_t samples, marks;
@@ -45,10 +45,10 @@ uint64_t congestion_batch_bytes(const struct congestion *congestion);
 
 /* The same for one of `lanes` paths that share a rail and take turns. On a slow rail it is more
  * than the window, and 0 where that would not do. */
-uint64_t congestion_turn_bytes(const struct congestion *congestion, unsigned lanes);
+uint64_t congestion_pooled_batch_bytes(const struct congestion *congestion, unsigned flows);
 
 /* Whether the window is too small for a batch worth its system call. */
-bool congestion_is_squeezed(const struct congestion *congestion);
+bool congestion_window_is_small(const struct congestion *congestion);
 
 void congestion_on_sent(struct congestion *congestion, uint64_t bytes, uint64_t now_ns);
 void congestion_on_delay(struct congestion *congestion, struct delay_sample sample,
@@ -58,6 +58,6 @@ void congestion_on_resolved(struct congestion *congestion, uint64_t bytes, uint3
                             bool lost, bool batch_done);
 /* After each acknowledgement: `delivered` is one past the highest counter that arrived this way. */
 void congestion_on_progress(struct congestion *congestion, uint64_t delivered,
-                            uint64_t next_counter);
+                            uint64_t next_packet_number);
 
 #endif

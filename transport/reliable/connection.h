@@ -12,22 +12,22 @@
 #include "transport/reliable/received_set.h"
 #include "transport/reliable/send_queue.h"
 
-enum { MAX_FLIGHTS = 256 };
+enum { MAX_SENT_BATCHES = 256 };
 
 /* The same on all ranks. Only tests depart from PROTOCOL_DEFAULTS. */
 struct protocol_limits {
-  unsigned epoch_bits;     /* a key seals 2^epoch_bits packets */
-  uint32_t window_packets; /* from the oldest unacknowledged on; 1 to RECEIPT_WINDOW */
-  uint64_t first_counter;  /* below 2^62 */
-  uint64_t first_message;  /* below 2^62 */
+  unsigned epoch_bits;          /* a key seals 2^epoch_bits packets */
+  uint32_t window_packets;      /* from the oldest unacknowledged on; 1 to RECEIVED_SET_WINDOW */
+  uint64_t first_packet_number; /* below 2^62 */
+  uint64_t first_message;       /* below 2^62 */
 };
 
 /* RFC 9001 allows an AES-GCM key 2^23 packets. */
 #define PROTOCOL_DEFAULTS                                                                          \
-  ((struct protocol_limits){.epoch_bits = 23, .window_packets = RECEIPT_WINDOW})
+  ((struct protocol_limits){.epoch_bits = 23, .window_packets = RECEIVED_SET_WINDOW})
 
 /* What the connections of one rank share. */
-struct endpoint {
+struct local_endpoint {
   struct identity identity;
   uint32_t ranks;
   struct protocol_limits limits;
@@ -35,58 +35,58 @@ struct endpoint {
   struct port *ports[MAX_PORTS];
   unsigned port_count;
   struct message_pool pools[CHANNEL_COUNT];
-  struct grant_pool grants[PORT_KINDS];
+  struct grant_pool grant_pools[PORT_KINDS];
   uint64_t bytes_sent, packets_sent, retransmissions;
   uint8_t scratch[PACKET_MAX_BYTES];
 };
 
 /* A batch in flight: consecutive fragments of one message, under consecutive counters. */
-struct flight {
-  uint64_t first_counter;
+struct sent_batch {
+  uint64_t first_packet_number;
   uint64_t outstanding; /* a bit for each packet */
   uint64_t sent_ns;
   uint32_t sending_ns; /* how long sealing and sending took, if that is known */
-  struct piece piece;
+  struct message_range range;
   uint16_t fragment_bytes;
   uint8_t packets, channel, path;
 };
 
 struct connection {
-  struct endpoint *endpoint;
+  struct local_endpoint *endpoint;
   uint32_t peer;
   struct keyring sealing, opening;
 
-  uint64_t next_counter;
-  struct allowance allowances[PORT_KINDS];
+  uint64_t next_packet_number;
+  struct send_credit send_credits[PORT_KINDS];
   enum link_channel turn;  /* which goes first when both have data */
   uint64_t paced_until_ns; /* NEVER_NS unless pacing holds data back */
-  unsigned flight_count;
-  uint64_t reported_top, reported_run; /* the last report taken, which need not be taken again */
+  unsigned sent_batch_count;
+  uint64_t last_ack_end, last_ack_run; /* the last report taken, which need not be taken again */
 
   bool probing;        /* a link has been asked for at this end */
-  bool spraying;       /* there has been enough data to make further lanes worth probing */
+  bool has_sent_bulk;  /* there has been enough data to make further lanes worth probing */
   unsigned preference; /* of the best live path; 0 if there is none */
   unsigned path_count, current_path;
   struct path *paths;
 
-  struct route way_back; /* the reverse of how data or a probe last came */
-  uint64_t ack_due_ns;   /* NEVER_NS if no acknowledgement is owed */
+  struct route return_route; /* the reverse of how data or a probe last came */
+  uint64_t ack_due_ns;       /* NEVER_NS if no acknowledgement is owed */
   bool ack_now;
   struct timed_packet {
-    uint64_t counter, arrival_ns;
+    uint64_t packet_number, arrival_ns;
     bool known, congested;
   } timed;
-  struct loan loans[PORT_KINDS];
-  struct receipts receipts;
+  struct credit_grant grants[PORT_KINDS];
+  struct received_set received;
 
-  struct card card;
-  struct outbox outboxes[CHANNEL_COUNT];
-  struct inbox inboxes[CHANNEL_COUNT];
-  struct flight flights[MAX_FLIGHTS]; /* oldest first */
+  struct net_address_info peer_address;
+  struct send_queue send_queues[CHANNEL_COUNT];
+  struct receive_queue receive_queues[CHANNEL_COUNT];
+  struct sent_batch sent_batches[MAX_SENT_BATCHES]; /* oldest first */
 };
 
 /* A datagram as it came in. */
-struct delivery {
+struct received_datagram {
   const uint8_t *bytes;
   size_t size;
   unsigned port;
@@ -104,13 +104,13 @@ enum transmit_result {
 };
 
 /* False if memory is short. It sends nothing of its own accord until `probing` is set. */
-bool connection_init(struct connection *connection, struct endpoint *endpoint, uint32_t peer,
-                     const struct card *card);
+bool connection_init(struct connection *connection, struct local_endpoint *endpoint, uint32_t peer,
+                     const struct net_address_info *net_address);
 void connection_clear(struct connection *connection);
 
 /* `packet` is the delivery's decoded header. A packet that is rejected changes nothing. */
 enum receive_result connection_receive(struct connection *connection, const struct packet *packet,
-                                       const struct delivery *delivery, uint64_t now_ns);
+                                       const struct received_datagram *datagram, uint64_t now_ns);
 
 /* Sends one batch of data, or an acknowledgement that is pressing and has no data to ride on. */
 enum transmit_result connection_transmit(struct connection *connection, uint64_t now_ns);
@@ -125,9 +125,9 @@ void connection_on_deadline(struct connection *connection, uint64_t now_ns);
 
 /* Whether any data waits to be sent. */
 bool connection_has_backlog(const struct connection *connection);
-bool connection_ack_is_pressing(const struct connection *connection);
+bool connection_ack_is_urgent(const struct connection *connection);
 /* Makes an acknowledgement that is being held back pressing. */
-void connection_hasten_ack(struct connection *connection);
+void connection_expedite_ack(struct connection *connection);
 bool connection_is_settled(const struct connection *connection);
 
 /* How long the best of the live paths has left probes unanswered; NEVER_NS if none is live. */

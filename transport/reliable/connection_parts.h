@@ -10,9 +10,9 @@ static inline struct port *route_port(const struct connection *connection, struc
   return connection->endpoint->ports[route.local];
 }
 
-static inline struct allowance *path_allowance(struct connection *connection,
-                                               const struct path *path) {
-  return &connection->allowances[route_port(connection, path->route)->kind];
+static inline struct send_credit *path_send_credit(struct connection *connection,
+                                                   const struct path *path) {
+  return &connection->send_credits[route_port(connection, path->route)->kind];
 }
 
 static inline bool path_carries_data(const struct connection *connection, const struct path *path) {
@@ -29,34 +29,35 @@ bool transmit_control(struct connection *connection, struct route route, struct 
 /* admission.c */
 
 /* How many of `wanted` packets of `datagram_bytes` to send on the path now; 0 to wait. */
-unsigned admission_count(struct connection *connection, const struct path *path, uint64_t wanted,
-                         uint32_t datagram_bytes, uint64_t now_ns);
+unsigned send_limits_count(struct connection *connection, const struct path *path, uint64_t wanted,
+                           uint32_t datagram_bytes, uint64_t now_ns);
 /* For a batch that has just been counted as in flight. It asks for an acknowledgement at half of
  * any limit, and otherwise leaves that to ride on data. */
-bool admission_wants_ack(struct connection *connection, const struct flight *flight);
+bool send_limits_wants_ack(struct connection *connection, const struct sent_batch *batch);
 
 /* flights.c */
 
 /* From the oldest packet in flight on. */
-uint64_t flights_counters_awaited(const struct connection *connection);
+uint64_t sent_batches_unacked_range(const struct connection *connection);
 
-struct weight {
+struct batch_totals {
   uint32_t packets, payload_bytes, datagram_bytes, credits;
   uint32_t largest_bytes; /* of the datagrams */
 };
 
 /* What the packets in `mask`, which is not empty, amount to. */
-struct weight flight_weigh(const struct flight *flight, uint64_t mask, enum port_kind kind);
+struct batch_totals sent_batch_totals(const struct sent_batch *batch, uint64_t mask,
+                                      enum port_kind kind);
 
 /* Takes what a packet says about those sent. With `complete`, what it omits had not arrived. */
-void flights_on_report(struct connection *connection, const struct packet *packet,
-                       const struct report *report, bool complete, uint64_t arrival_ns,
-                       uint64_t now_ns);
+void sent_batches_on_ack(struct connection *connection, const struct packet *packet,
+                         const struct ack_ranges *ranges, bool complete, uint64_t arrival_ns,
+                         uint64_t now_ns);
 /* Gives up all that is in flight on a path. */
-void flights_abandon(struct connection *connection, unsigned path, uint64_t now_ns);
+void sent_batches_abandon(struct connection *connection, unsigned path, uint64_t now_ns);
 /* Takes the packet's timing as that of one sent on `path` at `sent_ns`. */
-void flights_take_timing(struct path *path, const struct packet *packet, uint64_t sent_ns,
-                         uint64_t sending_ns, uint64_t arrival_ns);
+void sent_batches_take_timing(struct path *path, const struct packet *packet, uint64_t sent_ns,
+                              uint64_t sending_ns, uint64_t arrival_ns);
 
 /* probing.c */
 

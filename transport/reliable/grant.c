@@ -19,40 +19,41 @@ void grant_pool_init(struct grant_pool *pool, uint32_t receive_credits, uint32_t
   *pool = (struct grant_pool){.spare = usable(receive_credits) - baselines};
 }
 
-static void hold(struct loan *loan, struct grant_pool *pool, uint32_t held) {
-  pool->lent = pool->lent - loan->held + held;
-  loan->held = held;
+static void set_reserved(struct credit_grant *grant, struct grant_pool *pool, uint32_t reserved) {
+  pool->reserved = pool->reserved - grant->reserved + reserved;
+  grant->reserved = reserved;
 }
 
-void loan_on_data(struct loan *loan, struct grant_pool *pool, uint32_t charge, bool wanted,
-                  uint64_t now_ns) {
-  if (!loan->open && !(wanted && pool->spare)) return;
-  pool->borrowers += !loan->open;
-  loan->open = true;
-  loan->used_ns = now_ns;
-  hold(loan, pool, most(loan->offered, excess(loan->held, charge)));
+void credit_grant_on_data(struct credit_grant *grant, struct grant_pool *pool, uint32_t charge,
+                          bool wanted, uint64_t now_ns) {
+  if (!grant->open && !(wanted && pool->spare)) return;
+  pool->active_senders += !grant->open;
+  grant->open = true;
+  grant->used_ns = now_ns;
+  set_reserved(grant, pool, max_u64(grant->offered, saturating_sub(grant->reserved, charge)));
 }
 
-uint16_t loan_offer(struct loan *loan, struct grant_pool *pool, uint64_t now_ns) {
-  if (!loan->open || now_ns > loan->used_ns + 2 * LEASE_NS) return 0;
-  uint32_t available = loan->held + pool->spare - pool->lent;
-  loan->offered = least(least(pool->spare / pool->borrowers, available), UINT16_MAX);
-  hold(loan, pool, most(loan->held, loan->offered));
-  return loan->offered;
+uint16_t credit_grant_offer(struct credit_grant *grant, struct grant_pool *pool, uint64_t now_ns) {
+  if (!grant->open || now_ns > grant->used_ns + 2 * LEASE_NS) return 0;
+  uint32_t available = grant->reserved + pool->spare - pool->reserved;
+  grant->offered = min_u64(min_u64(pool->spare / pool->active_senders, available), UINT16_MAX);
+  set_reserved(grant, pool, max_u64(grant->reserved, grant->offered));
+  return grant->offered;
 }
 
-uint64_t loan_deadline(const struct loan *loan) {
-  return loan->open ? loan->used_ns + 4 * LEASE_NS : NEVER_NS;
+uint64_t credit_grant_deadline(const struct credit_grant *grant) {
+  return grant->open ? grant->used_ns + 4 * LEASE_NS : NEVER_NS;
 }
 
-void loan_on_deadline(struct loan *loan, struct grant_pool *pool, uint64_t now_ns) {
-  if (now_ns < loan_deadline(loan)) return;
-  hold(loan, pool, 0);
-  pool->borrowers--;
-  *loan = (struct loan){0};
+void credit_grant_on_deadline(struct credit_grant *grant, struct grant_pool *pool,
+                              uint64_t now_ns) {
+  if (now_ns < credit_grant_deadline(grant)) return;
+  set_reserved(grant, pool, 0);
+  pool->active_senders--;
+  *grant = (struct credit_grant){0};
 }
 
-uint32_t allowance_limit(const struct allowance *allowance, uint64_t now_ns) {
-  bool lapsed = now_ns > allowance->heard_ns + LEASE_NS;
-  return allowance->baseline + (lapsed ? 0 : allowance->loan);
+uint32_t send_credit_limit(const struct send_credit *credit, uint64_t now_ns) {
+  bool expired = now_ns > credit->heard_ns + LEASE_NS;
+  return credit->baseline + (expired ? 0 : credit->granted);
 }

@@ -25,14 +25,14 @@ static struct aead *derive(const struct keyring *keyring, uint64_t epoch) {
 }
 
 /* The key for `counter`: the one kept, or a new one that `settle` then keeps or drops. */
-static struct epoch_key find(const struct keyring *keyring, uint64_t counter) {
-  uint64_t epoch = counter >> keyring->source->epoch_bits;
+static struct epoch_key find(const struct keyring *keyring, uint64_t packet_number) {
+  uint64_t epoch = packet_number >> keyring->source->epoch_bits;
   struct epoch_key kept = keyring->keys[epoch & 1];
   if (kept.aead && kept.epoch == epoch) return kept;
   return (struct epoch_key){epoch, derive(keyring, epoch)};
 }
 
-static bool settle(struct keyring *keyring, struct epoch_key key, bool worked) {
+static bool keep_or_discard(struct keyring *keyring, struct epoch_key key, bool worked) {
   struct epoch_key *kept = &keyring->keys[key.epoch & 1];
   if (kept->aead == key.aead) return worked;
   struct aead *spare = worked ? kept->aead : key.aead;
@@ -41,30 +41,30 @@ static bool settle(struct keyring *keyring, struct epoch_key key, bool worked) {
   return worked;
 }
 
-static void make_nonce(uint8_t nonce[AEAD_NONCE_BYTES], uint64_t counter) {
-  store_le(nonce, counter, 8);
+static void make_nonce(uint8_t nonce[AEAD_NONCE_BYTES], uint64_t packet_number) {
+  store_le(nonce, packet_number, 8);
   store_le(nonce + 8, 0, 4);
 }
 
-bool keyring_seal(struct keyring *keyring, uint64_t counter, uint8_t *datagram, const void *plain,
-                  size_t size) {
+bool keyring_seal(struct keyring *keyring, uint64_t packet_number, uint8_t *datagram,
+                  const void *plain, size_t size) {
   uint8_t nonce[AEAD_NONCE_BYTES];
-  make_nonce(nonce, counter);
-  struct epoch_key key = find(keyring, counter);
-  return settle(keyring, key,
-                key.aead && aead_seal(key.aead, nonce, datagram, PACKET_HEADER_BYTES, plain, size,
-                                      datagram + PACKET_HEADER_BYTES));
+  make_nonce(nonce, packet_number);
+  struct epoch_key key = find(keyring, packet_number);
+  return keep_or_discard(keyring, key,
+                         key.aead && aead_seal(key.aead, nonce, datagram, PACKET_HEADER_BYTES,
+                                               plain, size, datagram + PACKET_HEADER_BYTES));
 }
 
-bool keyring_open(struct keyring *keyring, uint64_t counter, const uint8_t *datagram, size_t size,
-                  void *plain) {
+bool keyring_open(struct keyring *keyring, uint64_t packet_number, const uint8_t *datagram,
+                  size_t size, void *plain) {
   uint8_t nonce[AEAD_NONCE_BYTES];
-  make_nonce(nonce, counter);
-  struct epoch_key key = find(keyring, counter);
-  return settle(keyring, key,
-                key.aead &&
-                    aead_open(key.aead, nonce, datagram, PACKET_HEADER_BYTES,
-                              datagram + PACKET_HEADER_BYTES, size - PACKET_OVERHEAD_BYTES, plain));
+  make_nonce(nonce, packet_number);
+  struct epoch_key key = find(keyring, packet_number);
+  return keep_or_discard(keyring, key,
+                         key.aead && aead_open(key.aead, nonce, datagram, PACKET_HEADER_BYTES,
+                                               datagram + PACKET_HEADER_BYTES,
+                                               size - PACKET_OVERHEAD_BYTES, plain));
 }
 
 void keyring_clear(struct keyring *keyring) {

@@ -33,13 +33,13 @@ struct keyring {
 
 /* Seals `size` bytes behind the header that `datagram` starts with. The caller never repeats a
  * counter. False if memory is short, or in a forked child. */
-bool keyring_seal(struct keyring *keyring, uint64_t counter, uint8_t *datagram, const void *plain,
-                  size_t size);
+bool keyring_seal(struct keyring *keyring, uint64_t packet_number, uint8_t *datagram,
+                  const void *plain, size_t size);
 
 /* Opens the body of a whole datagram. A failure leaves rubbish in `plain` and the keyring as it
  * was. */
-bool keyring_open(struct keyring *keyring, uint64_t counter, const uint8_t *datagram, size_t size,
-                  void *plain);
+bool keyring_open(struct keyring *keyring, uint64_t packet_number, const uint8_t *datagram,
+                  size_t size, void *plain);
 
 void keyring_clear(struct keyring *keyring);
 

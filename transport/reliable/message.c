@@ -15,22 +15,23 @@ static size_t whole_lines(size_t bytes) {
   return divide_up(bytes, CACHE_LINE_BYTES) * CACHE_LINE_BYTES;
 }
 
-struct message *pool_top(struct message_pool *pool) {
+struct message_buffer *pool_peek(struct message_pool *pool) {
   if (pool->free) return pool->free;
   size_t header = sizeof(struct link_header), payload = pool->capacity.message_bytes;
-  size_t front = whole_lines(sizeof(struct message) + 8 * mark_words(header + payload) + header);
-  struct message *message = aligned_alloc(CACHE_LINE_BYTES, front + whole_lines(payload));
-  if (message) *message = (struct message){.bytes = (uint8_t *)message + front - header};
+  size_t front =
+      whole_lines(sizeof(struct message_buffer) + 8 * mark_words(header + payload) + header);
+  struct message_buffer *message = aligned_alloc(CACHE_LINE_BYTES, front + whole_lines(payload));
+  if (message) *message = (struct message_buffer){.bytes = (uint8_t *)message + front - header};
   return pool->free = message;
 }
 
-struct message *pool_take(struct message_pool *pool) {
-  struct message *message = pool_top(pool);
+struct message_buffer *pool_take(struct message_pool *pool) {
+  struct message_buffer *message = pool_peek(pool);
   if (message) pool->free = message->next_free;
   return message;
 }
 
-void pool_give(struct message_pool *pool, struct message *message) {
+void pool_give(struct message_pool *pool, struct message_buffer *message) {
   message->next_free = pool->free;
   pool->free = message;
 }
@@ -39,21 +40,21 @@ void pool_clear(struct message_pool *pool) {
   while (pool->free) free(pool_take(pool));
 }
 
-void message_reset(struct message *message, uint32_t size) {
+void message_reset(struct message_buffer *message, uint32_t size) {
   message->size = size;
   message->marked_bytes = 0;
   memset(message->marks, 0, 8 * mark_words(size));
 }
 
-static size_t first_word(struct span span) { return span.offset / PACKET_UNIT_BYTES / 64; }
-static size_t end_word(struct span span) { return mark_words(span.offset + span.bytes); }
+static size_t first_word(struct byte_range span) { return span.offset / PACKET_UNIT_BYTES / 64; }
+static size_t end_word(struct byte_range span) { return mark_words(span.offset + span.bytes); }
 
-static uint64_t bits_in_word(struct span span, size_t word) {
+static uint64_t bits_in_word(struct byte_range span, size_t word) {
   return low_bits(units_of(span.offset + span.bytes) - 64 * word) &
-         ~low_bits(excess(span.offset / PACKET_UNIT_BYTES, 64 * word));
+         ~low_bits(saturating_sub(span.offset / PACKET_UNIT_BYTES, 64 * word));
 }
 
-uint32_t message_count_marked(const struct message *message, struct span span) {
+uint32_t message_count_marked(const struct message_buffer *message, struct byte_range span) {
   uint32_t bytes = 0;
   for (size_t word = first_word(span); word < end_word(span); word++) {
     uint64_t marked = message->marks[word] & bits_in_word(span, word);
@@ -65,31 +66,31 @@ uint32_t message_count_marked(const struct message *message, struct span span) {
   return bytes;
 }
 
-void message_mark(struct message *message, struct span span) {
+void message_mark(struct message_buffer *message, struct byte_range span) {
   message->marked_bytes += span.bytes - message_count_marked(message, span);
   for (size_t word = first_word(span); word < end_word(span); word++)
     message->marks[word] |= bits_in_word(span, word);
 }
 
-void message_unmark(struct message *message, struct span span) {
+void message_unmark(struct message_buffer *message, struct byte_range span) {
   message->marked_bytes -= message_count_marked(message, span);
   for (size_t word = first_word(span); word < end_word(span); word++)
     message->marks[word] &= ~bits_in_word(span, word);
 }
 
 /* The first unit at or after `from` whose mark is `marked`, or the number of units. */
-static size_t find_unit(const struct message *message, size_t from, bool marked) {
+static size_t find_unit(const struct message_buffer *message, size_t from, bool marked) {
   for (size_t word = from / 64; word < mark_words(message->size); word++) {
     uint64_t bits = marked ? message->marks[word] : ~message->marks[word];
-    bits &= ~low_bits(excess(from, 64 * word));
+    bits &= ~low_bits(saturating_sub(from, 64 * word));
     if (bits) return 64 * word + __builtin_ctzll(bits);
   }
   return units_of(message->size);
 }
 
-struct span message_first_marked(const struct message *message) {
-  if (message->marked_bytes == message->size) return (struct span){0, message->size};
+struct byte_range message_first_marked(const struct message_buffer *message) {
+  if (message->marked_bytes == message->size) return (struct byte_range){0, message->size};
   size_t first = find_unit(message, 0, true);
-  size_t end = least(find_unit(message, first, false) * PACKET_UNIT_BYTES, message->size);
-  return (struct span){first * PACKET_UNIT_BYTES, end - first * PACKET_UNIT_BYTES};
+  size_t end = min_u64(find_unit(message, first, false) * PACKET_UNIT_BYTES, message->size);
+  return (struct byte_range){first * PACKET_UNIT_BYTES, end - first * PACKET_UNIT_BYTES};
 }

@@ -18,9 +18,9 @@ void packet_encode(const struct packet *packet, uint8_t header[PACKET_HEADER_BYT
   header[1] = packet->kind | (packet->channel ? FLAG_POINT_TO_POINT : 0) |
               (packet->ack_now ? FLAG_ACK_NOW : 0) | (packet->congested ? FLAG_CONGESTED : 0);
   store_le(header + 2, packet->rank | (unsigned)packet->port << RANK_BITS, 2);
-  store_le(header + 4, packet->counter, 4);
-  store_le(header + 8, packet->top, 4);
-  store_le(header + 12, packet->run, 2);
+  store_le(header + 4, packet->packet_number, 4);
+  store_le(header + 8, packet->ack_end, 4);
+  store_le(header + 12, packet->ack_run, 2);
   store_le(header + 14, packet->timed, 2);
   store_le(header + 16, packet->arrival_us, 2);
   store_le(header + 18, packet->delay_us, 2);
@@ -31,7 +31,7 @@ void packet_encode(const struct packet *packet, uint8_t header[PACKET_HEADER_BYT
   store_le(header + 24, packet->data.message, 2);
   store_le(header + 26, packet->data.unit, 2);
   store_le(header + 28, packet->data.message_bytes, 3);
-  header[31] = packet->horizon;
+  header[31] = packet->ack_floor;
 }
 
 bool packet_decode(struct packet *packet, const uint8_t *datagram, size_t size) {
@@ -46,9 +46,9 @@ bool packet_decode(struct packet *packet, const uint8_t *datagram, size_t size) 
       .congested = flags & FLAG_CONGESTED,
       .rank = origin & low_bits(RANK_BITS),
       .port = origin >> RANK_BITS,
-      .counter = load_le(datagram + 4, 4),
-      .top = load_le(datagram + 8, 4),
-      .run = load_le(datagram + 12, 2),
+      .packet_number = load_le(datagram + 4, 4),
+      .ack_end = load_le(datagram + 8, 4),
+      .ack_run = load_le(datagram + 12, 2),
       .timed = load_le(datagram + 14, 2),
       .arrival_us = load_le(datagram + 16, 2),
       .delay_us = load_le(datagram + 18, 2),
@@ -57,7 +57,7 @@ bool packet_decode(struct packet *packet, const uint8_t *datagram, size_t size) 
       .data = {.message = load_le(datagram + 24, 2),
                .unit = load_le(datagram + 26, 2),
                .message_bytes = load_le(datagram + 28, 3)},
-      .horizon = datagram[31],
+      .ack_floor = datagram[31],
   };
   return true;
 }

@@ -30,12 +30,12 @@ struct packet {
   enum packet_kind kind;
   uint16_t rank;
   uint8_t port; /* the index, in the sender's card, of the port that it left by */
-  uint32_t counter;
-  uint8_t horizon; /* the sender awaits no news of counters below counter - 64 * horizon */
+  uint32_t packet_number;
+  uint8_t ack_floor; /* the sender awaits no news of counters below counter - 64 * horizon */
 
   /* What the sender has received: every counter in [top - run, top). */
-  uint32_t top;
-  uint16_t run;
+  uint32_t ack_end;
+  uint16_t ack_run;
   /* One packet that it has received: when, on its clock, how long ago, and whether ECN marked it.
    */
   uint16_t timed, arrival_us, delay_us;
@@ -55,7 +55,7 @@ struct packet {
     } data;
     struct {
       uint16_t path, datagram_bytes;
-      uint32_t counter;
+      uint32_t packet_number;
     } probe; /* a probe names its path; its reply has all three */
   };
 };

@@ -11,7 +11,7 @@ enum { MAX_PATHS = 48 };
 
 struct route {
   uint8_t local, remote; /* indices of ports in the two cards */
-  uint8_t lane;
+  uint8_t flow;
   bool fallback; /* a long shot, tried only when nothing else answers */
 };
 
@@ -20,8 +20,8 @@ struct path {
   unsigned preference; /* data takes only the live paths with the highest */
   bool live;
   struct congestion congestion;
-  struct sizing sizing;
-  uint64_t unasked_bytes; /* sent since an acknowledgement was last asked for */
+  struct pmtud pmtud;
+  uint64_t bytes_since_ack_request; /* sent since an acknowledgement was last asked for */
 
   uint64_t delivered;  /* one past the highest counter known to have arrived this way */
   uint64_t last_lost;  /* one past the counter last given up; 0 if none */
@@ -33,8 +33,8 @@ struct path {
   bool urgent; /* probe at once */
   unsigned unanswered;
   uint64_t heard_ns, silent_since_ns;
-  uint64_t probe_counter, probe_ns; /* of the latest small probe */
-  uint32_t probe_trial_bytes;       /* of the padded probe before it, or 0 */
+  uint64_t probe_packet_number, probe_ns; /* of the latest small probe */
+  uint32_t last_mtu_probe_bytes;          /* of the padded probe before it, or 0 */
 };
 
 static inline bool path_lost_within(const struct path *path, uint64_t span_ns, uint64_t now_ns) {
@@ -43,17 +43,19 @@ static inline bool path_lost_within(const struct path *path, uint64_t span_ns, u
 
 /* When to probe, if the connection is waiting for anything on this path. */
 uint64_t path_probe_deadline(const struct path *path);
-void path_on_probe_sent(struct path *path, uint64_t counter, uint32_t trial_bytes, uint64_t now_ns);
-void path_on_reply(struct path *path, uint64_t counter, uint32_t datagram_bytes, uint64_t now_ns);
+void path_on_probe_sent(struct path *path, uint64_t packet_number, uint32_t mtu_probe_bytes,
+                        uint64_t now_ns);
+void path_on_reply(struct path *path, uint64_t packet_number, uint32_t datagram_bytes,
+                   uint64_t now_ns);
 
 void path_on_data_sent(struct path *path, uint64_t bytes, uint64_t now_ns);
 void path_on_bulk_sent(struct path *path, uint64_t now_ns);
-void path_on_data_arrived(struct path *path, uint64_t counter, uint64_t now_ns);
-void path_on_data_lost(struct path *path, uint64_t counter, uint64_t now_ns);
+void path_on_data_arrived(struct path *path, uint64_t packet_number, uint64_t now_ns);
+void path_on_data_lost(struct path *path, uint64_t packet_number, uint64_t now_ns);
 /* The packet last given up has arrived after all. */
 void path_on_reordering(struct path *path);
 
 /* Whether a packet that was sent at `sent_ns` and has been overtaken counts as lost. */
-bool path_gives_up(const struct path *path, uint64_t sent_ns, uint64_t now_ns);
+bool path_deems_lost(const struct path *path, uint64_t sent_ns, uint64_t now_ns);
 
 #endif

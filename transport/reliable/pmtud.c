@@ -6,67 +6,68 @@
 #include "transport/reliable/packet.h"
 
 /* At 5% loss each way, five strikes in a row befall one good size in 100,000. */
-enum { STRIKES = 5, SUSPICIOUS_BATCHES = 4 };
+enum { MAX_PROBE_LOSSES = 5, SUSPICIOUS_BATCHES = 4 };
 
 /* After so many, data does not wait for the verdict. Sent again and again at a size that fails, it
  * could keep a port too busy for the probes that would give one. */
-enum { HOPELESS_BATCHES = 32 };
+enum { BLACK_HOLE_BATCHES = 32 };
 
 #define RETRY_NS (10 * NS_PER_S)
 
 /* The largest datagram within `bytes` that data would fill. */
-static uint32_t useful(uint32_t bytes) {
+static uint32_t round_to_units(uint32_t bytes) {
   return packet_fragment_bytes(bytes) + PACKET_OVERHEAD_BYTES;
 }
 
-static void start_trial(struct sizing *sizing, uint32_t bytes) {
-  sizing->trial_bytes = bytes;
-  sizing->strikes = 0;
+static void start_mtu_probe(struct pmtud *pmtud, uint32_t bytes) {
+  pmtud->mtu_probe_bytes = bytes;
+  pmtud->probe_losses = 0;
 }
 
-static void search_from_limit(struct sizing *sizing) {
-  sizing->ceiling_bytes = sizing->limit_bytes;
-  start_trial(sizing, sizing->limit_bytes > sizing->datagram_bytes ? sizing->limit_bytes : 0);
+static void search_from_limit(struct pmtud *pmtud) {
+  pmtud->ceiling_bytes = pmtud->limit_bytes;
+  start_mtu_probe(pmtud, pmtud->limit_bytes > pmtud->datagram_bytes ? pmtud->limit_bytes : 0);
 }
 
-static void bisect(struct sizing *sizing, uint64_t now_ns) {
-  uint32_t low = sizing->datagram_bytes, high = sizing->ceiling_bytes;
-  start_trial(sizing, high > low ? useful((low + high + PACKET_UNIT_BYTES) / 2) : 0);
-  sizing->retry_ns = now_ns + RETRY_NS;
+static void bisect(struct pmtud *pmtud, uint64_t now_ns) {
+  uint32_t low = pmtud->datagram_bytes, high = pmtud->ceiling_bytes;
+  start_mtu_probe(pmtud, high > low ? round_to_units((low + high + PACKET_UNIT_BYTES) / 2) : 0);
+  pmtud->retry_ns = now_ns + RETRY_NS;
 }
 
-void sizing_init(struct sizing *sizing, uint32_t limit_bytes) {
-  *sizing = (struct sizing){.datagram_bytes = useful(least(limit_bytes, PORT_MIN_DATAGRAM_BYTES)),
-                            .limit_bytes = useful(least(limit_bytes, PACKET_MAX_BYTES))};
-  search_from_limit(sizing);
+void pmtud_init(struct pmtud *pmtud, uint32_t limit_bytes) {
+  *pmtud = (struct pmtud){.datagram_bytes =
+                              round_to_units(min_u64(limit_bytes, PORT_MIN_DATAGRAM_BYTES)),
+                          .limit_bytes = round_to_units(min_u64(limit_bytes, PACKET_MAX_BYTES))};
+  search_from_limit(pmtud);
 }
 
-void sizing_on_passed(struct sizing *sizing, uint32_t datagram_bytes, uint64_t now_ns) {
-  if (!sizing->trial_bytes || datagram_bytes != sizing->trial_bytes) return;
-  sizing->datagram_bytes = datagram_bytes;
-  sizing->lost_batches = 0;
-  bisect(sizing, now_ns);
+void pmtud_on_passed(struct pmtud *pmtud, uint32_t datagram_bytes, uint64_t now_ns) {
+  if (!pmtud->mtu_probe_bytes || datagram_bytes != pmtud->mtu_probe_bytes) return;
+  pmtud->datagram_bytes = datagram_bytes;
+  pmtud->lost_batches = 0;
+  bisect(pmtud, now_ns);
 }
 
-void sizing_on_strike(struct sizing *sizing, uint64_t now_ns) {
-  if (++sizing->strikes < STRIKES) return;
-  if (sizing->trial_bytes == sizing->datagram_bytes)
-    sizing->datagram_bytes = useful(PORT_MIN_DATAGRAM_BYTES);
-  sizing->ceiling_bytes = sizing->trial_bytes - PACKET_UNIT_BYTES;
-  sizing->lost_batches = 0;
-  bisect(sizing, now_ns);
+void pmtud_on_probe_loss(struct pmtud *pmtud, uint64_t now_ns) {
+  if (++pmtud->probe_losses < MAX_PROBE_LOSSES) return;
+  if (pmtud->mtu_probe_bytes == pmtud->datagram_bytes)
+    pmtud->datagram_bytes = round_to_units(PORT_MIN_DATAGRAM_BYTES);
+  pmtud->ceiling_bytes = pmtud->mtu_probe_bytes - PACKET_UNIT_BYTES;
+  pmtud->lost_batches = 0;
+  bisect(pmtud, now_ns);
 }
 
-void sizing_on_data(struct sizing *sizing, uint32_t datagram_bytes, bool lost, uint64_t now_ns) {
-  if (datagram_bytes > PORT_MIN_DATAGRAM_BYTES && datagram_bytes <= sizing->datagram_bytes)
-    sizing->lost_batches = lost ? sizing->lost_batches + 1 : 0;
-  if (sizing->trial_bytes && sizing->lost_batches >= HOPELESS_BATCHES) {
-    sizing->datagram_bytes = useful(PORT_MIN_DATAGRAM_BYTES);
-    sizing->lost_batches = 0;
+void pmtud_on_data(struct pmtud *pmtud, uint32_t datagram_bytes, bool lost, uint64_t now_ns) {
+  if (datagram_bytes > PORT_MIN_DATAGRAM_BYTES && datagram_bytes <= pmtud->datagram_bytes)
+    pmtud->lost_batches = lost ? pmtud->lost_batches + 1 : 0;
+  if (pmtud->mtu_probe_bytes && pmtud->lost_batches >= BLACK_HOLE_BATCHES) {
+    pmtud->datagram_bytes = round_to_units(PORT_MIN_DATAGRAM_BYTES);
+    pmtud->lost_batches = 0;
   }
-  if (sizing->trial_bytes) return;
-  if (sizing->lost_batches >= SUSPICIOUS_BATCHES)
-    start_trial(sizing, sizing->datagram_bytes);
-  else if (sizing->datagram_bytes < sizing->limit_bytes && now_ns >= sizing->retry_ns)
-    search_from_limit(sizing);
+  if (pmtud->mtu_probe_bytes) return;
+  if (pmtud->lost_batches >= SUSPICIOUS_BATCHES)
+    start_mtu_probe(pmtud, pmtud->datagram_bytes);
+  else if (pmtud->datagram_bytes < pmtud->limit_bytes && now_ns >= pmtud->retry_ns)
+    search_from_limit(pmtud);
 }

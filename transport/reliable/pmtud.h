@@ -8,25 +8,25 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct sizing {
-  uint32_t datagram_bytes; /* known to pass */
-  uint32_t limit_bytes;    /* of the two ports */
-  uint32_t ceiling_bytes;  /* not known to fail */
-  uint32_t trial_bytes;    /* 0 when the search is over */
-  uint32_t strikes;
+struct pmtud {
+  uint32_t datagram_bytes;  /* known to pass */
+  uint32_t limit_bytes;     /* of the two ports */
+  uint32_t ceiling_bytes;   /* not known to fail */
+  uint32_t mtu_probe_bytes; /* 0 when the search is over */
+  uint32_t probe_losses;
   uint32_t lost_batches; /* of large datagrams, since one last arrived */
   uint64_t retry_ns;     /* when to look for a larger size again */
 };
 
-void sizing_init(struct sizing *sizing, uint32_t limit_bytes);
+void pmtud_init(struct pmtud *pmtud, uint32_t limit_bytes);
 
 /* A probe of this size has been answered. */
-void sizing_on_passed(struct sizing *sizing, uint32_t datagram_bytes, uint64_t now_ns);
+void pmtud_on_passed(struct pmtud *pmtud, uint32_t datagram_bytes, uint64_t now_ns);
 /* The small probe has been answered, and the trial before it has not. */
-void sizing_on_strike(struct sizing *sizing, uint64_t now_ns);
+void pmtud_on_probe_loss(struct pmtud *pmtud, uint64_t now_ns);
 
 /* The fate of data tells of a path that has narrowed, and is the occasion to see if it has widened.
  * Either may start a search. */
-void sizing_on_data(struct sizing *sizing, uint32_t datagram_bytes, bool lost, uint64_t now_ns);
+void pmtud_on_data(struct pmtud *pmtud, uint32_t datagram_bytes, bool lost, uint64_t now_ns);
 
 #endif

@@ -4,41 +4,41 @@
 
 /* Probes in a row that a path leaves unanswered before the others are asked too, before it is
  * benched in their favour, and before the fallbacks are tried. */
-enum { DOUBT_PROBES = 2, BENCH_PROBES = 4, FALLBACK_PROBES = 6 };
+enum { SUSPECT_PROBES = 2, FAILURE_PROBES = 4, FALLBACK_PROBES = 6 };
 
 /* Whether every path that has been tried, but for the fallbacks, has long been silent. */
-static bool is_stranded(const struct connection *connection) {
+static bool all_paths_are_silent(const struct connection *connection) {
   for (unsigned i = 0; i < connection->path_count; i++) {
     const struct path *path = &connection->paths[i];
-    bool counts = path->live || (!path->route.fallback && !path->route.lane && !path->heard_ns);
+    bool counts = path->live || (!path->route.fallback && !path->route.flow && !path->heard_ns);
     if (counts && path->unanswered < FALLBACK_PROBES) return false;
   }
   return true;
 }
 
 static bool lacks_credit(const struct connection *connection) {
-  return outbox_is_full(&connection->outboxes[CHANNEL_COLLECTIVE]) ||
-         outbox_is_full(&connection->outboxes[CHANNEL_POINT_TO_POINT]);
+  return send_queue_is_full(&connection->send_queues[CHANNEL_COLLECTIVE]) ||
+         send_queue_is_full(&connection->send_queues[CHANNEL_POINT_TO_POINT]);
 }
 
 /* An idle connection probes nothing, and so has no deadline. */
 static bool wants_probe(const struct connection *connection, unsigned index) {
   const struct path *path = &connection->paths[index];
-  bool waiting = connection->flight_count || lacks_credit(connection);
+  bool waiting = connection->sent_batch_count || lacks_credit(connection);
   if (path->live)
     return path->congestion.in_flight_bytes || path->urgent ||
-           (waiting && path->sizing.trial_bytes) ||
-           (index == connection->current_path && !connection->flight_count && waiting);
+           (waiting && path->pmtud.mtu_probe_bytes) ||
+           (index == connection->current_path && !connection->sent_batch_count && waiting);
   if (connection->preference && !waiting) return false;
-  if (path->route.fallback) return is_stranded(connection);
-  return !path->route.lane || connection->spraying || is_stranded(connection);
+  if (path->route.fallback) return all_paths_are_silent(connection);
+  return !path->route.flow || connection->has_sent_bulk || all_paths_are_silent(connection);
 }
 
 uint64_t probing_deadline(const struct connection *connection) {
   uint64_t deadline_ns = NEVER_NS;
   for (unsigned i = 0; connection->probing && i < connection->path_count; i++)
     if (wants_probe(connection, i))
-      deadline_ns = least(deadline_ns, path_probe_deadline(&connection->paths[i]));
+      deadline_ns = min_u64(deadline_ns, path_probe_deadline(&connection->paths[i]));
   return deadline_ns;
 }
 
@@ -59,16 +59,16 @@ static bool another_answers(const struct connection *connection, const struct pa
   return false;
 }
 
-static void bench(struct connection *connection, unsigned index, uint64_t now_ns) {
+static void mark_failed(struct connection *connection, unsigned index, uint64_t now_ns) {
   struct path *path = &connection->paths[index];
-  flights_abandon(connection, index, now_ns);
+  sent_batches_abandon(connection, index, now_ns);
   path->live = false;
-  path->unasked_bytes = 0;
+  path->bytes_since_ack_request = 0;
   congestion_init(&path->congestion);
   choose_preference(connection);
 }
 
-static void ask_the_others(struct connection *connection, const struct path *silent) {
+static void probe_other_paths(struct connection *connection, const struct path *silent) {
   for (unsigned i = 0; i < connection->path_count; i++) {
     struct path *path = &connection->paths[i];
     if (path->live && path != silent && !path->congestion.in_flight_bytes) path->urgent = true;
@@ -79,10 +79,11 @@ static void ask_the_others(struct connection *connection, const struct path *sil
 static void probe(struct connection *connection, unsigned index, uint64_t now_ns) {
   struct path *path = &connection->paths[index];
   struct packet packet = {.kind = PACKET_PROBE, .probe.path = index};
-  uint32_t trial_bytes = path->unanswered < DOUBT_PROBES ? path->sizing.trial_bytes : 0;
-  if (trial_bytes && !transmit_control(connection, path->route, &packet, trial_bytes, now_ns))
-    trial_bytes = 0;
-  path_on_probe_sent(path, connection->next_counter, trial_bytes, now_ns);
+  uint32_t mtu_probe_bytes = path->unanswered < SUSPECT_PROBES ? path->pmtud.mtu_probe_bytes : 0;
+  if (mtu_probe_bytes &&
+      !transmit_control(connection, path->route, &packet, mtu_probe_bytes, now_ns))
+    mtu_probe_bytes = 0;
+  path_on_probe_sent(path, connection->next_packet_number, mtu_probe_bytes, now_ns);
   transmit_control(connection, path->route, &packet, PACKET_OVERHEAD_BYTES, now_ns);
 }
 
@@ -90,19 +91,20 @@ void probing_on_deadline(struct connection *connection, uint64_t now_ns) {
   for (unsigned i = 0; connection->probing && i < connection->path_count; i++) {
     struct path *path = &connection->paths[i];
     if (!wants_probe(connection, i) || now_ns < path_probe_deadline(path)) continue;
-    bool alone = path->live && path->unanswered && another_answers(connection, path);
-    if (alone) path->backoff = 0; /* the peer is there, and what this path holds is holding it up */
-    if (alone && path->unanswered >= BENCH_PROBES)
-      bench(connection, i, now_ns);
-    else if (path->live && path->unanswered >= DOUBT_PROBES && !path->urgent)
-      ask_the_others(connection, path);
+    bool fails_alone = path->live && path->unanswered && another_answers(connection, path);
+    if (fails_alone)
+      path->backoff = 0; /* the peer is there, and what this path holds is holding it up */
+    if (fails_alone && path->unanswered >= FAILURE_PROBES)
+      mark_failed(connection, i, now_ns);
+    else if (path->live && path->unanswered >= SUSPECT_PROBES && !path->urgent)
+      probe_other_paths(connection, path);
     probe(connection, i, now_ns);
   }
 }
 
 /* The peer is back, so a path that is still silent and holds data has no excuse to back off. Its
  * timer restarts only once for each probe, or a path that keeps coming back would stop it. */
-static void hurry_the_others(struct connection *connection, uint64_t now_ns) {
+static void reset_other_backoffs(struct connection *connection, uint64_t now_ns) {
   for (unsigned i = 0; i < connection->path_count; i++) {
     struct path *path = &connection->paths[i];
     if (!path->unanswered || !path->backoff || !path->congestion.in_flight_bytes) continue;
@@ -113,13 +115,16 @@ static void hurry_the_others(struct connection *connection, uint64_t now_ns) {
 
 void probing_on_reply(struct connection *connection, const struct packet *reply,
                       uint64_t arrival_ns, uint64_t now_ns) {
-  uint64_t counter = expand_below(connection->next_counter - 1, reply->probe.counter, 24);
-  if (reply->probe.path >= connection->path_count || counter >= connection->next_counter) return;
+  uint64_t packet_number =
+      expand_below(connection->next_packet_number - 1, reply->probe.packet_number, 24);
+  if (reply->probe.path >= connection->path_count ||
+      packet_number >= connection->next_packet_number)
+    return;
   struct path *path = &connection->paths[reply->probe.path];
-  if (counter == path->probe_counter && reply->timed == (uint16_t)counter)
-    flights_take_timing(path, reply, path->probe_ns, 0, arrival_ns);
-  bool was_live = path->live, was_silent = path->unanswered > DOUBT_PROBES;
-  path_on_reply(path, counter, reply->probe.datagram_bytes, now_ns);
-  if (was_silent) hurry_the_others(connection, now_ns);
+  if (packet_number == path->probe_packet_number && reply->timed == (uint16_t)packet_number)
+    sent_batches_take_timing(path, reply, path->probe_ns, 0, arrival_ns);
+  bool was_live = path->live, was_silent = path->unanswered > SUSPECT_PROBES;
+  path_on_reply(path, packet_number, reply->probe.datagram_bytes, now_ns);
+  if (was_silent) reset_other_backoffs(connection, now_ns);
   if (!was_live) choose_preference(connection);
 }

@@ -6,103 +6,110 @@
 #define ACK_DELAY_NS (250 * NS_PER_US)
 
 static bool is_plausible(const struct connection *connection, const struct packet *packet,
-                         const struct delivery *delivery) {
-  size_t body_bytes = delivery->size - PACKET_OVERHEAD_BYTES;
+                         const struct received_datagram *datagram) {
+  size_t body_bytes = datagram->size - PACKET_OVERHEAD_BYTES;
   bool has_bitmap = packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY;
-  if (has_bitmap && (body_bytes % 8 || body_bytes > RECEIPT_BITMAP_BYTES)) return false;
-  return packet->port < connection->card.port_count &&
-         connection->card.ports[packet->port].kind ==
-             connection->endpoint->ports[delivery->port]->kind;
+  if (has_bitmap && (body_bytes % 8 || body_bytes > RECEIVED_SET_BITMAP_BYTES)) return false;
+  return packet->port < connection->peer_address.port_count &&
+         connection->peer_address.ports[packet->port].kind ==
+             connection->endpoint->ports[datagram->port]->kind;
 }
 
 static void take_credit(struct connection *connection, const struct packet *packet,
-                        const struct delivery *delivery) {
+                        const struct received_datagram *datagram) {
   for (int channel = 0; channel < CHANNEL_COUNT; channel++)
-    outbox_on_credit(&connection->outboxes[channel], packet->released[channel]);
-  struct allowance *allowance =
-      &connection->allowances[connection->endpoint->ports[delivery->port]->kind];
-  allowance->loan = packet->grant;
-  allowance->heard_ns = delivery->arrival_ns;
+    send_queue_on_credit(&connection->send_queues[channel], packet->released[channel]);
+  struct send_credit *credit =
+      &connection->send_credits[connection->endpoint->ports[datagram->port]->kind];
+  credit->granted = packet->grant;
+  credit->heard_ns = datagram->arrival_ns;
 }
 
 /* An older packet's bitmap is still true about what had arrived, but not about what is missing. */
-static void take_report(struct connection *connection, const struct packet *packet,
-                        const struct delivery *delivery, bool newest, uint64_t now_ns) {
-  struct report report = {.top = expand_below(connection->next_counter, packet->top, 32),
-                          .run = packet->run};
-  if (report.top > connection->next_counter) return;
+static void take_ack_ranges(struct connection *connection, const struct packet *packet,
+                            const struct received_datagram *datagram, bool newest,
+                            uint64_t now_ns) {
+  struct ack_ranges ranges = {.ack_end =
+                                  expand_below(connection->next_packet_number, packet->ack_end, 32),
+                              .ack_run = packet->ack_run};
+  if (ranges.ack_end > connection->next_packet_number) return;
   bool has_bitmap = packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY;
   if (has_bitmap) {
-    report.bitmap = connection->endpoint->scratch;
-    report.words = (delivery->size - PACKET_OVERHEAD_BYTES) / 8;
-  } else if (report.top == connection->reported_top && report.run == connection->reported_run) {
+    ranges.bitmap = connection->endpoint->scratch;
+    ranges.words = (datagram->size - PACKET_OVERHEAD_BYTES) / 8;
+  } else if (ranges.ack_end == connection->last_ack_end &&
+             ranges.ack_run == connection->last_ack_run) {
     return;
   }
-  connection->reported_top = report.top;
-  connection->reported_run = report.run;
-  flights_on_report(connection, packet, &report, has_bitmap && newest, delivery->arrival_ns,
-                    now_ns);
+  connection->last_ack_end = ranges.ack_end;
+  connection->last_ack_run = ranges.ack_run;
+  sent_batches_on_ack(connection, packet, &ranges, has_bitmap && newest, datagram->arrival_ns,
+                      now_ns);
 }
 
 /* Data and probes are answered, the way they came. */
-static void note_for_answer(struct connection *connection, const struct packet *packet,
-                            const struct delivery *delivery, uint64_t counter) {
-  connection->way_back = (struct route){.local = delivery->port, .remote = packet->port};
+static void record_for_ack(struct connection *connection, const struct packet *packet,
+                           const struct received_datagram *datagram, uint64_t packet_number) {
+  connection->return_route = (struct route){.local = datagram->port, .remote = packet->port};
   /* A mark must reach the sender, whatever arrives after it. */
   if (connection->timed.congested) return;
-  connection->timed = (struct timed_packet){.counter = counter,
-                                            .arrival_ns = delivery->arrival_ns,
+  connection->timed = (struct timed_packet){.packet_number = packet_number,
+                                            .arrival_ns = datagram->arrival_ns,
                                             .known = true,
-                                            .congested = delivery->congested};
+                                            .congested = datagram->congested};
 }
 
-static void owe_ack(struct connection *connection, const struct packet *packet,
-                    const struct delivery *delivery, bool after_gap, uint64_t now_ns) {
-  connection->ack_due_ns = least(connection->ack_due_ns, now_ns + ACK_DELAY_NS);
-  connection->ack_now |= packet->ack_now || after_gap || delivery->congested;
-  struct endpoint *endpoint = connection->endpoint;
-  enum port_kind kind = endpoint->ports[delivery->port]->kind;
-  loan_on_data(&connection->loans[kind], &endpoint->grants[kind], port_charge(kind, delivery->size),
-               packet->ack_now, now_ns);
+static void schedule_ack(struct connection *connection, const struct packet *packet,
+                         const struct received_datagram *datagram, bool after_gap,
+                         uint64_t now_ns) {
+  connection->ack_due_ns = min_u64(connection->ack_due_ns, now_ns + ACK_DELAY_NS);
+  connection->ack_now |= packet->ack_now || after_gap || datagram->congested;
+  struct local_endpoint *endpoint = connection->endpoint;
+  enum port_kind kind = endpoint->ports[datagram->port]->kind;
+  credit_grant_on_data(&connection->grants[kind], &endpoint->grant_pools[kind],
+                       port_credit_cost(kind, datagram->size), packet->ack_now, now_ns);
 }
 
 static void reply(struct connection *connection, const struct packet *probe, size_t size,
                   uint64_t now_ns) {
-  struct packet packet = {
-      .kind = PACKET_REPLY,
-      .probe = {.path = probe->probe.path, .datagram_bytes = size, .counter = probe->counter}};
-  transmit_control(connection, connection->way_back, &packet, 0, now_ns);
+  struct packet packet = {.kind = PACKET_REPLY,
+                          .probe = {.path = probe->probe.path,
+                                    .datagram_bytes = size,
+                                    .packet_number = probe->packet_number}};
+  transmit_control(connection, connection->return_route, &packet, 0, now_ns);
 }
 
 enum receive_result connection_receive(struct connection *connection, const struct packet *packet,
-                                       const struct delivery *delivery, uint64_t now_ns) {
-  struct receipts *receipts = &connection->receipts;
-  uint64_t counter = receipts_expand(receipts, packet->counter);
-  if (!is_plausible(connection, packet, delivery) || !receipts_is_new(receipts, counter))
+                                       const struct received_datagram *datagram, uint64_t now_ns) {
+  struct received_set *received = &connection->received;
+  uint64_t packet_number = received_set_expand(received, packet->packet_number);
+  if (!is_plausible(connection, packet, datagram) || !received_set_is_new(received, packet_number))
     return RECEIVE_REJECTED;
-  struct inbox *inbox = &connection->inboxes[packet->channel];
+  struct receive_queue *receive_queue = &connection->receive_queues[packet->channel];
   struct placement placement = {0};
   if (packet->kind == PACKET_DATA &&
-      !inbox_place(inbox, packet, delivery->size - PACKET_OVERHEAD_BYTES, &placement))
+      !receive_queue_place(receive_queue, packet, datagram->size - PACKET_OVERHEAD_BYTES,
+                           &placement))
     return RECEIVE_REJECTED;
   uint8_t *plain = placement.target ? placement.target : connection->endpoint->scratch;
-  if (!keyring_open(&connection->opening, counter, delivery->bytes, delivery->size, plain))
+  if (!keyring_open(&connection->opening, packet_number, datagram->bytes, datagram->size, plain))
     return RECEIVE_REJECTED;
 
-  bool newest = counter >= receipts->top, after_gap = counter > receipts->top, completed = false;
-  receipts_add(receipts, counter, packet->horizon);
+  bool newest = packet_number >= received->ack_end, after_gap = packet_number > received->ack_end,
+       completed = false;
+  received_set_add(received, packet_number, packet->ack_floor);
   if (packet->kind == PACKET_DATA) {
-    completed = inbox_accept(inbox, &placement, plain);
-    note_for_answer(connection, packet, delivery, counter);
-    owe_ack(connection, packet, delivery, after_gap, now_ns);
+    completed = receive_queue_accept(receive_queue, &placement, plain);
+    record_for_ack(connection, packet, datagram, packet_number);
+    schedule_ack(connection, packet, datagram, after_gap, now_ns);
   }
-  if (newest) take_credit(connection, packet, delivery);
+  if (newest) take_credit(connection, packet, datagram);
   if (packet->kind == PACKET_REPLY)
-    probing_on_reply(connection, packet, delivery->arrival_ns, now_ns);
-  take_report(connection, packet, delivery, newest, now_ns);
+    probing_on_reply(connection, packet, datagram->arrival_ns, now_ns);
+  take_ack_ranges(connection, packet, datagram, newest, now_ns);
   if (packet->kind == PACKET_PROBE) {
-    note_for_answer(connection, packet, delivery, counter);
-    reply(connection, packet, delivery->size, now_ns);
+    record_for_ack(connection, packet, datagram, packet_number);
+    reply(connection, packet, datagram->size, now_ns);
   }
   return completed ? RECEIVE_COMPLETED_MESSAGE : RECEIVE_TAKEN;
 }

@@ -6,56 +6,59 @@
 
 enum { HEADER_BYTES = sizeof(struct link_header) };
 
-void inbox_init(struct inbox *inbox, struct message_pool *pool, uint64_t first_number) {
-  *inbox = (struct inbox){
+void receive_queue_init(struct receive_queue *receive_queue, struct message_pool *pool,
+                        uint64_t first_number) {
+  *receive_queue = (struct receive_queue){
       .pool = pool, .released = first_number, .advertised = first_number, .seen = first_number};
 }
 
-void inbox_clear(struct inbox *inbox) {
+void receive_queue_clear(struct receive_queue *receive_queue) {
   for (size_t i = 0; i < MESSAGE_SLOTS; i++) {
-    if (inbox->slots[i]) pool_give(inbox->pool, inbox->slots[i]);
-    inbox->slots[i] = NULL;
+    if (receive_queue->slots[i]) pool_give(receive_queue->pool, receive_queue->slots[i]);
+    receive_queue->slots[i] = NULL;
   }
 }
 
-static bool is_within(struct span span, uint32_t size, const struct link_capacity *capacity) {
+static bool is_within(struct byte_range span, uint32_t size, const struct link_capacity *capacity) {
   uint32_t end = span.offset + span.bytes;
   return size >= HEADER_BYTES && size - HEADER_BYTES <= capacity->message_bytes && span.bytes > 0 &&
          (end == size || (end < size && span.bytes % PACKET_UNIT_BYTES == 0));
 }
 
-bool inbox_place(const struct inbox *inbox, const struct packet *packet, size_t bytes,
-                 struct placement *placement) {
-  uint16_t ahead = packet->data.message - (uint16_t)inbox->released;
-  struct span span = {packet->data.unit * PACKET_UNIT_BYTES, bytes};
-  *placement = (struct placement){
-      .number = inbox->released + ahead, .message_bytes = packet->data.message_bytes, .span = span};
-  if (!is_within(span, placement->message_bytes, &inbox->pool->capacity)) return false;
+bool receive_queue_place(const struct receive_queue *receive_queue, const struct packet *packet,
+                         size_t bytes, struct placement *placement) {
+  uint16_t ahead = packet->data.message - (uint16_t)receive_queue->released;
+  struct byte_range span = {packet->data.unit * PACKET_UNIT_BYTES, bytes};
+  *placement = (struct placement){.number = receive_queue->released + ahead,
+                                  .message_bytes = packet->data.message_bytes,
+                                  .span = span};
+  if (!is_within(span, placement->message_bytes, &receive_queue->pool->capacity)) return false;
   if (ahead > INT16_MAX) return true;
-  if (ahead >= inbox->pool->capacity.messages) return false;
+  if (ahead >= receive_queue->pool->capacity.messages) return false;
 
-  struct message *begun = inbox->slots[placement->number % MESSAGE_SLOTS];
+  struct message_buffer *begun = receive_queue->slots[placement->number % MESSAGE_SLOTS];
   if (begun && begun->size != placement->message_bytes) return false;
-  placement->message = begun ? begun : pool_top(inbox->pool);
+  placement->message = begun ? begun : pool_peek(receive_queue->pool);
   if (!placement->message) return false;
   if (!begun || message_count_marked(begun, span) == 0)
     placement->target = placement->message->bytes + span.offset;
   return true;
 }
 
-static bool is_whole(const struct message *message) {
+static bool is_whole(const struct message_buffer *message) {
   return message && message->marked_bytes == message->size;
 }
 
-bool inbox_accept(struct inbox *inbox, const struct placement *placement, const uint8_t *plain) {
-  struct message *message = placement->message;
-  struct message **slot = &inbox->slots[placement->number % MESSAGE_SLOTS];
+bool receive_queue_accept(struct receive_queue *receive_queue, const struct placement *placement,
+                          const uint8_t *plain) {
+  struct message_buffer *message = placement->message;
+  struct message_buffer **slot = &receive_queue->slots[placement->number % MESSAGE_SLOTS];
   if (!message || is_whole(*slot)) return false;
   if (!*slot) {
-    *slot = pool_take(inbox->pool);
+    *slot = pool_take(receive_queue->pool);
     assert(*slot == message);
     message_reset(message, placement->message_bytes);
-    inbox->seen = most(inbox->seen, placement->number + 1);
+    receive_queue->seen = max_u64(receive_queue->seen, placement->number + 1);
   }
   /* A fragment that is sent again may have been cut differently, and be partly new. */
   if (!placement->target)
@@ -64,8 +67,9 @@ bool inbox_accept(struct inbox *inbox, const struct placement *placement, const 
   return is_whole(message);
 }
 
-bool inbox_peek(const struct inbox *inbox, struct link_message *message) {
-  const struct message *oldest = inbox->slots[inbox->released % MESSAGE_SLOTS];
+bool receive_queue_peek(const struct receive_queue *receive_queue, struct link_message *message) {
+  const struct message_buffer *oldest =
+      receive_queue->slots[receive_queue->released % MESSAGE_SLOTS];
   if (!is_whole(oldest)) return false;
   *message = (struct link_message){.header = (const struct link_header *)oldest->bytes,
                                    .payload = message_payload(oldest),
@@ -73,15 +77,16 @@ bool inbox_peek(const struct inbox *inbox, struct link_message *message) {
   return true;
 }
 
-void inbox_release(struct inbox *inbox) {
-  struct message **slot = &inbox->slots[inbox->released++ % MESSAGE_SLOTS];
+void receive_queue_release(struct receive_queue *receive_queue) {
+  struct message_buffer **slot = &receive_queue->slots[receive_queue->released++ % MESSAGE_SLOTS];
   assert(is_whole(*slot));
-  pool_give(inbox->pool, *slot);
+  pool_give(receive_queue->pool, *slot);
   *slot = NULL;
 }
 
-bool inbox_owes_credit(const struct inbox *inbox) {
-  uint64_t owed = inbox->released - inbox->advertised, slots = inbox->pool->capacity.messages;
-  bool peer_is_blocked = inbox->seen - inbox->advertised >= slots;
+bool receive_queue_owes_credit(const struct receive_queue *receive_queue) {
+  uint64_t owed = receive_queue->released - receive_queue->advertised,
+           slots = receive_queue->pool->capacity.messages;
+  bool peer_is_blocked = receive_queue->seen - receive_queue->advertised >= slots;
   return owed > 0 && (peer_is_blocked || 2 * owed >= slots);
 }

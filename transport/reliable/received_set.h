@@ -7,44 +7,45 @@
 #include <stdint.h>
 
 enum {
-  RECEIPT_WORDS = 64,
+  RECEIVED_SET_WORDS = 64,
   /* Counters this close to the newest are always remembered; older ones may be refused. */
-  RECEIPT_WINDOW = (RECEIPT_WORDS - 1) * 64,
-  RECEIPT_BITMAP_BYTES = RECEIPT_WORDS * 8,
+  RECEIVED_SET_WINDOW = (RECEIVED_SET_WORDS - 1) * 64,
+  RECEIVED_SET_BITMAP_BYTES = RECEIVED_SET_WORDS * 8,
 };
 
-struct receipts {
-  uint64_t top;       /* one past the highest counter received */
+struct received_set {
+  uint64_t ack_end;   /* one past the highest counter received */
   uint64_t run_start; /* all from here to the top have been received */
   uint64_t floor;     /* the sender wants no news of counters below this */
-  uint64_t words[RECEIPT_WORDS];
+  uint64_t words[RECEIVED_SET_WORDS];
 };
 
 /* What an acknowledgement says, as its reader sees it. */
-struct report {
-  uint64_t top, run;
+struct ack_ranges {
+  uint64_t ack_end, ack_run;
   const uint8_t *bitmap; /* words of 64 counters, from the one that holds top - 1 downwards */
   size_t words;
 };
 
-void receipts_init(struct receipts *receipts, uint64_t first_counter);
+void received_set_init(struct received_set *received, uint64_t first_packet_number);
 
 /* The counter with these low bits that lies nearest the top. */
-uint64_t receipts_expand(const struct receipts *receipts, uint32_t truncated);
+uint64_t received_set_expand(const struct received_set *received, uint32_t truncated);
 
-bool receipts_is_new(const struct receipts *receipts, uint64_t counter);
+bool received_set_is_new(const struct received_set *received, uint64_t packet_number);
 /* Records a new counter, and the horizon that its packet carried. */
-void receipts_add(struct receipts *receipts, uint64_t counter, uint8_t horizon);
+void received_set_add(struct received_set *received, uint64_t packet_number, uint8_t ack_floor);
 
 /* Whether the run alone tells the sender all that it wants to know. */
-static inline bool receipts_run_suffices(const struct receipts *receipts) {
-  return receipts->run_start <= receipts->floor;
+static inline bool received_set_run_suffices(const struct received_set *received) {
+  return received->run_start <= received->floor;
 }
 
 /* Returns the bytes written. */
-size_t receipts_write_bitmap(const struct receipts *receipts, uint8_t bitmap[RECEIPT_BITMAP_BYTES]);
+size_t received_set_write_bitmap(const struct received_set *received,
+                                 uint8_t bitmap[RECEIVED_SET_BITMAP_BYTES]);
 
 /* Bit i is set if the report says that counter `first + i` has arrived. */
-uint64_t report_bits(const struct report *report, uint64_t first);
+uint64_t ack_ranges_bits(const struct ack_ranges *ranges, uint64_t first);
 
 #endif

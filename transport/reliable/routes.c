@@ -4,7 +4,7 @@
 #include "transport/reliable/net_address.h"
 
 struct pairing {
-  const struct card *peer;
+  const struct net_address_info *peer;
   struct port *const *ports;
   unsigned port_count;
   enum port_reach reach[MAX_PORTS][MAX_PORTS]; /* by local port, then the peer's */
@@ -13,7 +13,7 @@ struct pairing {
 
 /* An address that this host has too, such as docker0's, leads back here. That is right only if the
  * peer has no address of its own, and so is on this host. */
-static void rule_out_lookalikes(struct pairing *pairing, enum port_kind kind) {
+static void exclude_duplicate_addresses(struct pairing *pairing, enum port_kind kind) {
   bool shared[MAX_PORTS] = {false}, elsewhere = false;
   for (unsigned remote = 0; remote < pairing->peer->port_count; remote++) {
     if (pairing->peer->ports[remote].kind != kind) continue;
@@ -22,15 +22,15 @@ static void rule_out_lookalikes(struct pairing *pairing, enum port_kind kind) {
     elsewhere |= !shared[remote];
   }
   for (unsigned local = 0; elsewhere && local < pairing->port_count; local++) {
-    bool lookalike = false;
+    bool duplicate = false;
     for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
-      lookalike |= shared[remote] && pairing->reach[local][remote] == REACH_SELF;
+      duplicate |= shared[remote] && pairing->reach[local][remote] == REACH_SELF;
     for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
-      if (shared[remote] || lookalike) pairing->reach[local][remote] = REACH_NONE;
+      if (shared[remote] || duplicate) pairing->reach[local][remote] = REACH_NONE;
   }
 }
 
-static void survey(struct pairing *pairing) {
+static void classify_pairs(struct pairing *pairing) {
   for (unsigned local = 0; local < pairing->port_count; local++) {
     const struct port *port = pairing->ports[local];
     pairing->partner[local] = -1;
@@ -39,7 +39,8 @@ static void survey(struct pairing *pairing) {
         pairing->reach[local][remote] =
             port->ops->reach(port, &pairing->peer->ports[remote].address);
   }
-  for (enum port_kind kind = 0; kind < PORT_KINDS; kind++) rule_out_lookalikes(pairing, kind);
+  for (enum port_kind kind = 0; kind < PORT_KINDS; kind++)
+    exclude_duplicate_addresses(pairing, kind);
 }
 
 /* Whether a route between these two would share a rail with one already chosen. With `first_only`,
@@ -63,10 +64,10 @@ static void pair_up(struct pairing *pairing, enum port_reach reach, bool first_o
         pairing->partner[local] = (int)remote;
 }
 
-unsigned card_find_routes(const struct card *peer, struct port *const *ports, unsigned port_count,
-                          struct route routes[MAX_PATHS]) {
+unsigned net_address_find_routes(const struct net_address_info *peer, struct port *const *ports,
+                                 unsigned port_count, struct route routes[MAX_PATHS]) {
   struct pairing pairing = {.peer = peer, .ports = ports, .port_count = port_count};
-  survey(&pairing);
+  classify_pairs(&pairing);
   pair_up(&pairing, REACH_SELF, false);
   pair_up(&pairing, REACH_DIRECT, false);
   pair_up(&pairing, REACH_ROUTED, !peer->ports_named);
@@ -81,11 +82,11 @@ unsigned card_find_routes(const struct card *peer, struct port *const *ports, un
     for (unsigned remote = 0; remote < peer->port_count && count < MAX_PATHS / 2; remote++)
       if (pairing.reach[local][remote] != REACH_NONE && pairing.partner[local] != (int)remote)
         routes[count++] = (struct route){.local = local, .remote = remote, .fallback = true};
-  for (unsigned lane = 1; lane < MAX_PATHS; lane++)
+  for (unsigned flow = 1; flow < MAX_PATHS; flow++)
     for (unsigned rail = 0; rail < rails && count < MAX_PATHS; rail++)
-      if (lane < ports[routes[rail].local]->lanes) {
+      if (flow < ports[routes[rail].local]->flows) {
         routes[count] = routes[rail];
-        routes[count++].lane = lane;
+        routes[count++].flow = flow;
       }
   return count;
 }

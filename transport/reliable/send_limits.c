@@ -2,9 +2,9 @@
 #include "transport/reliable/connection_parts.h"
 
 /* How long after a loss a lane keeps to its own window. */
-#define UNPOOLED_NS (20 * NS_PER_MS)
+#define NO_POOLING_NS (20 * NS_PER_MS)
 /* How long a lane stands down between two batches. */
-#define STAND_DOWN_NS (20 * NS_PER_MS)
+#define THROTTLE_INTERVAL_NS (20 * NS_PER_MS)
 
 /* A bound on what is in flight, in a unit of its own. */
 struct limit {
@@ -15,7 +15,8 @@ struct limit {
 
 /* How many of `count` packets may go. One always may if none is in flight, whatever the bound. */
 static uint64_t apply_limit(struct limit limit, uint64_t count) {
-  if (count * limit.each > limit.batch) count = most(limit.batch / limit.each, least(count, 1));
+  if (count * limit.each > limit.batch)
+    count = max_u64(limit.batch / limit.each, min_u64(count, 1));
   return limit.used == 0 || limit.used + count * limit.each <= limit.bound ? count : 0;
 }
 
@@ -31,17 +32,17 @@ static struct limit window_limit(const struct connection *connection, const stru
   const struct congestion *own = &path->congestion;
   struct limit alone = {own->window_bytes, own->in_flight_bytes, congestion_batch_bytes(own),
                         datagram_bytes};
-  if (path_lost_within(path, UNPOOLED_NS, now_ns)) return alone;
+  if (path_lost_within(path, NO_POOLING_NS, now_ns)) return alone;
   struct limit pooled = {.each = datagram_bytes};
-  unsigned lanes = 0;
+  unsigned flows = 0;
   for (unsigned i = 0; i < connection->path_count; i++) {
     const struct path *other = &connection->paths[i];
     if (!same_rail(other, path) || !path_carries_data(connection, other)) continue;
-    lanes++;
+    flows++;
     pooled.bound += other->congestion.window_bytes;
     pooled.used += other->congestion.in_flight_bytes;
   }
-  pooled.batch = least(congestion_turn_bytes(own, lanes), pooled.bound);
+  pooled.batch = min_u64(congestion_pooled_batch_bytes(own, flows), pooled.bound);
   if (pooled.batch <= alone.batch) return alone;
   if (alone.used >= alone.bound) pooled.bound = 0;
   return pooled;
@@ -50,47 +51,48 @@ static struct limit window_limit(const struct connection *connection, const stru
 /* Four least windows from each of many senders would overrun a shallow queue, so the further lanes
  * of a rail stand down while both they and the first are squeezed. They still send a batch now and
  * then, by which their windows grow again if only the first lane's route is congested. */
-static bool stands_down(const struct connection *connection, const struct path *path,
-                        uint64_t now_ns) {
-  if (!path->route.lane || !congestion_is_squeezed(&path->congestion)) return false;
-  if (!path->congestion.in_flight_bytes && now_ns >= path->heard_ns + STAND_DOWN_NS) return false;
+static bool is_throttled(const struct connection *connection, const struct path *path,
+                         uint64_t now_ns) {
+  if (!path->route.flow || !congestion_window_is_small(&path->congestion)) return false;
+  if (!path->congestion.in_flight_bytes && now_ns >= path->heard_ns + THROTTLE_INTERVAL_NS)
+    return false;
   for (const struct path *first = connection->paths; first < path; first++)
-    if (!first->route.lane && same_rail(first, path))
-      return path_carries_data(connection, first) && congestion_is_squeezed(&first->congestion);
+    if (!first->route.flow && same_rail(first, path))
+      return path_carries_data(connection, first) && congestion_window_is_small(&first->congestion);
   return false;
 }
 
-unsigned admission_count(struct connection *connection, const struct path *path, uint64_t wanted,
-                         uint32_t datagram_bytes, uint64_t now_ns) {
-  if (stands_down(connection, path, now_ns)) return 0;
+unsigned send_limits_count(struct connection *connection, const struct path *path, uint64_t wanted,
+                           uint32_t datagram_bytes, uint64_t now_ns) {
+  if (is_throttled(connection, path, now_ns)) return 0;
   const struct congestion *congestion = &path->congestion;
-  const struct allowance *allowance = path_allowance(connection, path);
-  uint32_t credits = allowance_limit(allowance, now_ns);
-  uint32_t counters = connection->endpoint->limits.window_packets;
-  uint32_t charge = port_charge(route_port(connection, path->route)->kind, datagram_bytes);
-  uint64_t count = least(wanted, PORT_MAX_BATCH);
-  count = apply_limit((struct limit){credits, allowance->in_flight, credits / 2, charge}, count);
+  const struct send_credit *credit = path_send_credit(connection, path);
+  uint32_t credits = send_credit_limit(credit, now_ns);
+  uint32_t packets = connection->endpoint->limits.window_packets;
+  uint32_t charge = port_credit_cost(route_port(connection, path->route)->kind, datagram_bytes);
+  uint64_t count = min_u64(wanted, PORT_MAX_BATCH);
+  count = apply_limit((struct limit){credits, credit->in_flight, credits / 2, charge}, count);
   count = apply_limit(
-      (struct limit){counters, flights_counters_awaited(connection), counters / 2, 1}, count);
+      (struct limit){packets, sent_batches_unacked_range(connection), packets / 2, 1}, count);
   count = apply_limit(window_limit(connection, path, datagram_bytes, now_ns), count);
   if (!count) return 0;
   if (now_ns >= congestion->release_ns) return count;
-  connection->paced_until_ns = least(connection->paced_until_ns, congestion->release_ns);
+  connection->paced_until_ns = min_u64(connection->paced_until_ns, congestion->release_ns);
   return 0;
 }
 
-bool admission_wants_ack(struct connection *connection, const struct flight *flight) {
-  struct path *path = &connection->paths[flight->path];
-  struct allowance *allowance = path_allowance(connection, path);
+bool send_limits_wants_ack(struct connection *connection, const struct sent_batch *batch) {
+  struct path *path = &connection->paths[batch->path];
+  struct send_credit *credit = path_send_credit(connection, path);
   const struct congestion *congestion = &path->congestion;
-  uint64_t awaited = flights_counters_awaited(connection);
+  uint64_t unacked = sent_batches_unacked_range(connection);
   bool next_fits =
-      congestion->in_flight_bytes + flight->piece.span.bytes <= congestion->window_bytes;
-  if (next_fits && 2 * path->unasked_bytes < congestion->window_bytes &&
-      2 * allowance->unasked < allowance_limit(allowance, flight->sent_ns) &&
-      2 * awaited < connection->endpoint->limits.window_packets &&
-      2 * connection->flight_count < MAX_FLIGHTS)
+      congestion->in_flight_bytes + batch->range.span.bytes <= congestion->window_bytes;
+  if (next_fits && 2 * path->bytes_since_ack_request < congestion->window_bytes &&
+      2 * credit->since_ack_request < send_credit_limit(credit, batch->sent_ns) &&
+      2 * unacked < connection->endpoint->limits.window_packets &&
+      2 * connection->sent_batch_count < MAX_SENT_BATCHES)
     return false;
-  path->unasked_bytes = allowance->unasked = 0;
+  path->bytes_since_ack_request = credit->since_ack_request = 0;
   return true;
 }

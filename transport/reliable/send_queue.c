@@ -6,112 +6,116 @@
 
 enum { HEADER_BYTES = sizeof(struct link_header) };
 
-void outbox_init(struct outbox *outbox, struct message_pool *pool, uint64_t first_number) {
-  *outbox = (struct outbox){
+void send_queue_init(struct send_queue *send_queue, struct message_pool *pool,
+                     uint64_t first_number) {
+  *send_queue = (struct send_queue){
       .pool = pool, .next = first_number, .released = first_number, .first_waiting = first_number};
 }
 
 /* NULL once the message has been delivered. */
-static struct message *find(const struct outbox *outbox, uint64_t number) {
-  return number < outbox->released ? NULL : outbox->slots[number % MESSAGE_SLOTS];
+static struct message_buffer *find(const struct send_queue *send_queue, uint64_t number) {
+  return number < send_queue->released ? NULL : send_queue->slots[number % MESSAGE_SLOTS];
 }
 
-static void drop(struct outbox *outbox, uint64_t number) {
-  struct message *message = find(outbox, number);
+static void drop(struct send_queue *send_queue, uint64_t number) {
+  struct message_buffer *message = find(send_queue, number);
   if (!message) return;
-  outbox->waiting_bytes -= message->marked_bytes;
-  outbox->slots[number % MESSAGE_SLOTS] = NULL;
-  pool_give(outbox->pool, message);
+  send_queue->waiting_bytes -= message->marked_bytes;
+  send_queue->slots[number % MESSAGE_SLOTS] = NULL;
+  pool_give(send_queue->pool, message);
 }
 
-void outbox_clear(struct outbox *outbox) {
-  for (uint64_t number = outbox->released; number < outbox->next; number++) drop(outbox, number);
-  if (outbox->room) pool_give(outbox->pool, outbox->room);
-  outbox->room = NULL;
+void send_queue_clear(struct send_queue *send_queue) {
+  for (uint64_t number = send_queue->released; number < send_queue->next; number++)
+    drop(send_queue, number);
+  if (send_queue->room) pool_give(send_queue->pool, send_queue->room);
+  send_queue->room = NULL;
 }
 
-void *outbox_reserve(struct outbox *outbox) {
-  if (outbox_is_full(outbox)) return NULL;
-  if (!outbox->room) outbox->room = pool_take(outbox->pool);
-  return outbox->room ? message_payload(outbox->room) : NULL;
+void *send_queue_reserve(struct send_queue *send_queue) {
+  if (send_queue_is_full(send_queue)) return NULL;
+  if (!send_queue->room) send_queue->room = pool_take(send_queue->pool);
+  return send_queue->room ? message_payload(send_queue->room) : NULL;
 }
 
-void outbox_commit(struct outbox *outbox, const struct link_header *header, const void *payload,
-                   size_t bytes) {
-  struct message *message = outbox->room;
-  assert(message && bytes <= outbox->pool->capacity.message_bytes);
-  outbox->room = NULL;
+void send_queue_commit(struct send_queue *send_queue, const struct link_header *header,
+                       const void *payload, size_t bytes) {
+  struct message_buffer *message = send_queue->room;
+  assert(message && bytes <= send_queue->pool->capacity.message_bytes);
+  send_queue->room = NULL;
   message_reset(message, HEADER_BYTES + bytes);
-  message_mark(message, (struct span){0, message->size});
+  message_mark(message, (struct byte_range){0, message->size});
   message->unacknowledged_bytes = message->size;
   memcpy(message->bytes, header, HEADER_BYTES);
-  message->borrowed = bytes && payload != message_payload(message) ? payload : NULL;
-  outbox->slots[outbox->next++ % MESSAGE_SLOTS] = message;
-  outbox->waiting_bytes += message->size;
+  message->user_payload = bytes && payload != message_payload(message) ? payload : NULL;
+  send_queue->slots[send_queue->next++ % MESSAGE_SLOTS] = message;
+  send_queue->waiting_bytes += message->size;
 }
 
-static void keep(struct message *message) {
-  if (!message || !message->borrowed) return;
-  memcpy(message_payload(message), message->borrowed, message->size - HEADER_BYTES);
-  message->borrowed = NULL;
+static void copy_user_payload(struct message_buffer *message) {
+  if (!message || !message->user_payload) return;
+  memcpy(message_payload(message), message->user_payload, message->size - HEADER_BYTES);
+  message->user_payload = NULL;
 }
 
-void outbox_keep_newest(struct outbox *outbox) { keep(find(outbox, outbox->next - 1)); }
-
-void outbox_keep_all(struct outbox *outbox) {
-  for (uint64_t number = outbox->released; number < outbox->next; number++)
-    keep(find(outbox, number));
+void send_queue_detach_newest(struct send_queue *send_queue) {
+  copy_user_payload(find(send_queue, send_queue->next - 1));
 }
 
-struct piece outbox_next_piece(struct outbox *outbox) {
-  for (;; outbox->first_waiting++) {
-    assert(outbox->first_waiting < outbox->next);
-    const struct message *message = find(outbox, outbox->first_waiting);
+void send_queue_detach_all(struct send_queue *send_queue) {
+  for (uint64_t number = send_queue->released; number < send_queue->next; number++)
+    copy_user_payload(find(send_queue, number));
+}
+
+struct message_range send_queue_next_range(struct send_queue *send_queue) {
+  for (;; send_queue->first_waiting++) {
+    assert(send_queue->first_waiting < send_queue->next);
+    const struct message_buffer *message = find(send_queue, send_queue->first_waiting);
     if (message && message->marked_bytes)
-      return (struct piece){outbox->first_waiting, message_first_marked(message)};
+      return (struct message_range){send_queue->first_waiting, message_first_marked(message)};
   }
 }
 
-uint32_t outbox_message_bytes(const struct outbox *outbox, uint64_t number) {
-  return outbox->slots[number % MESSAGE_SLOTS]->size;
+uint32_t send_queue_message_bytes(const struct send_queue *send_queue, uint64_t number) {
+  return send_queue->slots[number % MESSAGE_SLOTS]->size;
 }
 
-const uint8_t *outbox_read(struct outbox *outbox, struct piece piece) {
-  struct message *message = outbox->slots[piece.number % MESSAGE_SLOTS];
-  if (message->borrowed) {
-    if (piece.span.offset) return message->borrowed + piece.span.offset - HEADER_BYTES;
+const uint8_t *send_queue_read(struct send_queue *send_queue, struct message_range range) {
+  struct message_buffer *message = send_queue->slots[range.number % MESSAGE_SLOTS];
+  if (message->user_payload) {
+    if (range.span.offset) return message->user_payload + range.span.offset - HEADER_BYTES;
     /* The cipher wants the header and the start of the payload in one place. */
-    memcpy(message_payload(message), message->borrowed, piece.span.bytes - HEADER_BYTES);
+    memcpy(message_payload(message), message->user_payload, range.span.bytes - HEADER_BYTES);
   }
-  return message->bytes + piece.span.offset;
+  return message->bytes + range.span.offset;
 }
 
-void outbox_on_sent(struct outbox *outbox, struct piece piece) {
-  message_unmark(find(outbox, piece.number), piece.span);
-  outbox->waiting_bytes -= piece.span.bytes;
+void send_queue_on_sent(struct send_queue *send_queue, struct message_range range) {
+  message_unmark(find(send_queue, range.number), range.span);
+  send_queue->waiting_bytes -= range.span.bytes;
 }
 
-void outbox_on_acknowledged(struct outbox *outbox, uint64_t number, uint32_t bytes) {
-  struct message *message = find(outbox, number);
+void send_queue_on_acknowledged(struct send_queue *send_queue, uint64_t number, uint32_t bytes) {
+  struct message_buffer *message = find(send_queue, number);
   if (!message) return;
   message->unacknowledged_bytes -= bytes;
-  if (message->unacknowledged_bytes == 0) drop(outbox, number);
+  if (message->unacknowledged_bytes == 0) drop(send_queue, number);
 }
 
-void outbox_on_lost(struct outbox *outbox, struct piece piece) {
-  struct message *message = find(outbox, piece.number);
+void send_queue_on_lost(struct send_queue *send_queue, struct message_range range) {
+  struct message_buffer *message = find(send_queue, range.number);
   if (!message) return;
-  message_mark(message, piece.span);
-  outbox->waiting_bytes += piece.span.bytes;
-  outbox->first_waiting = least(outbox->first_waiting, piece.number);
+  message_mark(message, range.span);
+  send_queue->waiting_bytes += range.span.bytes;
+  send_queue->first_waiting = min_u64(send_queue->first_waiting, range.number);
 }
 
-void outbox_on_credit(struct outbox *outbox, uint8_t released) {
-  uint8_t gain = released - (uint8_t)outbox->released;
-  if (gain > outbox->next - outbox->released) return;
+void send_queue_on_credit(struct send_queue *send_queue, uint8_t released) {
+  uint8_t gain = released - (uint8_t)send_queue->released;
+  if (gain > send_queue->next - send_queue->released) return;
   /* What the peer has released it has received, even if the acknowledgement was lost. */
   for (; gain > 0; gain--) {
-    drop(outbox, outbox->released);
-    outbox->released++;
+    drop(send_queue, send_queue->released);
+    send_queue->released++;
   }
 }

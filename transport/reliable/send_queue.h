@@ -5,50 +5,51 @@
 
 #include "transport/reliable/message.h"
 
-struct outbox {
+struct send_queue {
   struct message_pool *pool;
   uint64_t next;          /* the number of the next message to be committed */
   uint64_t released;      /* by the peer, as far as is known */
   uint64_t first_waiting; /* no earlier message has a part that waits */
   uint64_t waiting_bytes;
-  struct message *room;
-  struct message *slots[MESSAGE_SLOTS];
+  struct message_buffer *room;
+  struct message_buffer *slots[MESSAGE_SLOTS];
 };
 
 /* A part of a message. */
-struct piece {
+struct message_range {
   uint64_t number;
-  struct span span;
+  struct byte_range span;
 };
 
-void outbox_init(struct outbox *outbox, struct message_pool *pool, uint64_t first_number);
-void outbox_clear(struct outbox *outbox);
+void send_queue_init(struct send_queue *send_queue, struct message_pool *pool,
+                     uint64_t first_number);
+void send_queue_clear(struct send_queue *send_queue);
 
-static inline bool outbox_is_full(const struct outbox *outbox) {
-  return outbox->next - outbox->released >= outbox->pool->capacity.messages;
+static inline bool send_queue_is_full(const struct send_queue *send_queue) {
+  return send_queue->next - send_queue->released >= send_queue->pool->capacity.messages;
 }
 
 /* As the link's `reserve`. */
-void *outbox_reserve(struct outbox *outbox);
+void *send_queue_reserve(struct send_queue *send_queue);
 /* Queues a message, but only borrows a payload that is not the room. */
-void outbox_commit(struct outbox *outbox, const struct link_header *header, const void *payload,
-                   size_t bytes);
+void send_queue_commit(struct send_queue *send_queue, const struct link_header *header,
+                       const void *payload, size_t bytes);
 /* Copies what is borrowed and still needed: of the newest message, or of all. */
-void outbox_keep_newest(struct outbox *outbox);
-void outbox_keep_all(struct outbox *outbox);
+void send_queue_detach_newest(struct send_queue *send_queue);
+void send_queue_detach_all(struct send_queue *send_queue);
 
 /* The oldest piece that waits, of which there must be one. */
-struct piece outbox_next_piece(struct outbox *outbox);
-uint32_t outbox_message_bytes(const struct outbox *outbox, uint64_t number);
+struct message_range send_queue_next_range(struct send_queue *send_queue);
+uint32_t send_queue_message_bytes(const struct send_queue *send_queue, uint64_t number);
 /* Where a waiting piece's bytes are. */
-const uint8_t *outbox_read(struct outbox *outbox, struct piece piece);
+const uint8_t *send_queue_read(struct send_queue *send_queue, struct message_range range);
 
 /* Each piece that is sent is later acknowledged or lost, once. */
-void outbox_on_sent(struct outbox *outbox, struct piece piece);
-void outbox_on_acknowledged(struct outbox *outbox, uint64_t number, uint32_t bytes);
-void outbox_on_lost(struct outbox *outbox, struct piece piece);
+void send_queue_on_sent(struct send_queue *send_queue, struct message_range range);
+void send_queue_on_acknowledged(struct send_queue *send_queue, uint64_t number, uint32_t bytes);
+void send_queue_on_lost(struct send_queue *send_queue, struct message_range range);
 
 /* Takes the low bits of the peer's count of releases, from its newest packet. */
-void outbox_on_credit(struct outbox *outbox, uint8_t released);
+void send_queue_on_credit(struct send_queue *send_queue, uint8_t released);
 
 #endif

@@ -14,29 +14,30 @@ static bool has_sent(enum transmit_result result) {
 /* Fills in what every packet says about the other direction, and takes the peer to know it. */
 static void piggyback(struct connection *connection, struct route route, struct packet *packet,
                       uint64_t now_ns) {
-  struct endpoint *endpoint = connection->endpoint;
-  const struct receipts *receipts = &connection->receipts;
+  struct local_endpoint *endpoint = connection->endpoint;
+  const struct received_set *received = &connection->received;
   packet->rank = endpoint->identity.rank;
   packet->port = route.local;
-  packet->top = receipts->top;
-  packet->run = least(receipts->top - receipts->run_start, UINT16_MAX);
+  packet->ack_end = received->ack_end;
+  packet->ack_run = min_u64(received->ack_end - received->run_start, UINT16_MAX);
 
   struct timed_packet *timed = &connection->timed;
-  uint64_t delay_us = excess(now_ns, timed->arrival_ns) / NS_PER_US;
-  packet->timed = timed->counter;
+  uint64_t delay_us = saturating_sub(now_ns, timed->arrival_ns) / NS_PER_US;
+  packet->timed = timed->packet_number;
   packet->arrival_us = timed->arrival_ns / NS_PER_US;
-  packet->delay_us = timed->known ? least(delay_us, PACKET_UNTIMED) : PACKET_UNTIMED;
+  packet->delay_us = timed->known ? min_u64(delay_us, PACKET_UNTIMED) : PACKET_UNTIMED;
   packet->congested = timed->congested;
 
   enum port_kind kind = route_port(connection, route)->kind;
-  packet->grant = loan_offer(&connection->loans[kind], &endpoint->grants[kind], now_ns);
+  packet->grant =
+      credit_grant_offer(&connection->grants[kind], &endpoint->grant_pools[kind], now_ns);
   for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
-    struct inbox *inbox = &connection->inboxes[channel];
-    inbox->advertised = inbox->released;
-    packet->released[channel] = inbox->released;
+    struct receive_queue *receive_queue = &connection->receive_queues[channel];
+    receive_queue->advertised = receive_queue->released;
+    packet->released[channel] = receive_queue->released;
   }
   if (packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY ||
-      receipts_run_suffices(receipts)) {
+      received_set_run_suffices(received)) {
     connection->ack_due_ns = NEVER_NS;
     connection->ack_now = timed->congested = false;
   }
@@ -45,18 +46,18 @@ static void piggyback(struct connection *connection, struct route route, struct 
 /* The only place where a counter is taken, so none is used twice. */
 static bool seal(struct connection *connection, struct packet *packet, uint8_t *datagram,
                  const void *plain, size_t size) {
-  uint64_t awaited = flights_counters_awaited(connection);
-  uint64_t counter = connection->next_counter++;
-  packet->counter = counter;
-  packet->horizon = least((awaited + 63) / 64, UINT8_MAX);
+  uint64_t unacked = sent_batches_unacked_range(connection);
+  uint64_t packet_number = connection->next_packet_number++;
+  packet->packet_number = packet_number;
+  packet->ack_floor = min_u64((unacked + 63) / 64, UINT8_MAX);
   packet_encode(packet, datagram);
-  return keyring_seal(&connection->sealing, counter, datagram, plain, size);
+  return keyring_seal(&connection->sealing, packet_number, datagram, plain, size);
 }
 
 static void send_batch(struct connection *connection, struct route route, struct port_batch batch) {
-  batch.address = &connection->card.ports[route.remote].address;
+  batch.address = &connection->peer_address.ports[route.remote].address;
   batch.address_id = connection->peer * MAX_PORTS + route.remote;
-  batch.lane = route.lane;
+  batch.flow = route.flow;
   struct port *port = route_port(connection, route);
   port->ops->send(port, &batch);
   connection->endpoint->packets_sent += batch.count;
@@ -71,7 +72,7 @@ bool transmit_control(struct connection *connection, struct route route, struct 
     body_bytes = probe_bytes - PACKET_OVERHEAD_BYTES;
     memset(body, 0, body_bytes);
   } else {
-    body_bytes = receipts_write_bitmap(&connection->receipts, body);
+    body_bytes = received_set_write_bitmap(&connection->received, body);
   }
   size_t size = body_bytes + PACKET_OVERHEAD_BYTES;
   struct port *port = route_port(connection, route);
@@ -85,66 +86,67 @@ bool transmit_control(struct connection *connection, struct route route, struct 
 }
 
 /* A batch that cannot be sealed stays in flight unsent, and is found lost. */
-static void launch(struct connection *connection, const struct flight *flight,
-                   const struct port_room *room) {
-  struct path *path = &connection->paths[flight->path];
-  struct outbox *outbox = &connection->outboxes[flight->channel];
-  struct weight weight =
-      flight_weigh(flight, flight->outstanding, route_port(connection, path->route)->kind);
-  connection->flights[connection->flight_count++] = *flight;
-  outbox_on_sent(outbox, flight->piece);
-  path_on_data_sent(path, weight.datagram_bytes, flight->sent_ns);
-  path_allowance(connection, path)->in_flight += weight.credits;
-  path_allowance(connection, path)->unasked += weight.credits;
+static void send_data_batch(struct connection *connection, const struct sent_batch *batch,
+                            const struct port_room *room) {
+  struct path *path = &connection->paths[batch->path];
+  struct send_queue *send_queue = &connection->send_queues[batch->channel];
+  struct batch_totals totals =
+      sent_batch_totals(batch, batch->outstanding, route_port(connection, path->route)->kind);
+  connection->sent_batches[connection->sent_batch_count++] = *batch;
+  send_queue_on_sent(send_queue, batch->range);
+  path_on_data_sent(path, totals.datagram_bytes, batch->sent_ns);
+  path_send_credit(connection, path)->in_flight += totals.credits;
+  path_send_credit(connection, path)->since_ack_request += totals.credits;
 
-  struct piece part = flight->piece;
+  struct message_range part = batch->range;
   struct packet packet = {
       .kind = PACKET_DATA,
-      .channel = flight->channel,
-      .data = {.message = part.number, .message_bytes = outbox_message_bytes(outbox, part.number)}};
-  piggyback(connection, path->route, &packet, flight->sent_ns);
+      .channel = batch->channel,
+      .data = {.message = part.number,
+               .message_bytes = send_queue_message_bytes(send_queue, part.number)}};
+  piggyback(connection, path->route, &packet, batch->sent_ns);
   uint32_t end = part.span.offset + part.span.bytes;
   bool sealed = true;
-  for (unsigned i = 0; i < flight->packets; i++, part.span.offset += flight->fragment_bytes) {
-    part.span.bytes = least(flight->fragment_bytes, end - part.span.offset);
+  for (unsigned i = 0; i < batch->packets; i++, part.span.offset += batch->fragment_bytes) {
+    part.span.bytes = min_u64(batch->fragment_bytes, end - part.span.offset);
     packet.data.unit = part.span.offset / PACKET_UNIT_BYTES;
-    packet.ack_now = i + 1 == flight->packets && admission_wants_ack(connection, flight);
-    sealed &= seal(connection, &packet, room->bytes + i * room->stride, outbox_read(outbox, part),
-                   part.span.bytes);
+    packet.ack_now = i + 1 == batch->packets && send_limits_wants_ack(connection, batch);
+    sealed &= seal(connection, &packet, room->bytes + i * room->stride,
+                   send_queue_read(send_queue, part), part.span.bytes);
   }
   if (sealed)
     send_batch(connection, path->route,
-               (struct port_batch){.count = flight->packets,
-                                   .datagram_bytes = weight.largest_bytes,
+               (struct port_batch){.count = batch->packets,
+                                   .datagram_bytes = totals.largest_bytes,
                                    .last_bytes = part.span.bytes + PACKET_OVERHEAD_BYTES});
 }
 
-static enum transmit_result offer_to_path(struct connection *connection, unsigned index,
-                                          enum link_channel channel, struct piece piece,
-                                          uint64_t now_ns) {
+static enum transmit_result try_path(struct connection *connection, unsigned index,
+                                     enum link_channel channel, struct message_range range,
+                                     uint64_t now_ns) {
   const struct path *path = &connection->paths[index];
   if (!path_carries_data(connection, path)) return TRANSMIT_IDLE;
-  uint32_t fragment_bytes = packet_fragment_bytes(path->sizing.datagram_bytes);
-  uint32_t datagram_bytes = least(fragment_bytes, piece.span.bytes) + PACKET_OVERHEAD_BYTES;
-  uint32_t wanted = (piece.span.bytes + fragment_bytes - 1) / fragment_bytes;
-  unsigned count = admission_count(connection, path, wanted, datagram_bytes, now_ns);
+  uint32_t fragment_bytes = packet_fragment_bytes(path->pmtud.datagram_bytes);
+  uint32_t datagram_bytes = min_u64(fragment_bytes, range.span.bytes) + PACKET_OVERHEAD_BYTES;
+  uint32_t wanted = (range.span.bytes + fragment_bytes - 1) / fragment_bytes;
+  unsigned count = send_limits_count(connection, path, wanted, datagram_bytes, now_ns);
   if (!count) return TRANSMIT_IDLE;
   struct port *port = route_port(connection, path->route);
   struct port_room room;
   if (!port->ops->reserve(port, datagram_bytes, count, &room)) return TRANSMIT_PORT_BUSY;
 
-  piece.span.bytes = least(piece.span.bytes, room.count * fragment_bytes);
-  struct flight flight = {.first_counter = connection->next_counter,
-                          .outstanding = low_bits(room.count),
-                          .sent_ns = now_ns,
-                          .piece = piece,
-                          .fragment_bytes = fragment_bytes,
-                          .packets = room.count,
-                          .channel = channel,
-                          .path = index};
-  launch(connection, &flight, &room);
+  range.span.bytes = min_u64(range.span.bytes, room.count * fragment_bytes);
+  struct sent_batch batch = {.first_packet_number = connection->next_packet_number,
+                             .outstanding = low_bits(room.count),
+                             .sent_ns = now_ns,
+                             .range = range,
+                             .fragment_bytes = fragment_bytes,
+                             .packets = room.count,
+                             .channel = channel,
+                             .path = index};
+  send_data_batch(connection, &batch, &room);
   connection->current_path = index;
-  return piece.span.bytes > SMALL_BYTES ? TRANSMIT_SENT_BULK : TRANSMIT_SENT;
+  return range.span.bytes > SMALL_BYTES ? TRANSMIT_SENT_BULK : TRANSMIT_SENT;
 }
 
 /* The path used last, unless another is much quicker. */
@@ -152,9 +154,9 @@ static unsigned path_for_small(const struct connection *connection) {
   unsigned best = connection->current_path;
   for (unsigned i = 0; i < connection->path_count; i++) {
     const struct path *path = &connection->paths[i];
-    uint64_t round_trip_ns = path->congestion.least_round_trip_ns;
+    uint64_t round_trip_ns = path->congestion.min_round_trip_ns;
     if (path_carries_data(connection, path) && round_trip_ns &&
-        2 * round_trip_ns + JITTER_NS < connection->paths[best].congestion.least_round_trip_ns)
+        2 * round_trip_ns + JITTER_NS < connection->paths[best].congestion.min_round_trip_ns)
       best = i;
   }
   return best;
@@ -162,19 +164,19 @@ static unsigned path_for_small(const struct connection *connection) {
 
 /* Bulk data takes the paths in turn. Small messages keep to one, and so arrive in order. */
 static enum transmit_result transmit_data(struct connection *connection, uint64_t now_ns) {
-  if (!connection_has_backlog(connection) || connection->flight_count == MAX_FLIGHTS)
+  if (!connection_has_backlog(connection) || connection->sent_batch_count == MAX_SENT_BATCHES)
     return TRANSMIT_IDLE;
   enum link_channel channel = connection->turn;
-  if (!connection->outboxes[channel].waiting_bytes) channel = (channel + 1) % CHANNEL_COUNT;
-  struct piece piece = outbox_next_piece(&connection->outboxes[channel]);
-  bool bulk = piece.span.bytes > PACKET_MAX_BYTES;
-  connection->spraying |= bulk;
+  if (!connection->send_queues[channel].waiting_bytes) channel = (channel + 1) % CHANNEL_COUNT;
+  struct message_range range = send_queue_next_range(&connection->send_queues[channel]);
+  bool bulk = range.span.bytes > PACKET_MAX_BYTES;
+  connection->has_sent_bulk |= bulk;
 
   unsigned first = bulk ? connection->current_path + 1 : path_for_small(connection);
   enum transmit_result result = TRANSMIT_IDLE;
   for (unsigned i = 0; i < connection->path_count && !has_sent(result); i++) {
     unsigned index = (first + i) % connection->path_count;
-    enum transmit_result answer = offer_to_path(connection, index, channel, piece, now_ns);
+    enum transmit_result answer = try_path(connection, index, channel, range, now_ns);
     if (answer != TRANSMIT_IDLE) result = answer;
   }
   if (has_sent(result)) connection->turn = (channel + 1) % CHANNEL_COUNT;
@@ -183,16 +185,16 @@ static enum transmit_result transmit_data(struct connection *connection, uint64_
 
 static bool transmit_ack(struct connection *connection, uint64_t now_ns) {
   struct packet ack = {.kind = PACKET_ACK};
-  return transmit_control(connection, connection->way_back, &ack, 0, now_ns);
+  return transmit_control(connection, connection->return_route, &ack, 0, now_ns);
 }
 
 enum transmit_result connection_transmit(struct connection *connection, uint64_t now_ns) {
-  bool pressing = connection_ack_is_pressing(connection);
+  bool urgent = connection_ack_is_urgent(connection);
   /* Data cannot carry a bitmap, so news of a gap goes ahead of it. */
-  if (connection->ack_now && !receipts_run_suffices(&connection->receipts) &&
+  if (connection->ack_now && !received_set_run_suffices(&connection->received) &&
       transmit_ack(connection, now_ns))
     return TRANSMIT_SENT;
   enum transmit_result result = transmit_data(connection, now_ns);
-  if (has_sent(result) || !pressing) return result;
+  if (has_sent(result) || !urgent) return result;
   return transmit_ack(connection, now_ns) ? TRANSMIT_SENT : TRANSMIT_PORT_BUSY;
 }

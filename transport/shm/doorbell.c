@@ -11,9 +11,9 @@
 #include "transport/os/fork_guard.h"
 
 /* Above the longest queue that common systems allow a Unix datagram socket. */
-enum { MOST_QUEUED = 1024 };
+enum { MAX_QUEUED = 1024 };
 
-struct endpoint {
+struct unix_address {
   struct sockaddr_un address;
   socklen_t size;
 };
@@ -23,12 +23,12 @@ union descriptor_room {
   char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-static struct endpoint endpoint_of(const struct doorbell_name *name) {
-  struct endpoint endpoint = {.address.sun_family = AF_UNIX};
-  int length = snprintf(endpoint.address.sun_path + 1, sizeof endpoint.address.sun_path - 1,
+static struct unix_address unix_address_of(const struct doorbell_name *name) {
+  struct unix_address target = {.address.sun_family = AF_UNIX};
+  int length = snprintf(target.address.sun_path + 1, sizeof target.address.sun_path - 1,
                         "mccl-bell-%016" PRIx64 "%016" PRIx64, name->words[0], name->words[1]);
-  endpoint.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
-  return endpoint;
+  target.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+  return target;
 }
 
 static int new_socket(void) {
@@ -43,35 +43,35 @@ int doorbell_open(struct doorbell_name *name, struct error_text *reason) {
     error_text_set(reason, "OpenSSL has no random numbers");
     return -1;
   }
-  struct endpoint endpoint = endpoint_of(name);
+  struct unix_address target = unix_address_of(name);
   int own = new_socket();
-  if (own >= 0 && bind(own, (struct sockaddr *)&endpoint.address, endpoint.size) == 0) return own;
+  if (own >= 0 && bind(own, (struct sockaddr *)&target.address, target.size) == 0) return own;
   error_text_from_errno(reason, "open a Unix socket for shared memory");
   fork_guard_close(own);
   return -1;
 }
 
 void doorbell_ring(int own, const struct doorbell_name *name) {
-  struct endpoint endpoint = endpoint_of(name);
-  sendto(own, "", 1, MSG_NOSIGNAL, (struct sockaddr *)&endpoint.address, endpoint.size);
+  struct unix_address target = unix_address_of(name);
+  sendto(own, "", 1, MSG_NOSIGNAL, (struct sockaddr *)&target.address, target.size);
 }
 
 void doorbell_drain(int own) {
   char byte;
-  for (int i = 0; i < MOST_QUEUED; i++)
+  for (int i = 0; i < MAX_QUEUED; i++)
     if (recv(own, &byte, 1, 0) < 0) return;
 }
 
 bool doorbell_pass(const struct doorbell_name *name, int descriptor, const struct secret *token) {
-  struct endpoint endpoint = endpoint_of(name);
+  struct unix_address target = unix_address_of(name);
   union descriptor_room room = {.bytes = {0}};
   room.header.cmsg_len = CMSG_LEN(sizeof(int));
   room.header.cmsg_level = SOL_SOCKET;
   room.header.cmsg_type = SCM_RIGHTS;
   memcpy(CMSG_DATA(&room.header), &descriptor, sizeof descriptor);
   struct iovec body = {(void *)token, sizeof *token};
-  struct msghdr message = {.msg_name = &endpoint.address,
-                           .msg_namelen = endpoint.size,
+  struct msghdr message = {.msg_name = &target.address,
+                           .msg_namelen = target.size,
                            .msg_iov = &body,
                            .msg_iovlen = 1,
                            .msg_control = &room,
@@ -85,7 +85,7 @@ bool doorbell_pass(const struct doorbell_name *name, int descriptor, const struc
 }
 
 static int receive_descriptor(int own, const struct secret *token) {
-  for (int i = 0; i < MOST_QUEUED; i++) {
+  for (int i = 0; i < MAX_QUEUED; i++) {
     struct secret shown;
     union descriptor_room room;
     struct iovec body = {&shown, sizeof shown};

@@ -3,18 +3,18 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { LINE_BYTES = 64, INLINE_BYTES = 32, CELLS = RING_CELLS, LENT = 1 << 30 };
+enum { LINE_BYTES = 64, INLINE_BYTES = 32, CELLS = RING_CELLS, ZERO_COPY = 1 << 30 };
 
 /* Up to these sizes a message costs trips between cores rather than bandwidth. */
-enum { CLAIMED_BYTES = 256, PREFETCHED_BYTES = 4096 };
+enum { WRITE_PREFETCH_BYTES = 256, READ_PREFETCH_BYTES = 4096 };
 
 struct cell {
-  _Atomic uint32_t stamp; /* the message's number, from 1; written last */
-  _Atomic uint32_t size;  /* the payload's, and LENT while it lies only in the writer's memory */
+  _Atomic uint32_t sequence; /* the message's number, from 1; written last */
+  _Atomic uint32_t size;     /* the payload's, and LENT while it lies only in the writer's memory */
   struct link_header header;
   union {
     char payload[INLINE_BYTES];
-    struct loan loan;
+    struct zero_copy_ref ref;
   };
 };
 _Static_assert(sizeof(struct cell) == LINE_BYTES, "a small message is one cache line");
@@ -25,7 +25,7 @@ struct ring {
   _Atomic uint64_t freed_bytes;
   _Atomic uint32_t freed_messages;
   atomic_bool needs_copies; /* the reader cannot read loans; never cleared */
-  _Alignas(APART_BYTES) struct cell cells[CELLS];
+  _Alignas(FALSE_SHARING_BYTES) struct cell cells[CELLS];
   char data[];
 };
 
@@ -44,7 +44,8 @@ static inline char *advance(const struct ring_link *self, struct ring *ring,
                             struct ring_position *position, size_t bytes) {
   struct cell *cell = &ring->cells[position->messages++ % CELLS];
   if (bytes <= INLINE_BYTES) return cell->payload;
-  uint32_t size = ((uint32_t)bytes + APART_BYTES - 1) / APART_BYTES * APART_BYTES;
+  uint32_t size =
+      ((uint32_t)bytes + FALSE_SHARING_BYTES - 1) / FALSE_SHARING_BYTES * FALSE_SHARING_BYTES;
   if (position->offset + size > self->data_bytes) {
     position->bytes += self->data_bytes - position->offset;
     position->offset = 0;
@@ -67,7 +68,7 @@ static inline bool fits(const struct ring_link *self, const struct ring_position
          end->bytes - self->freed.bytes <= self->data_bytes;
 }
 
-static void see_what_is_freed(struct ring_link *self) {
+static void load_freed_position(struct ring_link *self) {
   self->freed.messages = atomic_load_explicit(&self->out->freed_messages, memory_order_acquire);
   self->freed.bytes = atomic_load_explicit(&self->out->freed_bytes, memory_order_acquire);
 }
@@ -77,7 +78,7 @@ static void *ring_reserve(struct link *link, size_t bytes) {
   struct ring_position end = self->sent;
   char *room = advance(self, self->out, &end, bytes);
   if (fits(self, &end)) return room;
-  see_what_is_freed(self);
+  load_freed_position(self);
   return fits(self, &end) ? room : NULL;
 }
 
@@ -85,12 +86,12 @@ static inline void publish(struct ring_link *self, struct cell *cell,
                            const struct link_header *header, uint32_t size) {
   atomic_store_explicit(&cell->size, size, memory_order_relaxed);
   cell->header = *header;
-  atomic_store_explicit(&cell->stamp, self->sent.messages, memory_order_release);
+  atomic_store_explicit(&cell->sequence, self->sent.messages, memory_order_release);
   wake_peer(self);
 }
 
 /* Asks for a cache line in order to write it. */
-static inline void claim_line(const void *line) {
+static inline void prefetch_for_write(const void *line) {
 #ifdef __x86_64__
   __asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));
 #else
@@ -100,12 +101,12 @@ static inline void claim_line(const void *line) {
 
 /* Takes the lines of a next message of this size from the reader's cache while this rank waits
  * anyway, so that writing them later needs no trip. */
-static inline void claim_next(const struct ring_link *self, size_t bytes) {
+static inline void prefetch_next_slot(const struct ring_link *self, size_t bytes) {
   struct ring_position next = self->sent;
-  claim_line(&self->out->cells[next.messages % CELLS]);
+  prefetch_for_write(&self->out->cells[next.messages % CELLS]);
   if (bytes <= INLINE_BYTES) return;
   const char *room = advance(self, self->out, &next, bytes);
-  for (size_t at = 0; at < bytes; at += LINE_BYTES) claim_line(room + at);
+  for (size_t at = 0; at < bytes; at += LINE_BYTES) prefetch_for_write(room + at);
 }
 
 static void ring_commit(struct link *link, const struct link_header *header, const void *payload,
@@ -115,55 +116,55 @@ static void ring_commit(struct link *link, const struct link_header *header, con
   char *room = advance(self, self->out, &self->sent, bytes);
   if (payload != room && bytes > 0) memcpy(room, payload, bytes);
   publish(self, cell, header, (uint32_t)bytes);
-  if (bytes <= CLAIMED_BYTES) claim_next(self, bytes);
+  if (bytes <= WRITE_PREFETCH_BYTES) prefetch_next_slot(self, bytes);
 }
 
-static void ring_lend(struct link *link, const struct link_header *header, const void *payload,
-                      size_t bytes) {
+static void ring_send_zero_copy(struct link *link, const struct link_header *header,
+                                const void *payload, size_t bytes) {
   struct ring_link *self = (struct ring_link *)link;
   if (bytes <= INLINE_BYTES || self->sends_copies) {
     ring_commit(link, header, payload, bytes);
     return;
   }
   struct cell *cell = &self->out->cells[self->sent.messages % CELLS];
-  char **room = &self->rooms[self->sent.messages % CELLS];
+  char **room = &self->copy_slots[self->sent.messages % CELLS];
   *room = advance(self, self->out, &self->sent, bytes);
-  self->last_loan = self->sent.messages;
-  self->has_loans = true;
-  cell->loan = (struct loan){payload, arena_locate(payload)};
-  publish(self, cell, header, (uint32_t)bytes | LENT);
+  self->last_zero_copy = self->sent.messages;
+  self->has_zero_copy = true;
+  cell->ref = (struct zero_copy_ref){payload, arena_locate(payload)};
+  publish(self, cell, header, (uint32_t)bytes | ZERO_COPY);
 }
 
-static void replace_loans_with_copies(struct ring_link *self) {
+static void fall_back_to_copies(struct ring_link *self) {
   for (uint32_t message = self->freed.messages; message != self->sent.messages; message++) {
     struct cell *cell = &self->out->cells[message % CELLS];
     uint32_t size = atomic_load_explicit(&cell->size, memory_order_relaxed);
-    if (!(size & LENT)) continue;
-    memcpy(self->rooms[message % CELLS], cell->loan.address, size - LENT);
-    atomic_store_explicit(&cell->size, size - LENT, memory_order_release);
+    if (!(size & ZERO_COPY)) continue;
+    memcpy(self->copy_slots[message % CELLS], cell->ref.address, size - ZERO_COPY);
+    atomic_store_explicit(&cell->size, size - ZERO_COPY, memory_order_release);
   }
   self->sends_copies = true;
-  self->has_loans = false;
+  self->has_zero_copy = false;
   wake_peer(self);
 }
 
-static bool ring_is_repaid(struct link *link) {
+static bool ring_reads_done(struct link *link) {
   struct ring_link *self = (struct ring_link *)link;
-  if (!self->has_loans) return true;
+  if (!self->has_zero_copy) return true;
   bool refused = atomic_load(&self->out->needs_copies);
-  see_what_is_freed(self);
-  if (refused) replace_loans_with_copies(self);
-  if ((int32_t)(self->freed.messages - self->last_loan) >= 0) self->has_loans = false;
-  return !self->has_loans;
+  load_freed_position(self);
+  if (refused) fall_back_to_copies(self);
+  if ((int32_t)(self->freed.messages - self->last_zero_copy) >= 0) self->has_zero_copy = false;
+  return !self->has_zero_copy;
 }
 
 /* After one refusal it reads no loan again, since the writer no longer waits for it to. */
-static bool borrow(struct ring_link *self, const struct cell *cell, size_t bytes,
-                   void *destination) {
-  if (self->borrowed) return true;
+static bool read_zero_copy(struct ring_link *self, const struct cell *cell, size_t bytes,
+                           void *destination) {
+  if (self->remote_payload) return true;
   if (atomic_load_explicit(&self->in->needs_copies, memory_order_relaxed)) return false;
-  self->borrowed = borrower_read(&self->borrower, &cell->loan, bytes, destination);
-  if (self->borrowed) return true;
+  self->remote_payload = remote_reader_read(&self->reader, &cell->ref, bytes, destination);
+  if (self->remote_payload) return true;
   self->in->needs_copies = true;
   wake_peer(self);
   return false;
@@ -174,21 +175,21 @@ static inline bool ring_peek_into(struct link *link, struct link_message *messag
   struct ring_link *self = (struct ring_link *)link;
   struct ring_position position = self->received;
   struct cell *cell = &self->in->cells[position.messages % CELLS];
-  if (atomic_load_explicit(&cell->stamp, memory_order_acquire) != position.messages + 1)
+  if (atomic_load_explicit(&cell->sequence, memory_order_acquire) != position.messages + 1)
     return false;
   uint32_t size = atomic_load_explicit(&cell->size, memory_order_acquire);
   message->header = &cell->header;
-  message->bytes = size & (LENT - 1);
-  if (!(size & LENT)) {
+  message->bytes = size & (ZERO_COPY - 1);
+  if (!(size & ZERO_COPY)) {
     const char *payload = advance(self, self->in, &position, size);
-    if (size > INLINE_BYTES && size <= PREFETCHED_BYTES)
+    if (size > INLINE_BYTES && size <= READ_PREFETCH_BYTES)
       for (size_t at = 0; at < size; at += LINE_BYTES) __builtin_prefetch(payload + at);
     message->payload = payload;
     return true;
   }
-  if (!borrow(self, cell, message->bytes, message->bytes == bytes ? destination : NULL))
+  if (!read_zero_copy(self, cell, message->bytes, message->bytes == bytes ? destination : NULL))
     return false;
-  message->payload = self->borrowed;
+  message->payload = self->remote_payload;
   return true;
 }
 
@@ -201,23 +202,24 @@ static void ring_release(struct link *link) {
   struct ring *ring = self->in;
   struct cell *cell = &ring->cells[self->received.messages % CELLS];
   uint32_t size = atomic_load_explicit(&cell->size, memory_order_relaxed);
-  advance(self, ring, &self->received, size & (LENT - 1));
-  self->borrowed = NULL;
+  advance(self, ring, &self->received, size & (ZERO_COPY - 1));
+  self->remote_payload = NULL;
   atomic_store_explicit(&ring->freed_bytes, self->received.bytes, memory_order_release);
   atomic_store_explicit(&ring->freed_messages, self->received.messages, memory_order_release);
   wake_peer(self);
 }
 
 void ring_link_init(struct ring_link *link, void *out, void *in, struct link_capacity capacity,
-                    struct ring_waker waker, const struct lender *peer) {
+                    struct ring_waker waker, const struct remote_process *peer) {
   static const struct link_ops ops = {ring_reserve, ring_commit, ring_peek, ring_release};
-  static const struct link_zero_copy_ops zero_copy = {ring_lend, ring_is_repaid, ring_peek_into};
+  static const struct link_zero_copy_ops zero_copy = {ring_send_zero_copy, ring_reads_done,
+                                                      ring_peek_into};
   *link = (struct ring_link){.link = {.ops = &ops, .zero_copy = &zero_copy},
                              .out = out,
                              .in = in,
                              .data_bytes = data_bytes(capacity),
                              .waker = waker,
-                             .borrower = {.lender = peer, .buffer_bytes = capacity.message_bytes}};
+                             .reader = {.process = peer, .buffer_bytes = capacity.message_bytes}};
 }
 
-void ring_link_close(struct ring_link *link) { borrower_close(&link->borrower); }
+void ring_link_close(struct ring_link *link) { remote_reader_close(&link->reader); }

@@ -13,7 +13,7 @@
 #include "transport/shm/zero_copy.h"
 
 /* Processors fetch lines in pairs, so what different cores write lies this far apart. */
-enum { APART_BYTES = 128, RING_CELLS = 128 };
+enum { FALSE_SHARING_BYTES = 128, RING_CELLS = 128 };
 
 /* One end's count of a ring. */
 struct ring_position {
@@ -36,12 +36,12 @@ struct ring_link {
   struct ring_position sent, freed, received; /* `freed` is what was last seen of the reader */
   struct ring_waker waker;
 
-  struct borrower borrower;
-  const void *borrowed; /* the oldest message's payload, once it has been read */
+  struct remote_reader reader;
+  const void *remote_payload; /* the oldest message's payload, once it has been read */
 
-  bool has_loans, sends_copies;
-  uint32_t last_loan;      /* `sent.messages` after it */
-  char *rooms[RING_CELLS]; /* by cell: the place that a loan has left empty */
+  bool has_zero_copy, sends_copies;
+  uint32_t last_zero_copy;      /* `sent.messages` after it */
+  char *copy_slots[RING_CELLS]; /* by cell: the place that a loan has left empty */
 };
 
 /* The size of one ring, in whole pages. */
@@ -49,7 +49,7 @@ size_t ring_bytes(struct link_capacity capacity);
 
 /* The rings are zero when neither end has used them. */
 void ring_link_init(struct ring_link *link, void *out, void *in, struct link_capacity capacity,
-                    struct ring_waker waker, const struct lender *peer);
+                    struct ring_waker waker, const struct remote_process *peer);
 void ring_link_close(struct ring_link *link);
 
 #endif

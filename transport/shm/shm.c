@@ -16,16 +16,16 @@
 
 /* Page faults would treble the time of every call in a ring's first lap. But among more ranks than
  * this, mapping all pages at once delays the first call too long. */
-enum { MOST_TO_POPULATE = 16 };
+enum { MAX_MEMBERS_TO_POPULATE = 16 };
 
 struct mailbox {
-  _Alignas(APART_BYTES) atomic_uint asleep;
-  struct lender lender;
-  _Alignas(APART_BYTES) atomic_int core;              /* where it last waited, plus one */
-  _Alignas(APART_BYTES) atomic_int zero_copy_aborted; /* only the first member's is used */
+  _Alignas(FALSE_SHARING_BYTES) atomic_uint asleep;
+  struct remote_process process;
+  _Alignas(FALSE_SHARING_BYTES) atomic_int core;              /* where it last waited, plus one */
+  _Alignas(FALSE_SHARING_BYTES) atomic_int zero_copy_aborted; /* only the first member's is used */
 };
 
-struct pair {
+struct ring_pair {
   struct ring_link link;
   void *memory;
 };
@@ -37,7 +37,7 @@ struct shm {
   uint64_t token;
   struct mailbox *mailboxes;
   struct doorbell_name *doorbells;
-  struct pair *pairs[]; /* by channel, then member */
+  struct ring_pair *pairs[]; /* by channel, then member */
 };
 
 static size_t mailbox_bytes(const struct shm *shm) {
@@ -96,7 +96,7 @@ static bool set_size(const struct shm *shm, struct error_text *reason) {
 struct shm *shm_enter(int segment, int doorbell, const struct shm_options *options,
                       struct error_text *reason) {
   size_t members = (size_t)options->members;
-  struct shm *shm = calloc(1, sizeof *shm + CHANNEL_COUNT * members * sizeof(struct pair *));
+  struct shm *shm = calloc(1, sizeof *shm + CHANNEL_COUNT * members * sizeof(struct ring_pair *));
   struct doorbell_name *doorbells = malloc(members * sizeof *doorbells);
   if (!shm || !doorbells) {
     error_text_set(reason, "out of memory");
@@ -117,7 +117,7 @@ struct shm *shm_enter(int segment, int doorbell, const struct shm_options *optio
     shm_leave(shm);
     return NULL;
   }
-  lender_init(&shm->mailboxes[shm->member].lender, &shm->token);
+  remote_process_init(&shm->mailboxes[shm->member].process, &shm->token);
   return shm;
 }
 
@@ -138,10 +138,10 @@ void shm_leave(struct shm *shm) {
 
 struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
                       struct error_text *reason) {
-  struct pair **slot = &shm->pairs[(int)channel * shm->members + member];
+  struct ring_pair **slot = &shm->pairs[(int)channel * shm->members + member];
   if (*slot) return &(*slot)->link.link;
 
-  struct pair *pair = malloc(sizeof *pair);
+  struct ring_pair *pair = malloc(sizeof *pair);
   if (!pair) {
     error_text_set(reason, "out of memory");
     return NULL;
@@ -150,7 +150,8 @@ struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
   size_t index =
       lower ? pairs_below(member) + (size_t)shm->member : pairs_below(shm->member) + (size_t)member;
   size_t bytes = pair_bytes(shm, channel);
-  int flags = channel == CHANNEL_COLLECTIVE && shm->members <= MOST_TO_POPULATE ? MAP_POPULATE : 0;
+  int flags =
+      channel == CHANNEL_COLLECTIVE && shm->members <= MAX_MEMBERS_TO_POPULATE ? MAP_POPULATE : 0;
   char *first = map(shm, channel_offset(shm, channel) + index * bytes, bytes, flags, reason);
   if (!first) {
     free(pair);
@@ -159,7 +160,7 @@ struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
   char *second = first + bytes / 2;
   struct ring_waker waker = {&shm->mailboxes[member].asleep, shm->doorbell, shm->doorbells[member]};
   ring_link_init(&pair->link, lower ? first : second, lower ? second : first,
-                 shm->capacity[channel], waker, &shm->mailboxes[member].lender);
+                 shm->capacity[channel], waker, &shm->mailboxes[member].process);
   pair->memory = first;
   *slot = pair;
   return &pair->link.link;

@@ -8,42 +8,43 @@
 
 enum { BUFFER_ALIGNMENT = 64 };
 
-void lender_init(struct lender *lender, uint64_t *token) {
-  lender->token_address = keys_random(token, sizeof *token) ? token : NULL;
-  lender->token = *token;
-  lender->pid = getpid();
+void remote_process_init(struct remote_process *process, uint64_t *token) {
+  process->token_address = keys_random(token, sizeof *token) ? token : NULL;
+  process->token = *token;
+  process->pid = getpid();
 }
 
-static bool read_from(const struct lender *lender, void *to, const void *from, size_t bytes) {
+static bool read_from(const struct remote_process *process, void *to, const void *from,
+                      size_t bytes) {
   struct iovec local = {to, bytes};
   struct iovec remote = {(void *)from, bytes};
-  return process_vm_readv(lender->pid, &local, 1, &remote, 1, 0) == (ssize_t)bytes;
+  return process_vm_readv(process->pid, &local, 1, &remote, 1, 0) == (ssize_t)bytes;
 }
 
-static bool recognise(struct borrower *borrower) {
-  const struct lender *lender = borrower->lender;
+static bool verify_process(struct remote_reader *reader) {
+  const struct remote_process *process = reader->process;
   uint64_t token;
-  if (!borrower->recognised)
-    borrower->recognised =
-        read_from(lender, &token, lender->token_address, sizeof token) && token == lender->token;
-  return borrower->recognised;
+  if (!reader->verified)
+    reader->verified =
+        read_from(process, &token, process->token_address, sizeof token) && token == process->token;
+  return reader->verified;
 }
 
-const void *borrower_read(struct borrower *borrower, const struct loan *loan, size_t bytes,
-                          void *destination) {
-  if (loan->place.descriptor >= 0) {
-    const void *mapped = arena_view_at(&borrower->view, borrower->lender->pid, loan->place, bytes);
+const void *remote_reader_read(struct remote_reader *reader, const struct zero_copy_ref *ref,
+                               size_t bytes, void *destination) {
+  if (ref->place.descriptor >= 0) {
+    const void *mapped = arena_view_at(&reader->view, reader->process->pid, ref->place, bytes);
     if (mapped) return mapped;
   }
-  if (!recognise(borrower)) return NULL;
-  if (!destination && !borrower->buffer)
-    borrower->buffer = aligned_alloc(BUFFER_ALIGNMENT, borrower->buffer_bytes);
-  if (!destination) destination = borrower->buffer;
-  bool read = destination && read_from(borrower->lender, destination, loan->address, bytes);
+  if (!verify_process(reader)) return NULL;
+  if (!destination && !reader->buffer)
+    reader->buffer = aligned_alloc(BUFFER_ALIGNMENT, reader->buffer_bytes);
+  if (!destination) destination = reader->buffer;
+  bool read = destination && read_from(reader->process, destination, ref->address, bytes);
   return read ? destination : NULL;
 }
 
-void borrower_close(struct borrower *borrower) {
-  arena_view_close(&borrower->view);
-  free(borrower->buffer);
+void remote_reader_close(struct remote_reader *reader) {
+  arena_view_close(&reader->view);
+  free(reader->buffer);
 }

@@ -38,7 +38,7 @@ static void matches_rfc_5869_case_3_without_salt_or_info(void **state) {
       "8da4e775a563c18f715f802a063c5a31b8a11f5c5ee1879ec3454e5f3c738d2d9d201395faa4b61a96c8");
 }
 
-static void a_zero_parts_the_label_from_the_context(void **state) {
+static void a_zero_separates_the_label_from_the_context(void **state) {
   (void)state;
   struct secret secret = {{1}}, labelled, whole, shifted;
   assert_true(keys_expand(&labelled, SECRET_BYTES, &secret, "ab", "c", 1));
@@ -70,7 +70,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(matches_rfc_5869_case_1),
       cmocka_unit_test(matches_rfc_5869_case_3_without_salt_or_info),
-      cmocka_unit_test(a_zero_parts_the_label_from_the_context),
+      cmocka_unit_test(a_zero_separates_the_label_from_the_context),
       cmocka_unit_test(a_secret_may_be_mixed_in_place),
       cmocka_unit_test(random_secrets_differ_until_wiped),
   };

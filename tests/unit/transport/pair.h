@@ -15,8 +15,8 @@ enum { PAIR_RAILS = 2, PAIR_QUEUE = 512, PAIR_DATAGRAM_BYTES = 8972, PAIR_TICK_N
 struct rail {
   unsigned loss_percent, repeat_percent, damage_percent, swap_percent;
   size_t largest_bytes; /* 0 for no limit */
-  unsigned further_lanes;
-  unsigned marked_lanes; /* a bit for each that gets an ECN mark on everything */
+  unsigned extra_flows;
+  unsigned marked_flows; /* a bit for each that gets an ECN mark on everything */
   uint64_t carried_bytes;
 };
 
@@ -40,7 +40,7 @@ struct pair {
   struct rail rails[PAIR_RAILS];
   struct pair_port *ports[2][PAIR_RAILS];
   struct network *networks[2];
-  struct net_address cards[2];
+  struct net_address net_addresses[2];
   struct traffic traffic[2][CHANNEL_COUNT];
 };
 
@@ -76,7 +76,7 @@ static inline void pair_send(struct port *port, const struct port_batch *batch) 
     if (rail->largest_bytes && size > rail->largest_bytes) continue;
     rail->carried_bytes += size;
     struct datagram *sent = pair_inject(own->other, own->outgoing[i].bytes, size);
-    sent->marked = rail->marked_lanes >> batch->lane & 1;
+    sent->marked = rail->marked_flows >> batch->flow & 1;
     if (pair_draw(own, 100) < rail->repeat_percent)
       sent = pair_inject(own->other, sent->bytes, size);
     if (pair_draw(own, 100) < rail->damage_percent)
@@ -126,7 +126,7 @@ static inline void pair_build(struct pair *pair, int rank, unsigned rails,
                                .device = {(char)('a' + rail)},
                                .datagram_bytes = PAIR_DATAGRAM_BYTES,
                                .receive_credits = 1024,
-                               .lanes = 1 + pair->rails[rail].further_lanes};
+                               .flows = 1 + pair->rails[rail].extra_flows};
     port->rail = &pair->rails[rail];
     port->random = 2 * rail + rank;
     parts.ports[rail] = &port->port;
@@ -134,7 +134,7 @@ static inline void pair_build(struct pair *pair, int rank, unsigned rails,
   struct link_capacity capacity = {TRAFFIC_MESSAGE_BYTES, TRAFFIC_MESSAGES};
   struct network_options options = {.rank = rank, .ranks = 2, .capacity = {capacity, capacity}};
   struct error_text reason;
-  pair->networks[rank] = network_build(&options, &parts, &pair->cards[rank], &reason);
+  pair->networks[rank] = network_build(&options, &parts, &pair->net_addresses[rank], &reason);
 }
 
 static inline void pair_open(struct pair *pair, unsigned rails, struct protocol_limits limits) {
@@ -144,7 +144,8 @@ static inline void pair_open(struct pair *pair, unsigned rails, struct protocol_
   for (int rank = 0; rank < 2; rank++) {
     for (unsigned rail = 0; rail < rails; rail++)
       pair->ports[rank][rail]->other = pair->ports[!rank][rail];
-    assert_true(network_join(pair->networks[rank], &(struct secret){{7}}, pair->cards, &reason));
+    assert_true(
+        network_join(pair->networks[rank], &(struct secret){{7}}, pair->net_addresses, &reason));
     for (enum link_channel channel = 0; channel < CHANNEL_COUNT; channel++)
       pair->traffic[rank][channel].link =
           network_link(pair->networks[rank], !rank, channel, &reason);

@@ -1,5 +1,5 @@
 target_sources(mccl_objects PRIVATE
   udp.c
   udp_address.c
-  udp_intake.c
+  udp_receiver.c
 )

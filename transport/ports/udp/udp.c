@@ -10,7 +10,7 @@
 
 #include "transport/os/fork_guard.h"
 #include "transport/ports/udp/udp_address.h"
-#include "transport/ports/udp/udp_intake.h"
+#include "transport/ports/udp/udp_receiver.h"
 
 enum {
   BATCH_BYTES = 65000, /* a batch nearer the limit of 65,507 is not coalesced on receipt */
@@ -18,14 +18,14 @@ enum {
   CREDIT_BYTES = 1024,
   V4_HEADERS_BYTES = 28,
   V6_HEADERS_BYTES = 48,
-  LANES = 4,
+  FLOWS = 4,
   /* A narrower range is a hole in a firewall, to be spent on ports that receive. */
-  ROOMY_RANGE_PORTS = 256,
+  WIDE_RANGE_PORTS = 256,
   /* A connected socket spares each send a route lookup, a tenth of its cost. The first few
    * addresses that are sent to get one, once the port has proved busy enough to be worth the
    * descriptors. */
-  SHORTCUTS = 4,
-  BATCHES_BEFORE_SHORTCUTS = 1024,
+  MAX_CONNECTED_SOCKETS = 4,
+  BATCHES_BEFORE_CONNECTING = 1024,
 };
 
 struct udp_port {
@@ -33,14 +33,14 @@ struct udp_port {
   struct interface interface;
   struct udp_options options;
   /* Lane 0 also receives. The others only send, and are opened on first use. */
-  int sockets[LANES];
-  struct shortcut {
+  int sockets[FLOWS];
+  struct connected_socket {
     uint32_t address_id;
     int socket; /* stands in for lane 0; -1 if it could not be made */
-  } shortcuts[SHORTCUTS];
-  unsigned shortcut_count;
+  } connected[MAX_CONNECTED_SOCKETS];
+  unsigned connected_count;
   uint64_t batches;
-  bool segments; /* whether the kernel takes a batch in one call */
+  bool has_gso; /* whether the kernel takes a batch in one call */
   /* What the socket has not yet taken of the batch in `outgoing`. */
   struct unsent {
     int socket;
@@ -49,7 +49,7 @@ struct udp_port {
     uint8_t *bytes;
     size_t size, datagram_bytes;
   } unsent;
-  struct udp_intake *intake;
+  struct udp_receiver *receiver;
   _Alignas(64) uint8_t outgoing[1 << 16];
 };
 
@@ -89,7 +89,7 @@ static int open_socket(const struct udp_port *udp, union address *address,
 
 static bool may_open_more(const struct udp_port *udp) {
   struct port_range range = udp->options.ports;
-  return !range.high || range.high - range.low + 1 >= ROOMY_RANGE_PORTS;
+  return !range.high || range.high - range.low + 1 >= WIDE_RANGE_PORTS;
 }
 
 /* A socket that is never read. Returns -1 on failure. */
@@ -102,10 +102,11 @@ static int open_sender(const struct udp_port *udp) {
 }
 
 /* Returns -1 if the address has none. */
-static int shortcut_socket(struct udp_port *udp, uint32_t address_id, const union address *to) {
-  for (unsigned i = 0; i < udp->shortcut_count; i++)
-    if (udp->shortcuts[i].address_id == address_id) return udp->shortcuts[i].socket;
-  if (udp->shortcut_count == SHORTCUTS || ++udp->batches < BATCHES_BEFORE_SHORTCUTS ||
+static int find_connected_socket(struct udp_port *udp, uint32_t address_id,
+                                 const union address *to) {
+  for (unsigned i = 0; i < udp->connected_count; i++)
+    if (udp->connected[i].address_id == address_id) return udp->connected[i].socket;
+  if (udp->connected_count == MAX_CONNECTED_SOCKETS || ++udp->batches < BATCHES_BEFORE_CONNECTING ||
       !may_open_more(udp))
     return -1;
   int fd = open_sender(udp);
@@ -113,15 +114,15 @@ static int shortcut_socket(struct udp_port *udp, uint32_t address_id, const unio
     fork_guard_close(fd);
     fd = -1;
   }
-  udp->shortcuts[udp->shortcut_count++] = (struct shortcut){address_id, fd};
+  udp->connected[udp->connected_count++] = (struct connected_socket){address_id, fd};
   return fd;
 }
 
 /* A lane that cannot have a socket of its own shares the first. */
-static int lane_socket(struct udp_port *udp, unsigned lane) {
-  if (udp->sockets[lane] >= 0) return udp->sockets[lane];
+static int flow_socket(struct udp_port *udp, unsigned flow) {
+  if (udp->sockets[flow] >= 0) return udp->sockets[flow];
   int fd = open_sender(udp);
-  return udp->sockets[lane] = fd >= 0 ? fd : udp->sockets[0];
+  return udp->sockets[flow] = fd >= 0 ? fd : udp->sockets[0];
 }
 
 static struct sockaddr *destination(struct unsent *unsent) {
@@ -148,7 +149,7 @@ static ssize_t send_segmented(struct unsent *unsent) {
 }
 
 /* Returns the bytes that went, or -1. */
-static ssize_t send_apart(struct unsent *unsent) {
+static ssize_t send_separately(struct unsent *unsent) {
   struct mmsghdr messages[PORT_MAX_BATCH];
   struct iovec parts[PORT_MAX_BATCH];
   unsigned count = 0;
@@ -170,12 +171,12 @@ static ssize_t send_some(struct udp_port *udp) {
   if (unsent->size <= unsent->datagram_bytes)
     return sendto(unsent->socket, unsent->bytes, unsent->size, 0, destination(unsent),
                   unsent->to_size);
-  if (!udp->segments) return send_apart(unsent);
+  if (!udp->has_gso) return send_separately(unsent);
   ssize_t sent = send_segmented(unsent);
   if (sent >= 0 || (errno != EIO && errno != EINVAL && errno != EMSGSIZE)) return sent;
   /* Either the device cannot segment or the datagrams are too large. Sending them apart tells. */
-  sent = send_apart(unsent);
-  udp->segments = sent < 0;
+  sent = send_separately(unsent);
+  udp->has_gso = sent < 0;
   return sent;
 }
 
@@ -205,27 +206,27 @@ static bool udp_reserve(struct port *port, size_t datagram_bytes, unsigned count
 static void udp_send(struct port *port, const struct port_batch *batch) {
   struct udp_port *udp = udp_of(port);
   union address to = udp_address_unpack(batch->address);
-  int shortcut = batch->lane ? -1 : shortcut_socket(udp, batch->address_id, &to);
+  int connected = batch->flow ? -1 : find_connected_socket(udp, batch->address_id, &to);
   udp->unsent =
-      (struct unsent){.socket = shortcut >= 0 ? shortcut : lane_socket(udp, batch->lane),
+      (struct unsent){.socket = connected >= 0 ? connected : flow_socket(udp, batch->flow),
                       .to = to,
-                      .to_size = shortcut >= 0 ? 0 : address_size(&to),
+                      .to_size = connected >= 0 ? 0 : address_size(&to),
                       .bytes = udp->outgoing,
                       .size = (batch->count - 1) * batch->datagram_bytes + batch->last_bytes,
                       .datagram_bytes = batch->datagram_bytes};
   drain(udp);
-  udp_intake_expect_answer(udp->intake);
+  udp_receiver_expect_answer(udp->receiver);
 }
 
 static bool udp_receive(struct port *port, struct port_arrival *arrival) {
   struct udp_port *udp = udp_of(port);
   drain(udp);
-  return udp_intake_next(udp->intake, arrival);
+  return udp_receiver_next(udp->receiver, arrival);
 }
 
 static int udp_prepare_sleep(struct port *port, struct pollfd fds[PORT_MAX_DESCRIPTORS]) {
   struct udp_port *udp = udp_of(port);
-  if (udp_intake_has_more(udp->intake)) return -1;
+  if (udp_receiver_has_more(udp->receiver)) return -1;
   fds[0] = (struct pollfd){.fd = udp->sockets[0], .events = POLLIN};
   if (!udp->unsent.size) return 1;
   fds[1] = (struct pollfd){.fd = udp->unsent.socket, .events = POLLOUT};
@@ -239,13 +240,13 @@ static enum port_reach udp_reach(const struct port *port, const struct port_addr
 
 static void udp_close(struct port *port) {
   struct udp_port *udp = udp_of(port);
-  for (unsigned lane = 1; lane < LANES; lane++)
-    if (udp->sockets[lane] >= 0 && udp->sockets[lane] != udp->sockets[0])
-      fork_guard_close(udp->sockets[lane]);
-  for (unsigned i = 0; i < udp->shortcut_count; i++)
-    if (udp->shortcuts[i].socket >= 0) fork_guard_close(udp->shortcuts[i].socket);
+  for (unsigned flow = 1; flow < FLOWS; flow++)
+    if (udp->sockets[flow] >= 0 && udp->sockets[flow] != udp->sockets[0])
+      fork_guard_close(udp->sockets[flow]);
+  for (unsigned i = 0; i < udp->connected_count; i++)
+    if (udp->connected[i].socket >= 0) fork_guard_close(udp->connected[i].socket);
   fork_guard_close(udp->sockets[0]);
-  free(udp->intake);
+  free(udp->receiver);
   free(udp);
 }
 
@@ -273,7 +274,7 @@ static void describe(struct udp_port *udp, const union address *bound, int grant
                             .address = udp_address_pack(bound),
                             .datagram_bytes = interface->mtu - headers,
                             .receive_credits = granted_bytes / CREDIT_BYTES,
-                            .lanes = may_open_more(udp) && !interface->loopback ? LANES : 1};
+                            .flows = may_open_more(udp) && !interface->loopback ? FLOWS : 1};
   snprintf(udp->port.device, sizeof udp->port.device, "%s", interface->name);
 }
 
@@ -294,7 +295,7 @@ struct port *udp_open(const struct interface *interface, const struct udp_option
   udp->interface = *interface;
   udp->options = *options;
   if (!options->buffer_bytes) udp->options.buffer_bytes = SOCKET_BUFFER_BYTES;
-  for (unsigned lane = 0; lane < LANES; lane++) udp->sockets[lane] = -1;
+  for (unsigned flow = 0; flow < FLOWS; flow++) udp->sockets[flow] = -1;
 
   union address bound = interface->address;
   int fd = udp->sockets[0] = open_socket(udp, &bound, reason);
@@ -302,13 +303,13 @@ struct port *udp_open(const struct interface *interface, const struct udp_option
     free(udp);
     return NULL;
   }
-  udp->intake = udp_intake_create(fd);
-  if (!udp->intake) {
+  udp->receiver = udp_receiver_create(fd);
+  if (!udp->receiver) {
     error_text_from_errno(reason, "allocate a UDP port's buffers");
     udp_close(&udp->port);
     return NULL;
   }
-  udp->segments = set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
+  udp->has_gso = set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
   describe(udp, &bound, size_receive_buffer(fd, udp->options.buffer_bytes));
   return &udp->port;
 }

@@ -20,14 +20,14 @@ enum {
 
 /* A failed request stops the whole queue pair, even if the cause, such as a link that was down, has
  * passed. It is then restarted. Until then, and for good if that fails, what is sent is lost. */
-enum health { RUNNING, STOPPED, DEAD };
+enum queue_pair_state { RUNNING, STOPPED, DEAD };
 
 struct verbs_port {
   struct port port;
   struct verbs_queues queues;
   struct verbs_routes routes;
   pid_t owner;
-  enum health health;
+  enum queue_pair_state state;
 
   /* Sends since the start. Send n uses slot n modulo the slots, and they complete in order. */
   uint64_t posted, signalled, completed;
@@ -35,15 +35,15 @@ struct verbs_port {
 
   struct ibv_wc arrivals[POLL_BATCH];
   int arrival_count, next_arrival;
-  unsigned spent[REPOST_BATCH]; /* receive slots that have been lent, and are not posted again */
-  unsigned spent_count;
+  unsigned consumed[REPOST_BATCH]; /* receive slots that have been lent, and are not posted again */
+  unsigned consumed_count;
 };
 
 static struct verbs_port *verbs_of(struct port *port) { return (struct verbs_port *)port; }
 
 static void stop(struct verbs_port *verbs, int error) {
   verbs->port.send_error = error;
-  if (verbs->health == RUNNING) verbs->health = STOPPED;
+  if (verbs->state == RUNNING) verbs->state = STOPPED;
 }
 
 static unsigned free_send_slots(const struct verbs_port *verbs) {
@@ -67,7 +67,7 @@ static bool verbs_reserve(struct port *port, size_t datagram_bytes, unsigned cou
   (void)datagram_bytes;
   struct verbs_port *verbs = verbs_of(port);
   const struct verbs_queues *queues = &verbs->queues;
-  if (verbs->health == RUNNING) reap_sends(verbs);
+  if (verbs->state == RUNNING) reap_sends(verbs);
   unsigned slot = verbs->posted & (queues->send_slots - 1);
   if (count > queues->send_slots - slot) count = queues->send_slots - slot;
   if (count > free_send_slots(verbs)) count = free_send_slots(verbs);
@@ -80,7 +80,7 @@ static bool verbs_reserve(struct port *port, size_t datagram_bytes, unsigned cou
 static void post_sends(struct verbs_port *verbs, const struct port_batch *batch,
                        const struct verbs_address *to, struct ibv_ah *handle) {
   const struct verbs_queues *queues = &verbs->queues;
-  struct ibv_sge pieces[PORT_MAX_BATCH];
+  struct ibv_sge sges[PORT_MAX_BATCH];
   struct ibv_send_wr requests[PORT_MAX_BATCH], *refused;
   for (unsigned i = 0; i < batch->count; i++) {
     bool last = i + 1 == batch->count;
@@ -88,11 +88,11 @@ static void post_sends(struct verbs_port *verbs, const struct port_batch *batch,
     const uint8_t *bytes = verbs_send_slot(queues, verbs->posted++ & (queues->send_slots - 1));
     bool signal = verbs->posted - verbs->signalled >= queues->send_slots / SIGNALS_PER_RING;
     if (signal) verbs->signalled = verbs->posted;
-    pieces[i] = (struct ibv_sge){(uintptr_t)bytes, size, queues->region->lkey};
+    sges[i] = (struct ibv_sge){(uintptr_t)bytes, size, queues->region->lkey};
     requests[i] = (struct ibv_send_wr){
         .wr_id = verbs->posted,
         .next = last ? NULL : &requests[i + 1],
-        .sg_list = &pieces[i],
+        .sg_list = &sges[i],
         .num_sge = 1,
         .opcode = IBV_WR_SEND,
         .send_flags =
@@ -106,7 +106,7 @@ static void post_sends(struct verbs_port *verbs, const struct port_batch *batch,
 
 static void verbs_send(struct port *port, const struct port_batch *batch) {
   struct verbs_port *verbs = verbs_of(port);
-  if (verbs->health != RUNNING || batch->count == 0) return;
+  if (verbs->state != RUNNING || batch->count == 0) return;
   struct verbs_address to = verbs_address_unpack(batch->address);
   /* A datagram that overflows the peer's buffer would stop its queue pair. */
   if ((batch->count > 1 ? batch->datagram_bytes : batch->last_bytes) > to.mtu) {
@@ -120,32 +120,32 @@ static void verbs_send(struct port *port, const struct port_batch *batch) {
     port->send_error = errno;
 }
 
-static void post_spent(struct verbs_port *verbs) {
+static void repost_receives(struct verbs_port *verbs) {
   const struct verbs_queues *queues = &verbs->queues;
-  struct ibv_sge pieces[REPOST_BATCH];
+  struct ibv_sge sges[REPOST_BATCH];
   struct ibv_recv_wr requests[REPOST_BATCH], *refused;
   for (unsigned i = 0; i < REPOST_BATCH; i++) {
-    const uint8_t *bytes = verbs_receive_slot(queues, verbs->spent[i]) - VERBS_GRH_BYTES;
-    pieces[i] = (struct ibv_sge){(uintptr_t)bytes, VERBS_GRH_BYTES + queues->address.mtu,
-                                 queues->region->lkey};
-    requests[i] = (struct ibv_recv_wr){.wr_id = verbs->spent[i],
+    const uint8_t *bytes = verbs_receive_slot(queues, verbs->consumed[i]) - VERBS_GRH_BYTES;
+    sges[i] = (struct ibv_sge){(uintptr_t)bytes, VERBS_GRH_BYTES + queues->address.mtu,
+                               queues->region->lkey};
+    requests[i] = (struct ibv_recv_wr){.wr_id = verbs->consumed[i],
                                        .next = i + 1 < REPOST_BATCH ? &requests[i + 1] : NULL,
-                                       .sg_list = &pieces[i],
+                                       .sg_list = &sges[i],
                                        .num_sge = 1};
   }
-  verbs->spent_count = 0;
+  verbs->consumed_count = 0;
   int error = ibv_post_recv(queues->pair, requests, &refused);
   if (error) stop(verbs, error);
 }
 
 /* For queues that have just been started. */
 static void post_all_receives(struct verbs_port *verbs) {
-  verbs->health = RUNNING;
+  verbs->state = RUNNING;
   verbs->posted = verbs->signalled = verbs->completed = 0;
   verbs->arrival_count = verbs->next_arrival = 0;
   for (unsigned slot = 0; slot < verbs->queues.receive_slots; slot += REPOST_BATCH) {
-    for (unsigned i = 0; i < REPOST_BATCH; i++) verbs->spent[i] = slot + i;
-    post_spent(verbs);
+    for (unsigned i = 0; i < REPOST_BATCH; i++) verbs->consumed[i] = slot + i;
+    repost_receives(verbs);
   }
 }
 
@@ -154,7 +154,7 @@ static void restart(struct verbs_port *verbs) {
     verbs_routes_clear(&verbs->routes); /* they may refer to a GID entry that has gone */
     post_all_receives(verbs);
   }
-  if (verbs->health != RUNNING) verbs->health = DEAD;
+  if (verbs->state != RUNNING) verbs->state = DEAD;
 }
 
 static bool has_arrival(struct verbs_port *verbs) {
@@ -175,9 +175,9 @@ static bool is_marked_congested(const struct verbs_address *self, const uint8_t 
 
 static bool verbs_receive(struct port *port, struct port_arrival *arrival) {
   struct verbs_port *verbs = verbs_of(port);
-  if (verbs->health == STOPPED) restart(verbs);
-  if (verbs->health != RUNNING) return false;
-  if (verbs->spent_count == REPOST_BATCH) post_spent(verbs);
+  if (verbs->state == STOPPED) restart(verbs);
+  if (verbs->state != RUNNING) return false;
+  if (verbs->consumed_count == REPOST_BATCH) repost_receives(verbs);
   if (!has_arrival(verbs)) return false;
 
   const struct ibv_wc *completion = &verbs->arrivals[verbs->next_arrival++];
@@ -185,7 +185,7 @@ static bool verbs_receive(struct port *port, struct port_arrival *arrival) {
     stop(verbs, EIO);
     return false;
   }
-  verbs->spent[verbs->spent_count++] = completion->wr_id;
+  verbs->consumed[verbs->consumed_count++] = completion->wr_id;
   const uint8_t *bytes = verbs_receive_slot(&verbs->queues, completion->wr_id);
   size_t size = completion->byte_len - VERBS_GRH_BYTES;
   *arrival = (struct port_arrival){.bytes = bytes,
@@ -198,7 +198,7 @@ static bool verbs_receive(struct port *port, struct port_arrival *arrival) {
 static int verbs_prepare_sleep(struct port *port, struct pollfd fds[PORT_MAX_DESCRIPTORS]) {
   struct verbs_port *verbs = verbs_of(port);
   const struct verbs_queues *queues = &verbs->queues;
-  if (verbs->health != RUNNING) return verbs->health == DEAD ? 0 : -1;
+  if (verbs->state != RUNNING) return verbs->state == DEAD ? 0 : -1;
   struct ibv_cq *queue;
   void *unused;
   for (int i = 0; i < MAX_STALE_EVENTS && !ibv.get_cq_event(queues->channel, &queue, &unused); i++)
@@ -212,7 +212,7 @@ static int verbs_prepare_sleep(struct port *port, struct pollfd fds[PORT_MAX_DES
     verbs->backed_up = free_send_slots(verbs) == 0;
     if (!verbs->backed_up) return -1;
   }
-  if (has_arrival(verbs) || verbs->health != RUNNING) return -1;
+  if (has_arrival(verbs) || verbs->state != RUNNING) return -1;
   fds[0] = (struct pollfd){.fd = queues->channel->fd, .events = POLLIN};
   return 1;
 }
@@ -263,7 +263,7 @@ static struct port *open_rail(const struct verbs_rail *rail, struct error_text *
       .datagram_bytes = rail->address.mtu,
       /* Slots that wait to be posted again cannot be promised to a sender. */
       .receive_credits = verbs->queues.receive_slots - REPOST_BATCH,
-      .lanes = 1,
+      .flows = 1,
   };
   snprintf(verbs->port.device, sizeof verbs->port.device, "%s", rail->about.name);
   post_all_receives(verbs);

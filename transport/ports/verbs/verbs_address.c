@@ -6,7 +6,7 @@
 
 enum { GID_BITS = 128, IPV4_IN_GID = 12 };
 
-_Static_assert(sizeof(struct verbs_address) == PORT_ADDRESS_BYTES, "the layout travels in cards");
+_Static_assert(sizeof(struct verbs_address) == PORT_ADDRESS_BYTES, "this layout is sent to peers");
 
 /* Between host and network order, either way. */
 static struct verbs_address swap_order(struct verbs_address address) {

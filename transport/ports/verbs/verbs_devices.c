@@ -14,7 +14,7 @@ enum {
 };
 
 /* The best comes last. */
-enum gid_merit { GID_MISSING, GID_ROCE_V1, GID_LINK_LOCAL, GID_IPV6, GID_IPV4, GID_PROVEN };
+enum gid_score { GID_MISSING, GID_ROCE_V1, GID_LINK_LOCAL, GID_IPV6, GID_IPV4, GID_MATCHES_ROUTE };
 
 /* NCCL's syntax: as for interfaces, and a name may be followed by a colon and a port. */
 static bool filter_takes(const char *filter, const char *device, int port_number) {
@@ -38,27 +38,27 @@ static bool gid_is(const struct in6_addr *gid, const union address *address) {
          gid->s6_addr32[3] == address->v4.sin_addr.s_addr;
 }
 
-static enum gid_merit merit_of(const struct ibv_gid_entry *entry, const union address *route) {
+static enum gid_score score_of(const struct ibv_gid_entry *entry, const union address *route) {
   struct in6_addr gid = gid_of(entry);
   if (entry->gid_type == IBV_GID_TYPE_ROCE_V1) return GID_ROCE_V1;
   if (IN6_IS_ADDR_LINKLOCAL(&gid)) return GID_LINK_LOCAL;
-  if (gid_is(&gid, route)) return GID_PROVEN;
+  if (gid_is(&gid, route)) return GID_MATCHES_ROUTE;
   return IN6_IS_ADDR_V4MAPPED(&gid) ? GID_IPV4 : GID_IPV6;
 }
 
 /* The best GID whose index is `only`, or of all if that is negative. */
 static bool find_gid(struct ibv_context *context, uint8_t port_number, int table_size, int only,
                      const union address *route, struct ibv_gid_entry *best) {
-  enum gid_merit best_merit = GID_MISSING;
+  enum gid_score best_score = GID_MISSING;
   for (int index = 0; index < table_size && index < VERBS_MAX_GIDS; index++) {
     struct ibv_gid_entry entry;
     if (only >= 0 && index != only) continue;
     if (ibv.query_gid_ex(context, port_number, index, &entry, 0, sizeof entry)) continue;
-    if (merit_of(&entry, route) <= best_merit) continue;
-    best_merit = merit_of(&entry, route);
+    if (score_of(&entry, route) <= best_score) continue;
+    best_score = score_of(&entry, route);
     *best = entry;
   }
-  return best_merit != GID_MISSING;
+  return best_score != GID_MISSING;
 }
 
 static uint8_t prefix_bits_of(const struct in6_addr *gid, const char *interface) {
@@ -168,7 +168,7 @@ struct verbs_rails *verbs_find_rails(const struct verbs_options *options,
   qsort(rails->rail, rails->count, sizeof *rails->rail, compare_names);
   if (rails->count) return rails;
 
-  error_text_set(reason, "this host has no RDMA device: load its card's driver and install "
+  error_text_set(reason, "this host has no RDMA device: load its adapter's driver and install "
                          "ibverbs-providers, pass /dev/infiniband into the container, or add a "
                          "soft-RoCE device with `rdma link add rxe0 type rxe netdev INTERFACE`");
   verbs_free_rails(rails);

@@ -10,8 +10,8 @@
 
 enum {
   /* 0.7 MiB at an MTU of 1,024 and 2.5 MiB at 4,096. Halved while `ulimit -l` refuses it. */
-  MOST_RECEIVE_SLOTS = 512,
-  FEWEST_RECEIVE_SLOTS = 128,
+  MAX_RECEIVE_SLOTS = 512,
+  MIN_RECEIVE_SLOTS = 128,
   RECEIVES_PER_SEND = 4,
   INLINE_BYTES = 188,          /* with its header, fills four 64-byte blocks of an mlx5 request */
   QUEUE_KEY_MASK = 0x7FFFFFFF, /* keys with the top bit are privileged */
@@ -25,7 +25,7 @@ static void size_pool(struct verbs_queues *queues, unsigned receive_slots) {
 }
 
 static bool register_pool(struct verbs_queues *queues) {
-  for (unsigned slots = MOST_RECEIVE_SLOTS; slots >= FEWEST_RECEIVE_SLOTS; slots /= 2) {
+  for (unsigned slots = MAX_RECEIVE_SLOTS; slots >= MIN_RECEIVE_SLOTS; slots /= 2) {
     size_pool(queues, slots);
     void *pool =
         mmap(NULL, queues->pool_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -90,7 +90,7 @@ static bool explain(struct verbs_queues queues, const char *name, const char *st
   struct rlimit limit;
   if ((code == ENOMEM || code == EPERM) && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
       limit.rlim_cur != RLIM_INFINITY) {
-    size_pool(&queues, FEWEST_RECEIVE_SLOTS);
+    size_pool(&queues, MIN_RECEIVE_SLOTS);
     return error_text_set(
         reason,
         "cannot %s on %s: `ulimit -l` is %llu KiB, and each communicator needs at "

@@ -16,12 +16,12 @@
 
 enum { MAX_RANKS = 8, COMMON_BUFFER_BYTES = 212992 };
 
-#define PATIENCE_NS (60 * NS_PER_S)
+#define TIMEOUT_NS (60 * NS_PER_S)
 
 struct job {
   int ranks;
   struct network *networks[MAX_RANKS];
-  struct net_address cards[MAX_RANKS];
+  struct net_address net_addresses[MAX_RANKS];
   struct traffic traffic[MAX_RANKS][MAX_RANKS];
 };
 
@@ -39,7 +39,8 @@ static void join_all(struct job *job) {
   struct error_text reason;
   for (int rank = 0; rank < job->ranks; rank++) {
     assert_non_null(job->networks[rank]);
-    assert_true(network_join(job->networks[rank], &(struct secret){{7}}, job->cards, &reason));
+    assert_true(
+        network_join(job->networks[rank], &(struct secret){{7}}, job->net_addresses, &reason));
   }
 }
 
@@ -47,7 +48,7 @@ static void open_all(struct job *job) {
   struct error_text reason;
   for (int rank = 0; rank < job->ranks; rank++) {
     struct network_options options = options_for(rank, job->ranks);
-    job->networks[rank] = network_open(&options, &job->cards[rank], &reason);
+    job->networks[rank] = network_open(&options, &job->net_addresses[rank], &reason);
   }
   join_all(job);
 }
@@ -66,7 +67,7 @@ static void build_all(struct job *job, sa_family_t family, int buffer_bytes) {
         udp_open(&list[index], &(struct udp_options){.buffer_bytes = buffer_bytes}, &reason);
     assert_non_null(parts.ports[0]);
     struct network_options options = options_for(rank, job->ranks);
-    job->networks[rank] = network_build(&options, &parts, &job->cards[rank], &reason);
+    job->networks[rank] = network_build(&options, &parts, &job->net_addresses[rank], &reason);
   }
   join_all(job);
 }
@@ -84,7 +85,7 @@ static void plan(struct job *job, int from, int to, uint64_t messages) {
 }
 
 static void run(struct job *job) {
-  uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+  uint64_t deadline_ns = clock_now_ns() + TIMEOUT_NS;
   for (bool done = false; !done;) {
     assert_true(clock_now_ns() < deadline_ns);
     done = true;
@@ -149,7 +150,7 @@ static void stray_datagrams_are_counted_and_make_no_peer(void **state) {
     assert_int_equal(sendto(stranger, junk, sizes[i], 0, &target.any, address_size(&target)),
                      sizes[i]);
   close(stranger);
-  uint64_t deadline_ns = clock_now_ns() + PATIENCE_NS;
+  uint64_t deadline_ns = clock_now_ns() + TIMEOUT_NS;
   while (network_read_counters(job.networks[0]).rejected < count && clock_now_ns() < deadline_ns)
     assert_false(network_poll(job.networks[0]));
   assert_int_equal(network_read_counters(job.networks[0]).rejected, count);
@@ -171,7 +172,7 @@ static void a_sleeper_wakes_for_a_packet(void **state) {
   plan(&job, 0, 1, 1);
   assert_true(traffic_send_one(&job.traffic[0][1]));
   network_flush(job.networks[0]);
-  assert_int_equal(poll(fds, count, PATIENCE_NS / NS_PER_MS), 1);
+  assert_int_equal(poll(fds, count, TIMEOUT_NS / NS_PER_MS), 1);
   close_all(&job);
 }
 
@@ -188,18 +189,18 @@ static void a_peer_that_never_answers_is_named(void **state) {
   close_all(&job);
 }
 
-static void bad_ranks_and_cards_are_refused(void **state) {
+static void bad_ranks_and_addresses_are_refused(void **state) {
   (void)state;
   struct error_text reason;
-  struct net_address cards[2] = {0};
+  struct net_address net_addresses[2] = {0};
   struct network_options options = options_for(2, 2);
-  assert_null(network_open(&options, cards, &reason));
+  assert_null(network_open(&options, net_addresses, &reason));
   options.rank = 0;
-  struct network *network = network_open(&options, cards, &reason);
-  assert_false(network_join(network, &(struct secret){{0}}, cards, &reason));
+  struct network *network = network_open(&options, net_addresses, &reason);
+  assert_false(network_join(network, &(struct secret){{0}}, net_addresses, &reason));
   assert_non_null(strstr(reason.text, "rank 1"));
-  cards[1] = cards[0];
-  assert_true(network_join(network, &(struct secret){{0}}, cards, &reason));
+  net_addresses[1] = net_addresses[0];
+  assert_true(network_join(network, &(struct secret){{0}}, net_addresses, &reason));
   assert_null(network_link(network, 0, CHANNEL_COLLECTIVE, &reason));
   assert_null(network_link(network, -1, CHANNEL_COLLECTIVE, &reason));
   network_close(network);
@@ -232,7 +233,7 @@ int main(void) {
       cmocka_unit_test(stray_datagrams_are_counted_and_make_no_peer),
       cmocka_unit_test(a_sleeper_wakes_for_a_packet),
       cmocka_unit_test(a_peer_that_never_answers_is_named),
-      cmocka_unit_test(bad_ranks_and_cards_are_refused),
+      cmocka_unit_test(bad_ranks_and_addresses_are_refused),
       cmocka_unit_test(a_forked_child_sends_nothing_on_a_new_connection),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

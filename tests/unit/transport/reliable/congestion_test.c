@@ -13,7 +13,7 @@ enum { PACKET_BYTES = 1456, BATCHES = 4, BASE_US = 100, SETTLED_BYTES = 1 << 20 
 
 struct model {
   struct congestion congestion;
-  uint64_t now_ns, counter;
+  uint64_t now_ns, packet_number;
   uint16_t clock_offset_us;
 };
 
@@ -39,8 +39,8 @@ static void play_round(struct model *model, struct conditions conditions) {
     congestion_on_resolved(congestion, (packets - lost) * PACKET_BYTES, packets - lost, false,
                            true);
   }
-  model->counter += BATCHES * packets;
-  congestion_on_progress(congestion, model->counter, model->counter);
+  model->packet_number += BATCHES * packets;
+  congestion_on_progress(congestion, model->packet_number, model->packet_number);
 }
 
 /* The window after these conditions, starting from a settled one on an empty path. */
@@ -87,7 +87,7 @@ static void a_short_path_keeps_its_window_within_the_cache(void **state) {
   assert_int_equal(congestion.window_bytes, 512 << 10);
 }
 
-static void one_queue_is_answered_once(void **state) {
+static void one_queue_shrinks_the_window_once(void **state) {
   (void)state;
   struct conditions queue = {.queue_us = 2000};
   assert_int_equal(window_after(2, queue), window_after(1, queue));
@@ -100,7 +100,7 @@ int main(void) {
       cmocka_unit_test(delay_from_elsewhere_is_not_congestion),
       cmocka_unit_test(loss_counts_if_heavy_or_behind_a_queue),
       cmocka_unit_test(a_short_path_keeps_its_window_within_the_cache),
-      cmocka_unit_test(one_queue_is_answered_once),
+      cmocka_unit_test(one_queue_shrinks_the_window_once),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -59,16 +59,16 @@ static void damage_repeats_and_reordering_change_nothing(void **state) {
   pair_close(&pair);
 }
 
-static void keys_roll_over_and_counters_wrap(void **state) {
+static void keys_roll_over_and_packet_numbers_wrap(void **state) {
   (void)state;
   struct pair pair = {.rails = {{.loss_percent = 10, .swap_percent = 30}}};
   pair_open(&pair, 1,
             (struct protocol_limits){.epoch_bits = 2,
                                      .window_packets = 16,
-                                     .first_counter = UINT32_MAX - 100,
+                                     .first_packet_number = UINT32_MAX - 100,
                                      .first_message = UINT32_MAX - 10});
   exchange(&pair, 150);
-  assert_true(pair_connection(&pair, 0)->next_counter > UINT32_MAX);
+  assert_true(pair_connection(&pair, 0)->next_packet_number > UINT32_MAX);
   assert_int_equal(counters(&pair, 0).rejected, 0);
   pair_close(&pair);
 }
@@ -137,7 +137,7 @@ static void a_paused_peer_gets_probes_and_not_the_window(void **state) {
   pair_close(&pair);
 }
 
-static void a_dead_rail_is_benched_and_comes_back(void **state) {
+static void a_dead_rail_is_marked_failed_and_comes_back(void **state) {
   (void)state;
   struct pair pair = {0};
   pair_open(&pair, 2, PROTOCOL_DEFAULTS);
@@ -159,13 +159,13 @@ static void the_datagram_size_follows_a_silent_limit(void **state) {
   (void)state;
   struct pair pair = {.rails = {{.largest_bytes = 4000}}};
   pair_open(&pair, 1, PROTOCOL_DEFAULTS);
-  const struct sizing *sizing = &pair_connection(&pair, 0)->paths[0].sizing;
+  const struct pmtud *pmtud = &pair_connection(&pair, 0)->paths[0].pmtud;
   static const size_t limits[] = {4000, 1472, PAIR_DATAGRAM_BYTES};
   for (size_t i = 0; i < sizeof limits / sizeof *limits; i++) {
     pair.rails[0].largest_bytes = limits[i];
     exchange(&pair, 100);
     pair_wait(&pair, 10 * NS_PER_MS);
-    assert_in_range(sizing->datagram_bytes, limits[i] - PACKET_UNIT_BYTES + 1, limits[i]);
+    assert_in_range(pmtud->datagram_bytes, limits[i] - PACKET_UNIT_BYTES + 1, limits[i]);
     if (i == 1) pair.now_ns += 60 * NS_PER_S;
   }
   pair_close(&pair);
@@ -173,7 +173,7 @@ static void the_datagram_size_follows_a_silent_limit(void **state) {
 
 static void ecn_marks_shrink_the_window_of_their_own_path(void **state) {
   (void)state;
-  struct pair pair = {.rails = {{.marked_lanes = 1}}};
+  struct pair pair = {.rails = {{.marked_flows = 1}}};
   pair_open(&pair, 2, PROTOCOL_DEFAULTS);
   exchange(&pair, 300);
   const struct path *paths = pair_connection(&pair, 0)->paths;
@@ -181,20 +181,20 @@ static void ecn_marks_shrink_the_window_of_their_own_path(void **state) {
   pair_close(&pair);
 }
 
-static void a_lane_recovers_while_the_first_stays_congested(void **state) {
+static void a_flow_recovers_while_the_first_stays_congested(void **state) {
   (void)state;
-  struct pair pair = {.rails = {{.further_lanes = 1, .marked_lanes = 3}}};
+  struct pair pair = {.rails = {{.extra_flows = 1, .marked_flows = 3}}};
   pair_open(&pair, 1, PROTOCOL_DEFAULTS);
   exchange(&pair, 300);
   const struct path *paths = pair_connection(&pair, 0)->paths;
-  assert_true(congestion_is_squeezed(&paths[1].congestion));
-  pair.rails[0].marked_lanes = 1;
+  assert_true(congestion_window_is_small(&paths[1].congestion));
+  pair.rails[0].marked_flows = 1;
   for (uint64_t end_ns = pair.now_ns + NS_PER_S / 2; pair.now_ns < end_ns;) {
     exchange(&pair, 10);
     pair_wait(&pair, 5 * NS_PER_MS);
   }
-  assert_true(congestion_is_squeezed(&paths[0].congestion));
-  assert_false(congestion_is_squeezed(&paths[1].congestion));
+  assert_true(congestion_window_is_small(&paths[0].congestion));
+  assert_false(congestion_window_is_small(&paths[1].congestion));
   pair_close(&pair);
 }
 
@@ -206,8 +206,9 @@ static void a_path_that_keeps_returning_does_not_put_off_the_probes_of_another(v
   struct connection *connection = pair_connection(&pair, 0);
   struct path *silent = &connection->paths[1];
   path_on_data_sent(silent, 100, pair.now_ns);
-  path_on_probe_sent(silent, connection->next_counter, 0, pair.now_ns);
-  const struct packet reply = {.kind = PACKET_REPLY, .probe.counter = connection->next_counter - 1};
+  path_on_probe_sent(silent, connection->next_packet_number, 0, pair.now_ns);
+  const struct packet reply = {.kind = PACKET_REPLY,
+                               .probe.packet_number = connection->next_packet_number - 1};
   uint64_t now_ns = pair.now_ns;
   for (; now_ns < path_probe_deadline(silent); now_ns += NS_PER_MS) {
     assert_true(now_ns < pair.now_ns + NS_PER_S);
@@ -235,14 +236,14 @@ int main(void) {
       cmocka_unit_test(small_exchanges_cost_one_packet_each),
       cmocka_unit_test(only_what_is_lost_is_sent_again),
       cmocka_unit_test(damage_repeats_and_reordering_change_nothing),
-      cmocka_unit_test(keys_roll_over_and_counters_wrap),
+      cmocka_unit_test(keys_roll_over_and_packet_numbers_wrap),
       cmocka_unit_test(a_rejected_packet_leaves_the_connection_as_it_was),
       cmocka_unit_test(a_full_link_holds_up_only_itself_and_recovers_lost_credit),
       cmocka_unit_test(a_paused_peer_gets_probes_and_not_the_window),
-      cmocka_unit_test(a_dead_rail_is_benched_and_comes_back),
+      cmocka_unit_test(a_dead_rail_is_marked_failed_and_comes_back),
       cmocka_unit_test(the_datagram_size_follows_a_silent_limit),
       cmocka_unit_test(ecn_marks_shrink_the_window_of_their_own_path),
-      cmocka_unit_test(a_lane_recovers_while_the_first_stays_congested),
+      cmocka_unit_test(a_flow_recovers_while_the_first_stays_congested),
       cmocka_unit_test(a_path_that_keeps_returning_does_not_put_off_the_probes_of_another),
       cmocka_unit_test(an_idle_network_has_no_deadline),
   };

@@ -13,7 +13,7 @@
 #include "transport/reliable/net_address.h"
 
 struct host {
-  struct card card;
+  struct net_address_info net_address;
   struct paper_port {
     struct port port;
     struct interface interface;
@@ -26,11 +26,11 @@ static enum port_reach reach(const struct port *port, const struct port_address 
 }
 
 /* From "DEVICE=ADDRESS ...". Subnets are /24 and /64. */
-static void describe(struct host *host, const char *text, unsigned lanes) {
+static void describe(struct host *host, const char *text, unsigned flows) {
   static const struct port_ops ops = {.reach = reach};
   char ip[INET6_ADDRSTRLEN];
   for (int used = 0;; text += used) {
-    unsigned index = host->card.port_count;
+    unsigned index = host->net_address.port_count;
     struct paper_port *paper = &host->papers[index];
     if (sscanf(text, " %15[^=]=%45s%n", paper->port.device, ip, &used) != 2) return;
     union address *address = &paper->interface.address;
@@ -40,24 +40,25 @@ static void describe(struct host *host, const char *text, unsigned lanes) {
     assert_int_equal(inet_pton(address->any.sa_family, ip, bytes), 1);
     paper->interface.prefix_bits = v6 ? 64 : 24;
     paper->port.ops = &ops;
-    paper->port.lanes = lanes;
+    paper->port.flows = flows;
     host->ports[index] = &paper->port;
-    host->card.ports[host->card.port_count++].address = udp_address_pack(address);
+    host->net_address.ports[host->net_address.port_count++].address = udp_address_pack(address);
   }
 }
 
 /* A route reads "LOCAL>REMOTE", with "?" for a fallback and "+" for a further lane. */
-static void expect(const char *own, const char *other, bool named, unsigned lanes,
+static void expect(const char *own, const char *other, bool named, unsigned flows,
                    const char *expected) {
-  struct host here = {0}, there = {.card.ports_named = named};
-  describe(&here, own, lanes);
-  describe(&there, other, lanes);
+  struct host here = {0}, there = {.net_address.ports_named = named};
+  describe(&here, own, flows);
+  describe(&there, other, flows);
   struct route routes[MAX_PATHS];
-  unsigned count = card_find_routes(&there.card, here.ports, here.card.port_count, routes);
+  unsigned count =
+      net_address_find_routes(&there.net_address, here.ports, here.net_address.port_count, routes);
   char text[8 * MAX_PATHS] = "";
   for (unsigned i = 0; i < count; i++)
     sprintf(text + strlen(text), "%s%d>%d%s%s", i ? " " : "", routes[i].local, routes[i].remote,
-            routes[i].fallback ? "?" : "", routes[i].lane ? "+" : "");
+            routes[i].fallback ? "?" : "", routes[i].flow ? "+" : "");
   assert_string_equal(text, expected);
 }
 

@@ -52,16 +52,16 @@ static void every_field_has_its_place_and_a_late_epoch_its_key(void **state) {
                           .congested = true,
                           .rank = 1,
                           .port = 11,
-                          .counter = 0x04030201,
-                          .top = 0x08070605,
-                          .run = 0x0a09,
+                          .packet_number = 0x04030201,
+                          .ack_end = 0x08070605,
+                          .ack_run = 0x0a09,
                           .timed = 0x0c0b,
                           .arrival_us = 0x0e0d,
                           .delay_us = 0x100f,
                           .grant = 0x1211,
                           .released = {0x13, 0x14},
                           .probe = {0x1615, 0x1817, 0x1b1a19},
-                          .horizon = 0x1c};
+                          .ack_floor = 0x1c};
   struct key_source source = {
       .secret = {{7}}, .epoch_bits = PROTOCOL_DEFAULTS.epoch_bits, .generation = aead_generation()};
   struct keyring keyring = {.source = &source, .sender = {1, {0x11}}, .receiver = {0, {0x10}}};
@@ -76,18 +76,18 @@ static void every_field_has_its_place_and_a_late_epoch_its_key(void **state) {
   assert_bytes(datagram, sizeof datagram, LATE_REPLY);
 }
 
-static void a_card_has_its_layout(void **state) {
+static void a_net_address_has_its_layout(void **state) {
   (void)state;
   union address v4 = {.v4 = {AF_INET, htons(47001), {htonl(0x0a000001)}, {0}}};
   union address v6 = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(47002)}};
   assert_int_equal(inet_pton(AF_INET6, "fd00::1", &v6.v6.sin6_addr), 1);
-  struct card card = {.salt = {0x10},
-                      .ports_named = true,
-                      .port_count = 2,
-                      .ports = {{PORT_UDP, 1472, 416, udp_address_pack(&v4)},
-                                {PORT_UDP, 65488, 8192, udp_address_pack(&v6)}}};
-  uint8_t bytes[CARD_BYTES];
-  card_encode(&card, bytes);
+  struct net_address_info net_address = {.salt = {0x10},
+                                         .ports_named = true,
+                                         .port_count = 2,
+                                         .ports = {{PORT_UDP, 1472, 416, udp_address_pack(&v4)},
+                                                   {PORT_UDP, 65488, 8192, udp_address_pack(&v6)}}};
+  uint8_t bytes[NET_ADDRESS_BYTES];
+  net_address_encode(&net_address, bytes);
   assert_bytes(bytes, 112,
                "0102010000000000000000000000000010000000000000000000000000000000"
                "0000c005a0010000"
@@ -100,7 +100,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(the_example_is_delivered_and_acknowledged),
       cmocka_unit_test(every_field_has_its_place_and_a_late_epoch_its_key),
-      cmocka_unit_test(a_card_has_its_layout),
+      cmocka_unit_test(a_net_address_has_its_layout),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

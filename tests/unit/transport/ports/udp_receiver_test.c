@@ -12,13 +12,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "transport/ports/udp/udp_intake.h"
+#include "transport/ports/udp/udp_receiver.h"
 
-enum { BULK_BYTES = PORT_MIN_DATAGRAM_BYTES, LARGEST_BYTES = 65507, PATIENCE_MS = 10000 };
+enum { BULK_BYTES = PORT_MIN_DATAGRAM_BYTES, LARGEST_BYTES = 65507, TIMEOUT_MS = 10000 };
 
 struct sockets {
-  int sender, receiver;
-  struct udp_intake *intake;
+  int sender, receiving_socket;
+  struct udp_receiver *receiver;
 };
 
 static int open_sockets(void **state) {
@@ -26,18 +26,18 @@ static int open_sockets(void **state) {
   struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
   struct sockaddr *any = (struct sockaddr *)&address;
   sockets.sender = socket(AF_INET, SOCK_DGRAM, 0);
-  sockets.receiver = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
-  sockets.intake = udp_intake_create(sockets.receiver);
+  sockets.receiving_socket = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
+  sockets.receiver = udp_receiver_create(sockets.receiving_socket);
   *state = &sockets;
-  return !sockets.intake || bind(sockets.receiver, any, sizeof address) != 0 ||
-         getsockname(sockets.receiver, any, &(socklen_t){sizeof address}) != 0 ||
+  return !sockets.receiver || bind(sockets.receiving_socket, any, sizeof address) != 0 ||
+         getsockname(sockets.receiving_socket, any, &(socklen_t){sizeof address}) != 0 ||
          connect(sockets.sender, any, sizeof address) != 0;
 }
 
 static int close_sockets(void **state) {
   struct sockets *sockets = *state;
-  free(sockets->intake);
-  return close(sockets->sender) | close(sockets->receiver);
+  free(sockets->receiver);
+  return close(sockets->sender) | close(sockets->receiving_socket);
 }
 
 static void put(const struct sockets *sockets, size_t size, int mark) {
@@ -46,20 +46,22 @@ static void put(const struct sockets *sockets, size_t size, int mark) {
   assert_int_equal(send(sockets->sender, bytes, size, 0), size);
 }
 
-/* Sleeps as a port would, so a datagram that the intake holds without saying so fails the test. */
+/* Sleeps as a port would, so a datagram that the receiver holds without saying so fails the test.
+ */
 static struct port_arrival take(const struct sockets *sockets, size_t size, int mark) {
-  if (!udp_intake_has_more(sockets->intake))
-    assert_int_equal(poll(&(struct pollfd){sockets->receiver, POLLIN, 0}, 1, PATIENCE_MS), 1);
+  if (!udp_receiver_has_more(sockets->receiver))
+    assert_int_equal(poll(&(struct pollfd){sockets->receiving_socket, POLLIN, 0}, 1, TIMEOUT_MS),
+                     1);
   struct port_arrival arrival;
-  assert_true(udp_intake_next(sockets->intake, &arrival));
+  assert_true(udp_receiver_next(sockets->receiver, &arrival));
   assert_int_equal(arrival.size, size);
   for (size_t i = 0; i < size; i++) assert_int_equal(arrival.bytes[i], mark);
   return arrival;
 }
 
 static void assert_empty(const struct sockets *sockets) {
-  assert_false(udp_intake_has_more(sockets->intake));
-  assert_false(udp_intake_next(sockets->intake, &(struct port_arrival){0}));
+  assert_false(udp_receiver_has_more(sockets->receiver));
+  assert_false(udp_receiver_next(sockets->receiver, &(struct port_arrival){0}));
 }
 
 static void lone_datagrams_are_read_ahead_and_come_in_order(void **state) {
@@ -69,8 +71,8 @@ static void lone_datagrams_are_read_ahead_and_come_in_order(void **state) {
   for (int i = 0; i < COUNT; i++) put(sockets, BULK_BYTES + i, i);
   for (int i = 0; i < COUNT; i++) {
     assert_int_equal(take(sockets, BULK_BYTES + i, i).datagram_bytes, BULK_BYTES + i);
-    read_ahead |= udp_intake_has_more(sockets->intake);
-    if (i % 7 == 6) udp_intake_expect_answer(sockets->intake);
+    read_ahead |= udp_receiver_has_more(sockets->receiver);
+    if (i % 7 == 6) udp_receiver_expect_answer(sockets->receiver);
   }
   assert_true(read_ahead);
   assert_empty(sockets);
@@ -82,8 +84,8 @@ static void small_datagrams_and_answers_are_read_singly(void **state) {
   for (int i = 0; i < 5; i++) put(sockets, sizes[i], i);
   for (int i = 0; i < 5; i++) {
     take(sockets, sizes[i], i);
-    assert_false(udp_intake_has_more(sockets->intake));
-    if (sizes[i] == BULK_BYTES) udp_intake_expect_answer(sockets->intake);
+    assert_false(udp_receiver_has_more(sockets->receiver));
+    if (sizes[i] == BULK_BYTES) udp_receiver_expect_answer(sockets->receiver);
   }
 }
 

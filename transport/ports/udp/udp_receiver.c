@@ -1,4 +1,4 @@
-#include "transport/ports/udp/udp_intake.h"
+#include "transport/ports/udp/udp_receiver.h"
 
 #include <netinet/ip.h>
 #include <netinet/udp.h>
@@ -22,33 +22,33 @@ union control {
   char bytes[CMSG_SPACE(sizeof(struct timespec)) + 2 * CMSG_SPACE(sizeof(int))];
 };
 
-struct udp_intake {
+struct udp_receiver {
   int socket;
   unsigned count, next; /* slots filled by the last read, and the first not yet given */
-  bool piecemeal;       /* that read brought bulk data that was not coalesced */
+  bool read_many;       /* that read brought bulk data that was not coalesced */
   struct mmsghdr messages[SLOTS];
   struct iovec parts[SLOTS];
   union control controls[SLOTS];
   _Alignas(64) uint8_t slots[SLOTS][SLOT_BYTES];
 };
 
-struct udp_intake *udp_intake_create(int socket) {
-  struct udp_intake *intake = aligned_alloc(_Alignof(struct udp_intake), sizeof *intake);
-  if (!intake) return NULL;
-  memset(intake, 0, offsetof(struct udp_intake, slots));
-  intake->socket = socket;
+struct udp_receiver *udp_receiver_create(int socket) {
+  struct udp_receiver *receiver = aligned_alloc(_Alignof(struct udp_receiver), sizeof *receiver);
+  if (!receiver) return NULL;
+  memset(receiver, 0, offsetof(struct udp_receiver, slots));
+  receiver->socket = socket;
   for (unsigned i = 0; i < SLOTS; i++) {
-    intake->parts[i] = (struct iovec){intake->slots[i], SLOT_BYTES};
-    intake->messages[i].msg_hdr = (struct msghdr){.msg_iov = &intake->parts[i],
-                                                  .msg_iovlen = 1,
-                                                  .msg_control = &intake->controls[i],
-                                                  .msg_controllen = sizeof(union control)};
+    receiver->parts[i] = (struct iovec){receiver->slots[i], SLOT_BYTES};
+    receiver->messages[i].msg_hdr = (struct msghdr){.msg_iov = &receiver->parts[i],
+                                                    .msg_iovlen = 1,
+                                                    .msg_control = &receiver->controls[i],
+                                                    .msg_controllen = sizeof(union control)};
   }
   /* These only help, so a kernel that lacks one is no failure. */
   int on = 1;
   setsockopt(socket, SOL_UDP, UDP_GRO, &on, sizeof on);
   setsockopt(socket, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof on);
-  return intake;
+  return receiver;
 }
 
 static uint64_t age_ns(const void *stamp_bytes) {
@@ -82,34 +82,36 @@ static void read_control(struct msghdr *message, struct port_arrival *arrival) {
 
 /* Batches are read singly, so that each is opened while it is in cache. So are small messages, for
  * which looking for a second would be a delay. */
-static bool read_socket(struct udp_intake *intake) {
+static bool read_socket(struct udp_receiver *receiver) {
   int count = 1;
-  if (intake->piecemeal) {
-    count = recvmmsg(intake->socket, intake->messages, SLOTS, 0, NULL);
+  if (receiver->read_many) {
+    count = recvmmsg(receiver->socket, receiver->messages, SLOTS, 0, NULL);
     if (count <= 0) return false;
   } else {
-    ssize_t size = recvmsg(intake->socket, &intake->messages[0].msg_hdr, 0);
+    ssize_t size = recvmsg(receiver->socket, &receiver->messages[0].msg_hdr, 0);
     if (size < 0) return false;
-    intake->messages[0].msg_len = size;
+    receiver->messages[0].msg_len = size;
   }
-  intake->count = count;
-  intake->next = 0;
-  intake->piecemeal = false;
+  receiver->count = count;
+  receiver->next = 0;
+  receiver->read_many = false;
   return true;
 }
 
-bool udp_intake_next(struct udp_intake *intake, struct port_arrival *arrival) {
-  if (!udp_intake_has_more(intake) && !read_socket(intake)) return false;
-  struct mmsghdr *message = &intake->messages[intake->next];
+bool udp_receiver_next(struct udp_receiver *receiver, struct port_arrival *arrival) {
+  if (!udp_receiver_has_more(receiver) && !read_socket(receiver)) return false;
+  struct mmsghdr *message = &receiver->messages[receiver->next];
   size_t size = message->msg_len;
   *arrival = (struct port_arrival){
-      .bytes = intake->slots[intake->next++], .size = size, .datagram_bytes = size};
+      .bytes = receiver->slots[receiver->next++], .size = size, .datagram_bytes = size};
   read_control(&message->msg_hdr, arrival);
   message->msg_hdr.msg_controllen = sizeof(union control);
-  intake->piecemeal |= arrival->datagram_bytes == size && size >= PORT_MIN_DATAGRAM_BYTES;
+  receiver->read_many |= arrival->datagram_bytes == size && size >= PORT_MIN_DATAGRAM_BYTES;
   return true;
 }
 
-void udp_intake_expect_answer(struct udp_intake *intake) { intake->piecemeal = false; }
+void udp_receiver_expect_answer(struct udp_receiver *receiver) { receiver->read_many = false; }
 
-bool udp_intake_has_more(const struct udp_intake *intake) { return intake->next < intake->count; }
+bool udp_receiver_has_more(const struct udp_receiver *receiver) {
+  return receiver->next < receiver->count;
+}
