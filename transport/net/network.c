@@ -12,10 +12,6 @@
 _Static_assert(sizeof(struct net_address) == NET_ADDRESS_BYTES, "the encoded size must match");
 _Static_assert(NETWORK_MAX_DESCRIPTORS >= MAX_PORTS * PORT_MAX_DESCRIPTORS, "all ports can sleep");
 
-uint64_t network_now_ns(const struct network *network) {
-  return network->now_ns ? network->now_ns(network->clock_context) : clock_now_ns();
-}
-
 static bool check_options(const struct network_options *options, struct error_text *reason) {
   if (options->ranks > PACKET_MAX_RANKS || options->rank < 0 || options->rank >= options->ranks)
     return error_text_set(reason, "rank %d of %d is out of range: a network has at most %d ranks",

@@ -6,6 +6,33 @@
 /* A smaller payload is copied, and waits for the flush with whatever else is committed. */
 enum { DIRECT_BYTES = 4096 };
 
+/* One call sends at most this many batches, so that the other peers get their turn. */
+enum { BATCHES_PER_PEER = 16 };
+
+void peer_enqueue(struct net_peer *peer) {
+  struct network *network = peer->network;
+  network->queue_can_move = true;
+  if (peer->queued) return;
+  peer->queued = true;
+  peer->next_queued = NULL;
+  *(network->queue_head ? &network->queue_tail->next_queued : &network->queue_head) = peer;
+  network->queue_tail = peer;
+}
+
+enum transmit_result peer_transmit(struct net_peer *peer) {
+  struct connection *connection = &peer->connection;
+  enum transmit_result result = TRANSMIT_SENT;
+  for (int i = 0; i < BATCHES_PER_PEER && result == TRANSMIT_SENT; i++) {
+    if (!connection_has_backlog(connection) && !connection_ack_is_urgent(connection))
+      return TRANSMIT_IDLE;
+    result = connection_transmit(connection, network_now_ns(peer->network));
+    if (result != TRANSMIT_SENT_BULK) continue;
+    connection_on_bulk_sent(connection, network_now_ns(peer->network));
+    result = TRANSMIT_SENT;
+  }
+  return result;
+}
+
 static struct peer_link *peer_link_of(struct link *link) { return (struct peer_link *)link; }
 
 static struct send_queue *send_queue_of(struct link *link) {

@@ -3,6 +3,7 @@
 #define TRANSPORT_NET_NETWORK_PRIVATE_H
 
 #include "transport/net/network.h"
+#include "transport/os/clock.h"
 #include "transport/reliable/connection.h"
 
 /* All that a network takes from the world. Given the same parts and calls, it does the same. */
@@ -53,14 +54,15 @@ struct network {
   struct local_endpoint endpoint;
 };
 
-uint64_t network_now_ns(const struct network *network);
+static inline uint64_t network_now_ns(const struct network *network) {
+  return network->now_ns ? network->now_ns(network->clock_context) : clock_now_ns();
+}
 
 /* network_peer.c. A new peer belongs to the caller until it is adopted. NULL if memory is short. */
 struct net_peer *peer_create(struct network *network, int rank);
 void peer_register(struct net_peer *peer);
 void peer_destroy(struct net_peer *peer);
 
-/* network_progress.c */
 /* After anything that may have given the connection something to send, or a new deadline. */
 void peer_enqueue(struct net_peer *peer);
 /* Sends a bounded number of batches now. Returns what the last attempt gave. */

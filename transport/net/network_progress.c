@@ -4,8 +4,7 @@
 #include "transport/reliable/bytes.h"
 
 enum {
-  READS_PER_PORT = 64,   /* in one poll */
-  BATCHES_PER_PEER = 16, /* in one turn */
+  READS_PER_PORT = 64, /* in one poll */
   /* What timers would ask for may be waiting in a port, so they let the ports go first. */
   POLLS_BEFORE_TIMERS = 32,
 };
@@ -13,30 +12,6 @@ enum {
 /* Every look at a port is a system call, so one that has been quiet is looked at less often. */
 #define ACTIVE_NS (20 * NS_PER_MS)
 #define IDLE_POLL_INTERVAL_NS (50 * NS_PER_US)
-
-void peer_enqueue(struct net_peer *peer) {
-  struct network *network = peer->network;
-  network->queue_can_move = true;
-  if (peer->queued) return;
-  peer->queued = true;
-  peer->next_queued = NULL;
-  *(network->queue_head ? &network->queue_tail->next_queued : &network->queue_head) = peer;
-  network->queue_tail = peer;
-}
-
-enum transmit_result peer_transmit(struct net_peer *peer) {
-  struct connection *connection = &peer->connection;
-  enum transmit_result result = TRANSMIT_SENT;
-  for (int i = 0; i < BATCHES_PER_PEER && result == TRANSMIT_SENT; i++) {
-    if (!connection_has_backlog(connection) && !connection_ack_is_urgent(connection))
-      return TRANSMIT_IDLE;
-    result = connection_transmit(connection, network_now_ns(peer->network));
-    if (result != TRANSMIT_SENT_BULK) continue;
-    connection_on_bulk_sent(connection, network_now_ns(peer->network));
-    result = TRANSMIT_SENT;
-  }
-  return result;
-}
 
 /* Gives each queued peer a turn. With `delay_acks`, one that has no data to send waits for the next
  * flush, by when the caller may have committed some for its acknowledgement to ride on. */

@@ -78,17 +78,6 @@ void connection_on_deadline(struct connection *connection, uint64_t now_ns) {
   probing_on_deadline(connection, now_ns);
 }
 
-bool connection_has_backlog(const struct connection *connection) {
-  return connection->send_queues[CHANNEL_COLLECTIVE].waiting_bytes ||
-         connection->send_queues[CHANNEL_POINT_TO_POINT].waiting_bytes;
-}
-
-bool connection_ack_is_urgent(const struct connection *connection) {
-  return connection->ack_now ||
-         receive_queue_owes_credit(&connection->receive_queues[CHANNEL_COLLECTIVE]) ||
-         receive_queue_owes_credit(&connection->receive_queues[CHANNEL_POINT_TO_POINT]);
-}
-
 void connection_expedite_ack(struct connection *connection) {
   if (connection->ack_due_ns != NEVER_NS) connection->ack_now = true;
 }

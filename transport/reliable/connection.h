@@ -124,8 +124,18 @@ uint64_t connection_next_deadline(const struct connection *connection);
 void connection_on_deadline(struct connection *connection, uint64_t now_ns);
 
 /* Whether any data waits to be sent. */
-bool connection_has_backlog(const struct connection *connection);
-bool connection_ack_is_urgent(const struct connection *connection);
+static inline bool connection_has_backlog(const struct connection *connection) {
+  return connection->send_queues[CHANNEL_COLLECTIVE].waiting_bytes ||
+         connection->send_queues[CHANNEL_POINT_TO_POINT].waiting_bytes;
+}
+
+/* Returns whether an acknowledgement must leave now, even if there is no data to carry it. */
+static inline bool connection_ack_is_urgent(const struct connection *connection) {
+  return connection->ack_now ||
+         receive_queue_owes_credit(&connection->receive_queues[CHANNEL_COLLECTIVE]) ||
+         receive_queue_owes_credit(&connection->receive_queues[CHANNEL_POINT_TO_POINT]);
+}
+
 /* Makes an acknowledgement that is being held back pressing. */
 void connection_expedite_ack(struct connection *connection);
 bool connection_is_settled(const struct connection *connection);
