@@ -89,4 +89,10 @@ static inline bool link_peek(struct link *link, struct link_message *message) {
 
 static inline void link_release(struct link *link) { link->ops->release(link); }
 
+/* Ends the link's use of all buffers given to `send_no_copy`. A link that always copies has none.
+ */
+static inline void link_detach_buffers(struct link *link) {
+  if (link->no_copy) link->no_copy->detach_buffers(link);
+}
+
 #endif

@@ -270,7 +270,7 @@ static bool is_complete(const struct executor *executor) {
 static void end_holds(struct executor *executor) {
   for (int peer = 0; peer < executor->topology.ranks; peer++) {
     struct link *link = executor->links[peer];
-    if (link && link->no_copy) link->no_copy->detach_buffers(link);
+    if (link) link_detach_buffers(link);
   }
   executor->run.has_holds = false;
 }

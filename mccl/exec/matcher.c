@@ -238,10 +238,6 @@ static bool put(struct partner *partner, union notice notice, const struct trans
   return true;
 }
 
-static void detach_buffers(struct link *link) {
-  if (link->no_copy) link->no_copy->detach_buffers(link);
-}
-
 /* The link need not copy a piece while the send that it is from goes on. */
 static bool put_piece(struct partner *partner, const struct transfer *send, size_t bytes) {
   union notice notice = {.kind = NOTICE_PIECE};
@@ -278,7 +274,7 @@ static void transmit(struct matcher *matcher, struct partner *partner) {
   if (!put_piece(partner, transfer, bytes)) return;
   transfer->moved_bytes += bytes;
   if (transfer->moved_bytes < transfer->bytes) return;
-  detach_buffers(partner->link);
+  link_detach_buffers(partner->link);
   finish(matcher, transfer, &partner->sending);
 }
 
@@ -340,7 +336,7 @@ mcclResult_t matcher_advance(struct matcher *matcher, bool *moved) {
 void matcher_abandon(struct matcher *matcher) {
   for (struct partner *partner = SLIST_FIRST(&matcher->known); partner;
        partner = SLIST_NEXT(partner, entry))
-    detach_buffers(partner->link);
+    link_detach_buffers(partner->link);
 }
 
 uint64_t matcher_activity(const struct matcher *matcher, const struct transfer *transfer) {

@@ -3,6 +3,18 @@
 
 #include "transport/reliable/connection_parts.h"
 
+/* Appends `path` to the list of flows between its two ports. Flow 0 always comes first in `paths`.
+ */
+static void link_flow(struct path *paths, struct path *path) {
+  path->first_flow = path;
+  for (struct path *other = paths; other < path; other++) {
+    if (other->route.local != path->route.local || other->route.remote != path->route.remote)
+      continue;
+    path->first_flow = other->first_flow;
+    if (!other->next_flow) other->next_flow = path;
+  }
+}
+
 static bool make_paths(struct connection *connection) {
   const struct local_endpoint *endpoint = connection->endpoint;
   struct route routes[MAX_PATHS];
@@ -15,6 +27,7 @@ static bool make_paths(struct connection *connection) {
     struct path *path = &connection->paths[i];
     const struct port *port = route_port(connection, routes[i]);
     path->route = routes[i];
+    link_flow(connection->paths, path);
     path->preference = 1 + 2 * port->kind + !routes[i].fallback;
     path->urgent = true;
     congestion_init(&path->congestion);

@@ -17,6 +17,8 @@ struct route {
 
 struct path {
   struct route route;
+  /* The flows between one pair of ports form a list that starts at flow 0 and ends with NULL. */
+  struct path *first_flow, *next_flow;
   unsigned preference; /* data takes only the live paths with the highest */
   bool live;
   struct congestion congestion;

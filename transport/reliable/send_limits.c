@@ -20,10 +20,6 @@ static uint64_t apply_limit(struct limit limit, uint64_t count) {
   return limit.used == 0 || limit.used + count * limit.each <= limit.bound ? count : 0;
 }
 
-static bool same_rail(const struct path *a, const struct path *b) {
-  return a->route.local == b->route.local && a->route.remote == b->route.remote;
-}
-
 /* The path's congestion window. Every batch wakes both ranks, so where the lanes of a rail have
  * windows too small for a full one, they pool them and take turns. After a loss they do not,
  * since the queue behind a large batch would make random loss look like congestion. */
@@ -35,9 +31,8 @@ static struct limit window_limit(const struct connection *connection, const stru
   if (path_lost_within(path, NO_POOLING_NS, now_ns)) return alone;
   struct limit pooled = {.each = datagram_bytes};
   unsigned flows = 0;
-  for (unsigned i = 0; i < connection->path_count; i++) {
-    const struct path *other = &connection->paths[i];
-    if (!same_rail(other, path) || !path_carries_data(connection, other)) continue;
+  for (const struct path *other = path->first_flow; other; other = other->next_flow) {
+    if (!path_carries_data(connection, other)) continue;
     flows++;
     pooled.bound += other->congestion.window_bytes;
     pooled.used += other->congestion.in_flight_bytes;
@@ -56,10 +51,8 @@ static bool is_throttled(const struct connection *connection, const struct path 
   if (!path->route.flow || !congestion_window_is_small(&path->congestion)) return false;
   if (!path->congestion.in_flight_bytes && now_ns >= path->heard_ns + THROTTLE_INTERVAL_NS)
     return false;
-  for (const struct path *first = connection->paths; first < path; first++)
-    if (!first->route.flow && same_rail(first, path))
-      return path_carries_data(connection, first) && congestion_window_is_small(&first->congestion);
-  return false;
+  return path_carries_data(connection, path->first_flow) &&
+         congestion_window_is_small(&path->first_flow->congestion);
 }
 
 unsigned send_limits_count(struct connection *connection, const struct path *path, uint64_t wanted,

@@ -50,7 +50,7 @@ struct udp_port {
     size_t size, datagram_bytes;
   } unsent;
   struct udp_receiver *receiver;
-  _Alignas(64) uint8_t outgoing[1 << 16];
+  _Alignas(64) uint8_t outgoing[UDP_MAX_BYTES];
 };
 
 static struct udp_port *udp_of(struct port *port) { return (struct udp_port *)port; }

@@ -11,7 +11,7 @@ enum {
   SLOTS = 16,
   /* Any slot may get a whole batch, but only pages that are written take memory. The excess keeps
    * the slots' first lines in different sets of the cache. */
-  SLOT_BYTES = (1 << 16) + 1536,
+  SLOT_BYTES = UDP_MAX_BYTES + 1536,
 };
 
 /* The kernel stamps packets with the wall clock; a longer wait is more likely a step of it. */

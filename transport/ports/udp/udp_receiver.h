@@ -5,6 +5,9 @@
 
 #include "transport/ports/port.h"
 
+/* UDP's length field has 16 bits, which also bounds a batch that the kernel splits or coalesces. */
+enum { UDP_MAX_BYTES = UINT16_MAX + 1 };
+
 struct udp_receiver;
 
 /* Sets the socket's options for receiving, but does not own it. NULL if memory is short. Released
