@@ -13,9 +13,9 @@ struct aead {
   uint64_t generation; /* of the process that made it */
 };
 
-/* A forked child inherits keys and counters, and would repeat its parent's nonces. So the process's
- * generation lives in a page that the kernel zeroes in a child, however that was forked. The child
- * takes a number that no ancestor had when it first makes a cipher of its own. */
+/* A forked child inherits keys and packet numbers, and would repeat its parent's nonces. So the
+ * process's generation lives in a page that the kernel zeroes in a child, however it was forked.
+ * When the child first makes a cipher of its own, it takes a number that no ancestor had. */
 static _Atomic uint64_t *generation;
 static _Atomic uint64_t last_generation;
 
@@ -26,7 +26,8 @@ static void map_generation(void) {
       mmap(NULL, sizeof *generation, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) return;
   generation = page;
-  /* Some sandboxes refuse the advice and some emulators ignore it, so there is a handler too. */
+  /* Some sandboxes refuse MADV_WIPEONFORK and some emulators ignore it, so there is a handler
+   * too. */
   bool advised = madvise(page, sizeof *generation, MADV_WIPEONFORK) == 0;
   bool handled = pthread_atfork(NULL, NULL, forget_generation) == 0;
   if (!advised && !handled) generation = NULL;

@@ -68,7 +68,7 @@ static void make_context(void) {
   context = made;
 }
 
-/* Judges a call that did not succeed. */
+/* Updates the state after an OpenSSL call that did not succeed. */
 static void note_failure(struct handshake *handshake, int returned) {
   if (SSL_get_error(handshake->ssl, returned) == SSL_ERROR_WANT_READ) return;
   /* OpenSSL's versions differ in the alert with which they answer a wrong binder. */
@@ -87,7 +87,8 @@ static void advance(struct handshake *handshake) {
     note_failure(handshake, returned);
     return;
   }
-  /* A server can finish with a certificate instead of the key. */
+  /* A server could finish the handshake with a certificate, which does not prove that it has the
+   * key. */
   handshake->state = SSL_session_reused(handshake->ssl) ? HANDSHAKE_DONE : HANDSHAKE_BROKEN;
 }
 

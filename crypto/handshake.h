@@ -9,7 +9,7 @@
 
 enum handshake_role { HANDSHAKE_CLIENT, HANDSHAKE_SERVER };
 
-/* The last two are final. */
+/* The last two states are final. */
 enum handshake_state {
   HANDSHAKE_PENDING,
   HANDSHAKE_DONE,      /* the peer has proved that it holds the key */
@@ -19,7 +19,7 @@ enum handshake_state {
 
 struct handshake;
 
-/* NULL if OpenSSL fails. A client has its first output ready. */
+/* Returns NULL if OpenSSL fails. A client's first output is ready at once. The caller frees it. */
 struct handshake *handshake_new(enum handshake_role role, const struct secret *key);
 void handshake_free(struct handshake *handshake);
 
@@ -28,11 +28,12 @@ enum handshake_state handshake_state(const struct handshake *handshake);
 /* Takes bytes that came from the peer. */
 void handshake_feed(struct handshake *handshake, const void *bytes, size_t size);
 
-/* The bytes that wait to go to the peer, valid until the next call; then how many of them went. */
+/* The first gives the bytes that wait to be sent to the peer, which are valid until the next call.
+ * The second reports how many of them were sent. */
 size_t handshake_output(struct handshake *handshake, const void **bytes);
 void handshake_output_sent(struct handshake *handshake, size_t size);
 
-/* Plaintext, which moves only in HANDSHAKE_DONE. A read returns 0 when there is no more. */
+/* These transfer plaintext, and only in HANDSHAKE_DONE. A read returns 0 when there is no more. */
 size_t handshake_read(struct handshake *handshake, void *bytes, size_t capacity);
 void handshake_write(struct handshake *handshake, const void *bytes, size_t size);
 

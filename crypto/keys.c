@@ -48,7 +48,8 @@ bool keys_expand_info(void *out, size_t size, const struct secret *secret, const
 
 bool keys_expand(void *out, size_t size, const struct secret *secret, const char *label,
                  const void *context, size_t context_size) {
-  /* Joined here, since some releases of OpenSSL keep only the last of several infos. */
+  /* The parts are joined here, because some releases of OpenSSL keep only the last info
+   * parameter. */
   size_t label_size = strlen(label) + 1;
   uint8_t *info = malloc(label_size + context_size);
   if (!info) return false;

@@ -22,7 +22,7 @@ bool keys_extract(struct secret *out, const struct secret *salt, const void *mat
 bool keys_expand(void *out, size_t size, const struct secret *secret, const char *label,
                  const void *context, size_t context_size);
 
-/* The same step with the info given whole. */
+/* Like keys_expand, but the caller supplies the whole info string. */
 bool keys_expand_info(void *out, size_t size, const struct secret *secret, const void *info,
                       size_t info_size);
 

@@ -17,7 +17,7 @@ struct provider {
 
 /* Any thread may call these. */
 const struct provider *provider_openssl(void);
-/* NULL if the build, the host or the CPU lacks what it needs. */
+/* Returns NULL if the build, the host or the CPU lacks what the library needs. */
 const struct provider *provider_ipsec_mb(void);
 
 #endif

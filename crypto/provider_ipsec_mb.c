@@ -11,7 +11,8 @@
 
 #include "crypto/keys.h"
 
-/* The library's choice for this CPU. They need no manager, and keep no state. */
+/* These are the functions that the library chose for this CPU. They need no manager and keep no
+ * state. */
 static struct {
   aes_gcm_pre_t expand;
   aes_gcm_enc_dec_t encrypt, decrypt;
@@ -19,9 +20,9 @@ static struct {
 
 #define FIND(library, function) ((__typeof__(function) *)dlsym(library, #function))
 
-/* AMD's cores multiply carry-less slowly in 128-bit registers, and the library's AVX2 code has no
- * wider ones before Zen 3 or in version 1.3. Its AVX code uses fewer products, and is faster there.
- */
+/* Carry-less multiplication in 128-bit registers is slow on AMD cores, and the library's AVX2 code
+ * uses no wider ones before Zen 3 or in version 1.3. Its AVX code needs fewer multiplications, so
+ * it is faster in those cases. */
 static bool multiplies_slowly(const IMB_MGR *manager) {
   bool wide = manager->features & IMB_FEATURE_VPCLMULQDQ && IMB_VERSION_NUM >= IMB_VERSION(1, 4, 0);
   return __builtin_cpu_is("amd") && !wide;
@@ -84,7 +85,7 @@ static bool ipsec_seal(void *key, const uint8_t *nonce, const uint8_t *header, s
 
 static bool ipsec_open(void *key, const uint8_t *nonce, const uint8_t *header, size_t header_size,
                        const uint8_t *sealed, size_t size, uint8_t *plain) {
-  /* The library writes no tag if it refuses an argument: start from one that cannot match. */
+  /* The library writes no tag if it refuses an argument, so start from a tag that cannot match. */
   uint8_t tag[AEAD_TAG_BYTES] = {(uint8_t)~sealed[size]};
   struct gcm_context_data context;
   gcm.decrypt(key, &context, plain, sealed, size, nonce, header, header_size, tag, sizeof tag);

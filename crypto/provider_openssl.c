@@ -15,7 +15,7 @@ static void *openssl_create(const uint8_t key[AEAD_KEY_BYTES]) {
 
 static void openssl_destroy(void *context) { EVP_CIPHER_CTX_free(context); }
 
-/* With no `out`, the bytes are only authenticated. */
+/* If `out` is NULL, the bytes are only authenticated. */
 static bool update(EVP_CIPHER_CTX *context, uint8_t *out, const uint8_t *in, size_t size) {
   int written;
   return size == 0 || (size <= INT_MAX && EVP_CipherUpdate(context, out, &written, in, (int)size));

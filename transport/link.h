@@ -1,8 +1,8 @@
-/* A link: a reliable, ordered, bounded queue of messages to one peer, and one back from it.
+/* A link is a pair of reliable, ordered, bounded message queues: one to a peer and one back.
  *
- * It lends its buffers and never blocks. Whoever made the link owns it, and one thread at a time
- * may use it. A message is a header that the link carries unread, and a payload that may be empty.
- */
+ * The link owns the message buffers and lets the caller use them in place. No call blocks. Whoever
+ * made the link frees it, and one thread at a time may use it. A message is a header, which the
+ * link does not interpret, and a payload, which may be empty. */
 #ifndef TRANSPORT_LINK_H
 #define TRANSPORT_LINK_H
 
@@ -10,11 +10,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Two ranks have one link on each channel, and neither can hold up the other. */
+/* Two ranks have one link on each channel, and a full link does not block the other. */
 enum link_channel { CHANNEL_COLLECTIVE, CHANNEL_POINT_TO_POINT, CHANNEL_COUNT };
 
-/* The same at both ends. At least `messages` messages can be committed before the peer releases
- * one, provided that both ends are polled. */
+/* Both ends have the same capacity. At least `messages` messages can be committed before the peer
+ * releases one, provided that both ends are polled. */
 struct link_capacity {
   uint32_t message_bytes; /* the largest payload */
   uint32_t messages;
@@ -26,52 +26,55 @@ struct link_header {
 
 struct link_message {
   const struct link_header *header;
-  const void *payload; /* aligned to 16 bytes, unless it is lent */
+  const void *payload; /* aligned to 16 bytes, unless it was sent zero-copy */
   size_t bytes;
 };
 
 struct link;
 
 struct link_ops {
-  /* Room for the next payload, aligned to 16 bytes, or NULL if the queue is full. It changes
-   * nothing: the caller may ask again or walk away. Other links' calls leave the room alone. */
+  /* Returns a buffer for the next payload, aligned to 16 bytes, or NULL if the queue is full. It
+   * changes nothing, so the caller may ask again or never commit. Calls on other links leave the
+   * buffer intact. */
   void *(*reserve)(struct link *link, size_t bytes);
-  /* Queues the message for which `reserve` has just found room. `payload` is that room, or any
-   * other bytes, which are read now and never again. */
+  /* Queues a message after a successful `reserve`. `payload` is either the reserved buffer or the
+   * caller's own memory, which is read during this call and never again. */
   void (*commit)(struct link *link, const struct link_header *header, const void *payload,
                  size_t bytes);
-  /* The oldest message, if it has arrived whole. It stays in place until `release`. */
+  /* Gives the oldest message, if all of it has arrived. It stays valid until `release`. */
   bool (*peek)(struct link *link, struct link_message *message);
   void (*release)(struct link *link);
 };
 
-/* For links whose peer can read a payload where it lies. */
+/* Operations of links whose peer can read a payload directly from the sender's memory. */
 struct link_zero_copy_ops {
-  /* Like `commit`, but the bytes must stay as they are until `reads_done`. */
+  /* Like `commit`, but the payload must not change until `reads_done` returns true. */
   void (*send_zero_copy)(struct link *link, const struct link_header *header, const void *payload,
                          size_t bytes);
-  /* Whether the peer needs no lent bytes any more. Keep asking until then: if the peer turns out to
-   * be unable to read them, this is what sends a copy. */
+  /* Returns whether the peer has finished with all zero-copy payloads. Keep calling it until then:
+   * if the peer turns out to be unable to read them, this call sends copies instead. */
   bool (*reads_done)(struct link *link);
-  /* Like `peek`, but a lent payload of exactly `bytes` may be read straight into `destination`. */
+  /* Like `peek`, but may read a zero-copy payload of exactly `bytes` straight into
+   * `destination`. */
   bool (*peek_into)(struct link *link, struct link_message *message, void *destination,
                     size_t bytes);
 };
 
-/* For links that keep a payload in case it is lost, and can keep it where it lies. */
+/* Operations of links that keep a payload for retransmission, and can use the caller's buffer for
+ * that instead of a copy. */
 struct link_no_copy_ops {
-  /* Like `commit`, but the link may read the bytes until `detach_buffers`. They may change before
-   * that only once the peer has received them. */
+  /* Like `commit`, but the link may read the payload until `detach_buffers`. The payload may change
+   * before that only if the peer has received it. */
   void (*send_no_copy)(struct link *link, const struct link_header *header, const void *payload,
                        size_t bytes);
-  /* Copies whatever it still needs of them. */
+  /* Copies the payloads that may still be retransmitted, so the caller can reuse its buffers. */
   void (*detach_buffers)(struct link *link);
 };
 
 struct link {
   const struct link_ops *ops;
-  const struct link_zero_copy_ops *zero_copy; /* NULL if it cannot */
-  const struct link_no_copy_ops *no_copy;     /* likewise */
+  const struct link_zero_copy_ops *zero_copy; /* NULL if unsupported */
+  const struct link_no_copy_ops *no_copy;     /* NULL if unsupported */
 };
 
 static inline void *link_reserve(struct link *link, size_t bytes) {

@@ -1,4 +1,4 @@
-/* The card in which a rank describes its ports, and the addresses in it. */
+/* Fuzzes the network address in which a rank lists its ports, and the port addresses in it. */
 #include <arpa/inet.h>
 #include <string.h>
 

@@ -1,15 +1,16 @@
-/* Two real networks talk, and the input is a script for someone between them who has the keys. So a
- * changed packet meets a connection in mid-transfer, with or without a valid tag.
+/* Two real networks exchange packets, and the input is a script for a man in the middle who has the
+ * keys. So a changed packet reaches a connection in mid-transfer, with or without a valid tag.
  *
- * Without one it must be rejected. Whatever is rejected must change nothing. With one, a peer may
- * say anything, and must still not make the library crash, assert or leave its buffers. */
+ * Without a valid tag it must be rejected, and a rejected packet must change nothing. With one, a
+ * peer may say anything, and must still not make the library crash, assert or overrun a buffer. */
 #include "tests/fuzz/fuzz.h"
 #include "transport/net/network_private.h"
 #include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
 
 enum {
-  RANKS = 3, /* the third never speaks; with two, the receive buffer would not be lent out */
+  /* The third rank never sends. With only two, the receiver would make no credit grants. */
+  RANKS = 3,
   RAILS = 2,
   QUEUE_DATAGRAMS = 64,
   DATAGRAM_BYTES = 1472,
@@ -49,7 +50,7 @@ struct script {
   const uint8_t *next, *end;
 };
 
-/* Zeros once the script has run out. */
+/* Returns zeros once the script has run out. */
 static void take(struct script *script, void *bytes, size_t size) {
   size_t taken = min_u64(size, script->end - script->next);
   memset(bytes, 0, size);
@@ -127,7 +128,7 @@ static void build(int rank, struct net_address *net_address) {
   HOLDS(end->network);
 }
 
-/* Leaves nothing due, so that whatever happens at the next poll is the next datagram's doing. */
+/* Finishes all pending work, so that only the next datagram can cause a change at the next poll. */
 static void run_until_still(struct end *end) {
   struct pollfd fds[NETWORK_MAX_DESCRIPTORS];
   uint64_t deadline_ns = 0;
@@ -156,7 +157,7 @@ static struct connection *connection_of(const struct end *end) {
   return &end->network->peers[end == ends]->connection;
 }
 
-/* What a rejected datagram must leave alone. */
+/* The state that a rejected datagram must not change. */
 struct state {
   struct connection connection;
   struct path paths[MAX_PATHS];
@@ -180,7 +181,8 @@ static void read_state(const struct end *end, struct state *state) {
   }
 }
 
-/* Returns whether it was rejected. It comes in a copy, so that a read past its end shows. */
+/* Returns whether the datagram was rejected. It is copied first, so that a sanitizer sees any read
+ * past its end. */
 static bool deliver(struct end *end, const struct datagram *datagram) {
   uint8_t *bytes = malloc(max_u64(datagram->size, 1));
   HOLDS(bytes);
@@ -219,7 +221,7 @@ static bool alter(struct datagram *datagram, struct script *script, size_t new_s
   return changed;
 }
 
-/* The counter that the receiver will take the datagram to have. */
+/* Returns the full packet number that the receiver will infer for the datagram. */
 static uint64_t packet_number_for(const struct end *to, const struct datagram *datagram) {
   struct packet packet = {0};
   packet_decode(&packet, datagram->bytes, datagram->size);
@@ -230,7 +232,7 @@ static void lie(struct end *to, struct datagram *datagram, struct script *script
   struct keyring keyring = connection_of(to)->opening;
   memset(keyring.keys, 0, sizeof keyring.keys);
   uint8_t *body = datagram->bytes + PACKET_HEADER_BYTES;
-  /* This fails only if earlier lies have led the receiver's count far astray. */
+  /* This fails only if earlier forged packets have moved the receiver's packet numbers far away. */
   if (keyring_open(&keyring, packet_number_for(to, datagram), datagram->bytes, datagram->size,
                    body)) {
     alter(datagram, script, new_size ? max_u64(new_size, PACKET_OVERHEAD_BYTES) : 0);
@@ -295,7 +297,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
   return 0;
 }
 
-/* A transfer with a loss in it, which is meddled with at each of its stages in turn. */
+/* Each seed is a transfer with one loss, which is tampered with at a different stage. */
 void fuzz_make_seeds(void) {
   static const struct command story[] = {
       {CARRY, 0, {8}},  {CARRY, 0, {24}},  {COMMIT, 0, {0, 40}}, {DROP, 1, {0}},

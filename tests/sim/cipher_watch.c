@@ -4,7 +4,7 @@
 #include "tests/sim/fingerprints.h"
 #include "tests/sim/require.h"
 
-/* What the protocol holds in place of a cipher. */
+/* The protocol gets this wrapper in place of a cipher. */
 struct watched {
   struct aead *real;
   uint64_t key_print, seals;

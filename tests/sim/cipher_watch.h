@@ -1,5 +1,5 @@
-/* Sees every key and nonce on its way to the real cipher, and fails the simulation if a pair of
- * them repeats or a key seals more than its epoch allows. The linker puts it in the way. */
+/* Sees every key and nonce that goes to the real cipher, and fails the simulation if a pair of them
+ * repeats or a key seals more than its epoch allows. The linker's --wrap option inserts it. */
 #ifndef TESTS_SIM_CIPHER_WATCH_H
 #define TESTS_SIM_CIPHER_WATCH_H
 

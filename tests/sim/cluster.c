@@ -6,7 +6,7 @@
 #include "tests/sim/monitor.h"
 #include "transport/reliable/bytes.h"
 
-/* A network that denies its rank a sleep this often in a row, with nothing to do, burns a core. */
+/* A network that refuses to let an idle rank sleep this many times in a row would waste a core. */
 enum { MOST_SLEEPLESS_WAKES = 1000 };
 
 #define LARGEST_CLOCK_OFFSET_NS (1000000 * NS_PER_S)
@@ -210,7 +210,7 @@ static void start_job(struct job *job) {
   free(net_addresses);
 }
 
-/* Returns whether there was anything to say. */
+/* Returns whether it printed anything. */
 static bool print_unfinished(const struct job *job) {
   bool any = false;
   for (int r = 0; r < job->plan->program.ranks; r++) {

@@ -28,9 +28,11 @@ struct cluster_plan {
   enum aead_provider cipher;
   uint64_t reaction_ns; /* from an arrival or a deadline until the rank runs; not 0 */
   uint64_t spin_ns;     /* how long an idle rank stays awake */
-  unsigned passes;      /* that a rank makes at one instant, at most */
+  unsigned passes;      /* the most passes that a rank makes at one instant */
   bool orderly;         /* as in the monitor */
-  uint64_t timeout_ns;  /* after the faults: for each next tile or message, and then for silence */
+  /* Once the faults have ended, this bounds the wait for each tile or message, and then for the
+   * wire to go quiet. */
+  uint64_t timeout_ns;
   bool traced;
 };
 

@@ -1,4 +1,4 @@
-/* A datagram on its way. Whoever holds it frees it. */
+/* A datagram in transit. Whoever holds it frees it. */
 #ifndef TESTS_SIM_DATAGRAM_H
 #define TESTS_SIM_DATAGRAM_H
 
@@ -10,8 +10,9 @@
 
 enum provenance {
   ORIGINAL,
-  COPY,    /* of an original of this job, for the same port: one of the two may be taken */
-  INVALID, /* anything else, which must be refused */
+  /* A duplicate of this job's datagram for the same port. Only one of the two may be accepted. */
+  COPY,
+  INVALID, /* anything else, which must be rejected */
 };
 
 struct datagram {
@@ -20,7 +21,8 @@ struct datagram {
   unsigned flow;
   enum provenance provenance;
   bool congested;
-  uint32_t credits;  /* that it takes from its sender's allowance; the monitor's */
+  /* The monitor records here how much of the sender's credit the datagram uses. */
+  uint32_t credits;
   uint64_t late_ns;  /* beyond the rail's latency */
   uint64_t since_ns; /* in the receiver's buffer */
   size_t size;

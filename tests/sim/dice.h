@@ -1,5 +1,5 @@
-/* Choices that follow from a seed. C leaves the order of arguments and initializers open, so
- * whoever draws twice from one state does it in separate statements. */
+/* Random choices that follow from a seed. C leaves the order of evaluating arguments and
+ * initializers open, so two draws from one state must be in separate statements. */
 #ifndef TESTS_SIM_DICE_H
 #define TESTS_SIM_DICE_H
 

@@ -1,4 +1,5 @@
-/* Virtual time: what is due, in order. Events of one instant keep the order of their making. */
+/* The event queue of virtual time. Events for the same instant fire in the order they were
+ * added. */
 #ifndef TESTS_SIM_EVENTS_H
 #define TESTS_SIM_EVENTS_H
 

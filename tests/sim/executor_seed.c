@@ -1,5 +1,5 @@
-/* Executors alone, on any shape, with tiny tiles, over queues that hold no more than they promise.
- * A random rank takes each turn. If a whole round moves nothing, they have deadlocked. */
+/* Runs executors alone, on any topology, with tiny tiles, over queues that hold no more than they
+ * promise. A random rank takes each turn. If a whole round moves nothing, they have deadlocked. */
 #include "tests/sim/dice.h"
 #include "tests/sim/fingerprints.h"
 #include "tests/sim/simulations.h"
@@ -59,7 +59,7 @@ static bool peek(struct link *link, struct link_message *message) {
   return queue->released < queue->committed;
 }
 
-/* The payload is spoilt, so that a later use of it shows. */
+/* The payload is overwritten, so that any later use of it gives a wrong result. */
 static void release(struct link *link) {
   struct queue *queue = ends_of(link)->in;
   REQUIRE(queue->released < queue->committed, "an empty link is released");

@@ -1,5 +1,6 @@
-/* From a seed to a network, a job and its faults. The job runs twice: first undisturbed, as the
- * earlier job whose packets are replayed and whose duration says when faults can matter. */
+/* Derives a network, a job and its faults from a seed. The job runs twice. The first run has no
+ * faults: it supplies the packets to replay, and its duration says when faults should be
+ * scheduled. */
 #include "tests/sim/cipher_watch.h"
 #include "tests/sim/cluster.h"
 #include "tests/sim/dice.h"
@@ -120,7 +121,8 @@ static void draw_strength(uint64_t *random, struct fault *fault) {
   fault->permille = 1000;
 }
 
-/* Whether every pair is left a way both ways, so that the fault need never end. */
+/* Returns whether every pair of ranks keeps a path in both directions, so that the fault may be
+ * permanent. */
 static bool is_survivable(const struct fault *fault) {
   if (fault->kind == FAULT_NARROWING) return true;
   return (fault->kind == FAULT_DEAD_PATH || fault->kind == FAULT_CUT) && fault->rail > 0;
@@ -206,7 +208,7 @@ void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
   struct recording earlier = {0}, recording = {0};
   struct outcome undisturbed = cluster_run(&plan, &(struct faults){.recording = &earlier});
 
-  /* Either of the two alone must keep the jobs apart. */
+  /* A new secret or new salts must each be enough to keep the two jobs' packets apart. */
   struct job_plan *job = &plan.jobs[0];
   *(one_in(&random, 2) ? &job->secret_seed : &job->salt_seed) += 1;
   struct faults faults = {.random = draw(&random), .recording = &recording, .earlier = &earlier};

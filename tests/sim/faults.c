@@ -35,7 +35,7 @@ static struct datagram *copy_of(const struct datagram *datagram) {
   return copy;
 }
 
-/* Every datagram so far has the same chance to be on the tape. */
+/* Reservoir sampling gives every datagram so far the same chance to be in the recording. */
 static void record(struct faults *faults, const struct datagram *datagram) {
   struct recording *recording = faults->recording;
   uint64_t slot = recording->seen++;
@@ -73,7 +73,8 @@ static void stray(struct faults *faults, struct wire *wire, const struct datagra
   wire_inject(wire, copy);
 }
 
-/* The header gets more than its share, since it is acted on before the tag is checked. */
+/* The header is corrupted more often than the body, because it is used before the tag is
+ * checked. */
 static void corrupt(uint64_t *random, struct datagram *datagram) {
   if (datagram->provenance == INVALID) return; /* a second flip could undo the first */
   datagram->provenance = INVALID;

@@ -4,7 +4,7 @@
 
 #include "tests/sim/wire.h"
 
-/* The meaning of `amount` stands beside each. */
+/* Each kind's comment gives the meaning of `amount`. */
 enum fault_kind {
   FAULT_LOSS,        /* the longest burst, in datagrams */
   FAULT_DUPLICATION, /* the most nanoseconds by which the copy is late */
@@ -38,7 +38,7 @@ struct recording {
   uint64_t seen;
 };
 
-/* Zeroed, it is a network without faults. */
+/* When zeroed, this describes a network without faults. */
 struct faults {
   uint64_t random;
   int count;
@@ -51,13 +51,13 @@ struct faults {
 
 const char *fault_name(enum fault_kind kind);
 
-/* Takes the datagram over, and injects into the wire what becomes of it. */
+/* Takes ownership of the datagram, applies the faults, and injects what is left into the wire. */
 void faults_forward(struct faults *faults, struct wire *wire, struct datagram *datagram);
 
-/* When the host may run: `now_ns`, unless it is paused. */
+/* Returns when the host may next run, which is `now_ns` unless it is paused. */
 uint64_t faults_resume_ns(struct faults *faults, int host, uint64_t now_ns);
 
-/* When the last fault ends, of those that ever do. */
+/* Returns when the last fault ends, ignoring permanent ones. */
 uint64_t faults_healed_ns(const struct faults *faults);
 
 void recording_free(struct recording *recording);

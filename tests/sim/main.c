@@ -10,9 +10,9 @@
 #include "tests/sim/simulations.h"
 
 enum {
-  /* Processor time, so that it holds on a loaded machine. Only an endless loop comes near it. */
+  /* This is processor time, so it holds on a loaded machine. Only an endless loop comes near it. */
   SEED_SECONDS = 60,
-  /* Each seed that this divides is run again, and must do exactly the same. */
+  /* Each seed that is a multiple of this is run twice, and both runs must be identical. */
   REPEATED_SEEDS = 16,
   /* A run of this many seeds must have met every kind of fault. */
   COVERING_SEEDS = 100,
@@ -30,7 +30,7 @@ static void run_here(seed_fn run, uint64_t seed, bool traced, struct tally *tall
   REQUIRE(again.history == tally->history, "the same seed takes another course");
 }
 
-/* In a process of its own, so that a crash has a seed too. */
+/* Runs a seed in a process of its own, so that the parent can name the seed after a crash. */
 static bool passes(seed_fn run, uint64_t seed, bool traced, struct tally *tally) {
   fflush(stdout);
   pid_t child = fork();
@@ -79,7 +79,7 @@ static int run_seeds(char **argv, uint64_t first, uint64_t count, bool traced) {
   return EXIT_SUCCESS;
 }
 
-/* `name` may be NULL, for all. Returns whether there was one. */
+/* Runs the scenario called `name`, or all if that is NULL. Returns whether any matched. */
 static bool run_rates(const char *name, bool traced) {
   bool found = false;
   for (size_t i = 0; rates_name(i); i++) {
@@ -98,7 +98,7 @@ static bool parse_number(const char *text, uint64_t *number) {
 }
 
 int main(int argc, char **argv) {
-  setvbuf(stdout, NULL, _IOLBF, 0); /* a crash must not take the end of a trace with it */
+  setvbuf(stdout, NULL, _IOLBF, 0); /* a crash must not lose the end of a trace */
   bool traced = strcmp(argv[argc - 1], "--trace") == 0;
   argc -= traced;
   const char *mode = argc > 1 ? argv[1] : "";

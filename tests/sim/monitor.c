@@ -10,7 +10,9 @@ struct direction {
   uint64_t released[CHANNEL_COUNT];
   uint32_t largest_grant[PORT_KINDS];
   uint32_t unread_credits[PORT_KINDS]; /* on the wire or in the receiver's buffer */
-  uint64_t copied_credits; /* of copies read, whose originals may be acknowledged on their way */
+  /* This counts duplicates that were read, whose originals may be acknowledged while still in
+   * transit. */
+  uint64_t copied_credits;
 };
 
 void monitor_start(struct monitor *monitor) {
@@ -48,7 +50,7 @@ static void check_buffer(const struct monitor *monitor, struct datagram *datagra
   uint64_t share =
       grant_baseline(port->receive_credits, monitor->ranks) + forth->largest_grant[port->kind];
   uint64_t allowed = max_u64(share, datagram->credits); /* one packet may always go */
-  /* A packet that is given up too soon has returned its credit, and is still on its way. */
+  /* A packet that is declared lost too soon has returned its credit, but is still in transit. */
   if (!monitor->orderly)
     allowed +=
         forth->copied_credits + network_read_counters(monitor->networks[sender]).retransmissions *

@@ -1,5 +1,6 @@
-/* Checks one job's protocol from outside, by the headers on the wire and the networks' public
- * counters: no credit is exceeded, nothing alien is taken, and nothing is taken twice. */
+/* Checks one job's protocol from outside, using the headers on the wire and the networks' public
+ * counters. No credit may be exceeded, no invalid datagram accepted, and no packet accepted
+ * twice. */
 #ifndef TESTS_SIM_MONITOR_H
 #define TESTS_SIM_MONITOR_H
 
@@ -8,16 +9,17 @@
 #include "transport/net/network.h"
 
 struct monitor {
-  /* Its maker fills these in, and then calls monitor_start. */
+  /* The caller fills these in, and then calls monitor_start. */
   int ranks;
   struct network *const *networks; /* by rank */
   const struct link_capacity *capacity;
   uint64_t first_message;
-  bool orderly; /* no datagram can be overtaken, so none is given up while it is on its way */
+  /* No datagram can be overtaken, so none is declared lost while it is in transit. */
+  bool orderly;
 
   struct direction *directions;
   struct fingerprints taken;
-  /* The datagram that was read last, while its reader's verdict is open. */
+  /* The datagram that was read last, until it is known whether its reader accepted it. */
   struct reading {
     const struct network *reader;
     struct network_counters before;
@@ -31,10 +33,10 @@ void monitor_start(struct monitor *monitor);
 void monitor_free(struct monitor *monitor);
 
 void monitor_on_sent(struct monitor *monitor, struct datagram *datagram);
-/* It has been lost. */
+/* Records that a datagram was lost. */
 void monitor_on_gone(struct monitor *monitor, const struct datagram *datagram);
 void monitor_on_read(struct monitor *monitor, const struct datagram *datagram);
-/* After network_poll. */
+/* Call this after network_poll. */
 void monitor_on_polled(struct monitor *monitor);
 
 #endif

@@ -1,4 +1,4 @@
-/* A port on the simulated wire. It holds its user to the contract in transport/ports/port.h. */
+/* A port on the simulated wire. It checks that its user follows transport/ports/port.h. */
 #include "tests/sim/monitor.h"
 #include "tests/sim/wire.h"
 #include "transport/reliable/bytes.h"

@@ -142,7 +142,8 @@ static void small_buffer(struct scenario *scenario) {
   expect_resent(scenario, &outcome, 0);
 }
 
-/* Bytes of the job's calls that fall within the period, taking each call as even in its pace. */
+/* Returns the bytes of the job's calls within the period, assuming that each call has a steady
+ * rate. */
 static double bytes_within(const struct period *calls, struct period period, size_t bytes) {
   double total = 0;
   for (const struct period *call = calls; call < calls + MOST_CALLS; call++) {

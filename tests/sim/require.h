@@ -1,4 +1,4 @@
-/* How a simulation fails. Each runs in a process of its own, whose parent names the seed. */
+/* How a simulation fails. Each runs in a process of its own, whose parent reports the seed. */
 #ifndef TESTS_SIM_REQUIRE_H
 #define TESTS_SIM_REQUIRE_H
 

@@ -107,7 +107,7 @@ static void reach_switch(void *subject) {
 void wire_send(struct wire *wire, struct datagram *datagram) {
   trace(wire, datagram, "sent");
   monitor_on_sent(datagram->from->owner.monitor, datagram);
-  /* The tag stands for all of the packet. */
+  /* The authentication tag depends on the whole packet, so hashing the tag is enough. */
   const uint8_t *tag = datagram->bytes + datagram->size - AEAD_TAG_BYTES;
   struct wire_counters *counters = &wire->counters;
   counters->history = fingerprint(counters->history + wire->events->now_ns, tag, AEAD_TAG_BYTES);

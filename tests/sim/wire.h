@@ -14,7 +14,7 @@ struct rail {
   enum port_kind kind;
   uint64_t mbit;
   uint64_t latency_ns;   /* one way */
-  uint64_t flow_skew_ns; /* each lane is this much longer than the one before */
+  uint64_t flow_skew_ns; /* each flow is this much longer than the one before */
   unsigned flows;
   uint32_t datagram_bytes;
   uint64_t queue_bytes; /* of the switch, for each cable */
@@ -73,16 +73,16 @@ void wire_init(struct wire *wire, const struct topology *topology, struct events
                struct faults *faults);
 void wire_free(struct wire *wire);
 
-/* These take the datagram over. One that is injected starts at the switch, past the faults. */
+/* These take ownership of the datagram. An injected one starts at the switch, after the faults. */
 void wire_send(struct wire *wire, struct datagram *datagram);
 void wire_inject(struct wire *wire, struct datagram *datagram);
 void wire_drop(struct wire *wire, struct datagram *datagram, const char *cause);
 
-/* port.c. The port is the network's to close, once nothing is on its way. */
+/* These are in port.c. The network closes the port, once no datagram is in transit. */
 struct sim_port *sim_port_open(struct wire *wire, unsigned rail, struct port_owner owner);
 /* The datagram has left its sender's buffer. */
 void sim_port_on_departure(const struct datagram *datagram);
-/* False, and the datagram is still the caller's, if the receiver's buffer is full. */
+/* Returns false if the receiver's buffer is full. The caller then still owns the datagram. */
 bool sim_port_accept(struct datagram *datagram);
 
 #endif

@@ -123,7 +123,7 @@ static void write_uint32(const struct planned_call *planned, struct terms terms,
   for (size_t i = 0; i < count; i++) values[i] = factor * scramble(start + i) + offset;
 }
 
-/* Sixteen contributions below 16 fit the 8 bits of a bfloat16. */
+/* The sum of sixteen contributions below 16 is exact in the 8 significant bits of a bfloat16. */
 static void write_bfloat16(const struct planned_call *planned, struct terms terms, size_t start,
                            size_t count, uint16_t *values) {
   memset(values, 0, count * sizeof *values);

@@ -1,4 +1,4 @@
-/* A network's life, and what can be asked of it. */
+/* Creating and closing a network, making its links, and reporting its state. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -126,7 +126,7 @@ struct address_list {
   char text[120];
 };
 
-/* The peer's addresses of which `wanted` has the bits. */
+/* Formats the addresses of the peer's ports whose bits are set in `wanted`. */
 static struct address_list list_addresses(const struct connection *connection, unsigned wanted) {
   const struct local_endpoint *endpoint = connection->endpoint;
   const struct port_ops *ops[PORT_KINDS] = {NULL};
@@ -180,7 +180,7 @@ static bool explain_silence(const struct connection *connection, struct error_te
 struct link *network_link(struct network *network, int rank, enum link_channel channel,
                           struct error_text *reason) {
   const struct local_endpoint *endpoint = &network->endpoint;
-  /* A rank that sealed for itself would use one key in both directions. */
+  /* A link from a rank to itself would use one key in both directions, and so repeat nonces. */
   if (!network->peers || (uint32_t)rank >= endpoint->ranks ||
       (uint32_t)rank == endpoint->identity.rank) {
     error_text_set(reason, "rank %d is not a peer on this network", rank);

@@ -1,7 +1,7 @@
 /* One rank's end of a communicator's network: encrypted, reliable links over UDP or verbs.
  *
- * It has no thread. One thread at a time may use it and its links, and nothing moves unless that
- * thread calls network_poll or network_flush. */
+ * Whoever opens the network closes it. It has no thread of its own. One thread at a time may use it
+ * and its links, and they make progress only when it calls network_poll or network_flush. */
 #ifndef TRANSPORT_NET_NETWORK_H
 #define TRANSPORT_NET_NETWORK_H
 
@@ -23,7 +23,7 @@ struct network_options {
   enum network_kind kind;
   const char *interfaces; /* MCCL_SOCKET_IFNAME */
   const char *devices;    /* MCCL_IB_HCA */
-  int gid_index;          /* -1: find it */
+  int gid_index;          /* -1 to choose automatically */
   struct port_range ports;
   union address route; /* a local address that has reached another rank; AF_UNSPEC if none */
   bool one_machine;    /* all ranks share one network stack, so loopback will do */
@@ -31,7 +31,7 @@ struct network_options {
   struct link_capacity capacity[CHANNEL_COUNT];
 };
 
-/* How to reach a rank. Only the network reads it. */
+/* The encoded list of a rank's ports, which the ranks exchange. It is opaque to the caller. */
 struct net_address {
   uint8_t bytes[512];
 };
@@ -45,40 +45,42 @@ struct network_counters {
 
 struct network;
 
-/* Opens the ports and fills in this rank's card. NULL, with a reason, on failure. */
+/* Opens the ports and fills in this rank's address. On failure, returns NULL and sets `reason`. */
 struct network *network_open(const struct network_options *options, struct net_address *net_address,
                              struct error_text *reason);
-/* Frees the links too. Sends nothing. */
+/* Frees the network and its links, without sending anything. */
 void network_close(struct network *network);
 
-/* Takes the communicator's secret and every rank's card, and copies what it needs. */
+/* Copies the communicator's secret and every rank's address. Call it before making any link. */
 bool network_join(struct network *network, const struct secret *secret,
                   const struct net_address *net_addresses, struct error_text *reason);
 
-/* The link to `rank`, made on first use at either end. NULL, with a reason, if it cannot be made.
- * Its paths and datagram size are probed in the background; messages wait in it until then. */
+/* Returns the link to `rank`, which is made on first use at either end. On failure, returns NULL
+ * and sets `reason`. Later polls probe its paths and their MTU, and messages wait until one
+ * answers. */
 struct link *network_link(struct network *network, int rank, enum link_channel channel,
                           struct error_text *reason);
 
-/* Whether `rank`, to which a link has been made, has answered and is not silent now. If not, the
- * reason says what was tried and what to mend. */
+/* Returns whether `rank`, to which a link has been made, has answered and is not silent now. If
+ * not, `reason` says what was tried and how to fix it. */
 bool network_reaches(struct network *network, int rank, struct error_text *reason);
-/* "udp" or "verbs". */
+/* Returns "udp" or "verbs". */
 const char *network_kind_name(const struct network *network, int rank);
 
-/* Receives, runs timers and transmits, a bounded amount. Returns whether a packet came or went. */
+/* Does a bounded amount of receiving, timer work and sending. Returns whether any packet was
+ * received or sent. */
 bool network_poll(struct network *network);
-/* Only transmits: what has been committed, and acknowledgements and credit that are due. */
+/* Sends committed data, and the acknowledgements and credit that are due. It receives nothing. */
 void network_flush(struct network *network);
 
-/* Whether committed data waits to be sent, for the first time or again. */
+/* Returns whether committed data waits to be sent or retransmitted. */
 bool network_has_backlog(const struct network *network);
-/* Whether all that was committed is acknowledged, and no acknowledgement is owed. */
+/* Returns whether all committed data is acknowledged, and no acknowledgement waits to be sent. */
 bool network_is_settled(const struct network *network);
 
-/* Sends whatever was being held back, and says what to sleep on before the next network_poll:
- * returns the number of descriptors and sets the deadline, which may be NEVER_NS or past. The sleep
- * itself may overlap another thread's use of the network. */
+/* Sends any delayed acknowledgements, and says what to sleep on before the next network_poll.
+ * Returns the number of descriptors and sets the deadline, which may be NEVER_NS or in the past.
+ * Another thread may use the network during the sleep itself. */
 int network_prepare_sleep(struct network *network, struct pollfd fds[NETWORK_MAX_DESCRIPTORS],
                           uint64_t *deadline_ns);
 

@@ -1,9 +1,9 @@
-/* A peer: its connection, seen as two links. */
+/* A peer: its connection, the two links on top of it, and its place in the transmit queue. */
 #include <stdlib.h>
 
 #include "transport/net/network_private.h"
 
-/* A smaller payload is copied, and waits for the flush with whatever else is committed. */
+/* A smaller payload waits for the next flush, so that it is sent along with other messages. */
 enum { DIRECT_BYTES = 4096 };
 
 /* One call sends at most this many batches, so that the other peers get their turn. */
@@ -48,7 +48,7 @@ static void *reserve(struct link *link, size_t bytes) {
   return send_queue_reserve(send_queue_of(link));
 }
 
-/* A large payload is sealed from where it lies, and leaves at once. */
+/* A large payload is encrypted straight from the caller's buffer, and is sent at once. */
 static void send_no_copy(struct link *link, const struct link_header *header, const void *payload,
                          size_t bytes) {
   struct net_peer *peer = peer_link_of(link)->peer;
@@ -59,7 +59,7 @@ static void send_no_copy(struct link *link, const struct link_header *header, co
 
 static void detach_buffers(struct link *link) { send_queue_detach_all(send_queue_of(link)); }
 
-/* The copy that a loss would need comes second, by when the payload is in cache. */
+/* The copy for retransmission is made after sending, when the payload is already in cache. */
 static void commit(struct link *link, const struct link_header *header, const void *payload,
                    size_t bytes) {
   send_no_copy(link, header, payload, bytes);

@@ -1,4 +1,4 @@
-/* Opening a network on this machine: which ports it gets. */
+/* Choosing and opening the ports of a network on this machine. */
 #include <string.h>
 
 #include "transport/net/network_private.h"
@@ -29,8 +29,9 @@ static bool has_family_on_device(const struct interface *list, int count,
   return false;
 }
 
-/* Loopback serves alone, and only if it will do or there is nothing else. Container bridges serve
- * only if the user named them or they come first. Returns how many of the list are kept. */
+/* Loopback is used alone, and only if all ranks are local or there is nothing else. Container
+ * bridges are used only if the user named them or they come first. Returns how many entries of the
+ * list are kept. */
 static int choose_interfaces(const struct network_options *options, struct interface *list,
                              int count) {
   for (int i = 0; i < count; i++) {
@@ -47,7 +48,7 @@ static int choose_interfaces(const struct network_options *options, struct inter
   return kept;
 }
 
-/* The first address must open. Another may not, being still tentative, say, and is left out. */
+/* The first address must open. Any other that fails, such as a tentative IPv6 one, is left out. */
 static bool open_udp_ports(const struct network_options *options, struct network_parts *parts,
                            int capacity, struct error_text *reason) {
   struct interface list[MAX_ADDRESSES];
@@ -65,8 +66,8 @@ static bool open_udp_ports(const struct network_options *options, struct network
   return true;
 }
 
-/* With `auto`, verbs may be missing. It has first call on the card's places, and UDP is listed
- * first. */
+/* With `auto`, verbs may be missing. Verbs ports are opened first, so that they get their share of
+ * the MAX_PORTS entries, but UDP ports are listed first. */
 static bool open_ports(const struct network_options *options, struct network_parts *parts,
                        struct error_text *reason) {
   bool wants_udp = options->kind != NETWORK_VERBS;

@@ -1,4 +1,4 @@
-/* The inside of a network, for its own files, and for tests that build one from their own parts. */
+/* A network's internals, for the files of this folder and for tests that supply their own ports. */
 #ifndef TRANSPORT_NET_NETWORK_PRIVATE_H
 #define TRANSPORT_NET_NETWORK_PRIVATE_H
 
@@ -6,7 +6,7 @@
 #include "transport/os/clock.h"
 #include "transport/reliable/connection.h"
 
-/* All that a network takes from the world. Given the same parts and calls, it does the same. */
+/* All of a network's outside inputs. Given the same parts and calls, it behaves the same. */
 struct network_parts {
   struct port *ports[MAX_PORTS];
   unsigned port_count;
@@ -17,16 +17,16 @@ struct network_parts {
   struct protocol_limits limits;
 };
 
-/* As network_open, of whose options it reads the rank, ranks, cipher and capacity. The network owns
- * the ports from here on, even if this fails. */
+/* Like network_open, but reads only the rank, ranks, cipher and capacity from the options. The
+ * network owns the ports from here on, even if this fails. */
 struct network *network_build(const struct network_options *options,
                               const struct network_parts *parts, struct net_address *net_address,
                               struct error_text *reason);
 
 struct net_peer {
   struct network *network;
-  struct net_peer *next;        /* of all that have been made */
-  struct net_peer *next_queued; /* for transmission */
+  struct net_peer *next;        /* in the list of all peers */
+  struct net_peer *next_queued; /* in the transmit queue */
   bool queued;
   struct peer_link {
     struct link link;
@@ -42,8 +42,8 @@ struct network {
   struct net_address *net_addresses;
   struct net_peer **peers; /* by rank; NULL until used */
   struct net_peer *first_peer;
-  struct net_peer *queue_head, *queue_tail; /* those that may have something to send */
-  bool queue_can_move;                      /* it holds more than peers whose ports are busy */
+  struct net_peer *queue_head, *queue_tail; /* the peers that may have something to send */
+  bool queue_can_move;                      /* some queued peer is not blocked by a busy port */
   uint64_t deadline_ns;                     /* no connection has an earlier one */
   unsigned polls_past_deadline;
   unsigned first_port; /* the next to be read */
@@ -58,14 +58,15 @@ static inline uint64_t network_now_ns(const struct network *network) {
   return network->now_ns ? network->now_ns(network->clock_context) : clock_now_ns();
 }
 
-/* network_peer.c. A new peer belongs to the caller until it is adopted. NULL if memory is short. */
+/* Returns NULL if memory is short. The caller owns the new peer until it calls peer_register. */
 struct net_peer *peer_create(struct network *network, int rank);
 void peer_register(struct net_peer *peer);
 void peer_destroy(struct net_peer *peer);
 
-/* After anything that may have given the connection something to send, or a new deadline. */
+/* Call this after anything that may have given the connection something to send or a new
+ * deadline. */
 void peer_enqueue(struct net_peer *peer);
-/* Sends a bounded number of batches now. Returns what the last attempt gave. */
+/* Sends a bounded number of batches now. Returns the result of the last attempt. */
 enum transmit_result peer_transmit(struct net_peer *peer);
 
 #endif

@@ -5,16 +5,18 @@
 
 enum {
   READS_PER_PORT = 64, /* in one poll */
-  /* What timers would ask for may be waiting in a port, so they let the ports go first. */
+  /* The answer that a timer waits for may already be in a port, so while the ports have more to
+   * read, timers are postponed for up to this many polls. */
   POLLS_BEFORE_TIMERS = 32,
 };
 
-/* Every look at a port is a system call, so one that has been quiet is looked at less often. */
+/* Polling a port costs a system call, so a port that has been idle is polled less often. */
 #define ACTIVE_NS (20 * NS_PER_MS)
 #define IDLE_POLL_INTERVAL_NS (50 * NS_PER_US)
 
-/* Gives each queued peer a turn. With `delay_acks`, one that has no data to send waits for the next
- * flush, by when the caller may have committed some for its acknowledgement to ride on. */
+/* Gives each queued peer a turn. With `delay_acks`, a peer that has no data to send waits for the
+ * next flush, because by then the caller may have committed data that can carry the
+ * acknowledgement. */
 static void serve_queue(struct network *network, bool delay_acks) {
   struct net_peer *next = network->queue_head;
   network->queue_head = NULL;
@@ -35,7 +37,7 @@ static void serve_queue(struct network *network, bool delay_acks) {
 
 void network_flush(struct network *network) { serve_queue(network, false); }
 
-/* A peer's first packet makes its connection, but only once it has proved to be the peer's. */
+/* A peer's first packet creates its connection, which is kept only if the packet is authentic. */
 static enum receive_result deliver(struct network *network,
                                    const struct received_datagram *datagram, uint64_t now_ns) {
   const struct local_endpoint *endpoint = &network->endpoint;
@@ -57,9 +59,9 @@ static enum receive_result deliver(struct network *network,
 }
 
 struct read_result {
-  bool taken;     /* a packet of a peer's */
-  bool completed; /* a message */
-  bool more;      /* a port may have more */
+  bool taken;     /* a valid packet arrived */
+  bool completed; /* a message was completed */
+  bool more;      /* a port may have more to read */
 };
 
 static void take_arrival(struct network *network, unsigned port, const struct port_arrival *arrival,
@@ -86,7 +88,7 @@ static void take_arrival(struct network *network, unsigned port, const struct po
   } while (done < arrival->size && datagram.size);
 }
 
-/* Stops at a whole message: the caller is waiting for it, and it is in cache now. */
+/* Stops at the first complete message, because the caller is waiting for it and it is in cache. */
 static void read_port(struct network *network, unsigned index, struct read_result *outcome) {
   struct port *port = network->endpoint.ports[index];
   struct port_arrival arrival;

@@ -1,4 +1,4 @@
-/* The monotonic clock, on which all deadlines lie. */
+/* The monotonic clock, against which all deadlines are measured. Any thread may call. */
 #ifndef TRANSPORT_OS_CLOCK_H
 #define TRANSPORT_OS_CLOCK_H
 

@@ -6,7 +6,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
-/* More than one communicator needs, besides one for each rank on the host where they meet. */
+/* One communicator needs fewer descriptors than this, apart from the one for each rank on the host
+ * of the rendezvous. */
 enum { DESCRIPTOR_HEADROOM = 64 };
 
 bool error_text_set(struct error_text *reason, const char *format, ...) {

@@ -1,4 +1,4 @@
-/* Why a transport could not do something: a sentence for the user, with the cause and the mend. */
+/* An error message for the user, which names the cause and the fix. The caller owns the buffer. */
 #ifndef TRANSPORT_OS_ERROR_TEXT_H
 #define TRANSPORT_OS_ERROR_TEXT_H
 
@@ -12,7 +12,7 @@ struct error_text {
 bool error_text_set(struct error_text *reason, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* "cannot ACTION: " and errno's text, with the limit to raise if one was hit. */
+/* Sets "cannot ACTION: " and errno's text, or names the limit to raise if one was hit. */
 bool error_text_from_errno(struct error_text *reason, const char *action);
 
 #endif

@@ -17,12 +17,12 @@ static _Thread_local int hold_depth;
 static _Thread_local bool excludes_holders;
 static atomic_bool exiting;
 
-static pthread_mutex_t owned_mutex = PTHREAD_MUTEX_INITIALIZER; /* taken only during a hold */
+static pthread_mutex_t owned_mutex = PTHREAD_MUTEX_INITIALIZER; /* taken only under the guard */
 static bool *owned;                                             /* by descriptor */
 static size_t owned_capacity;
 
-/* A signal handler can fork or exit on a thread that is a holder itself. And before glibc 2.36, a
- * holder that registers a fork handler waits for the fork, so the fork must not wait for ever. */
+/* A signal handler can fork or exit on a thread that itself holds the guard. And before glibc 2.36,
+ * a holder that registers a fork handler waits for the fork. So the fork must not wait for ever. */
 static void await_holders(void) {
   struct timespec deadline;
   clock_gettime(CLOCK_REALTIME, &deadline);

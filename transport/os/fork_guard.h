@@ -5,19 +5,21 @@
 #include <stdbool.h>
 
 /* While any thread holds the guard, fork and OpenSSL's teardown wait, so that a child never
- * inherits a lock that is taken. Holds nest. A holder must not sleep, nor call the program. */
+ * inherits a locked mutex. Calls may nest. A holder must not sleep or call back into the
+ * program. */
 void fork_guard_hold(void);
 void fork_guard_release(void);
-/* The last release of a thread of ours. It also frees what OpenSSL keeps for the thread. */
+/* A library thread calls this as its last release. It also frees OpenSSL's state for the thread. */
 void fork_guard_leave_thread(void);
 
-/* Whether OpenSSL has been torn down. It does not change during a hold. */
+/* Returns whether OpenSSL has been torn down. The answer cannot change while the guard is held. */
 bool fork_guard_is_exiting(void);
 
-/* Has `descriptor` closed in every forked child, and returns it; -1 passes through. Make the
- * descriptor and call this in one hold. On failure it is closed, and errno is set. */
+/* Registers `descriptor` to be closed in every forked child, and returns it, or -1 if given -1.
+ * Hold the guard from creating the descriptor until this returns. On failure, it closes the
+ * descriptor, sets errno and returns -1. */
 int fork_guard_own(int descriptor);
-/* Ends that; the second also closes it, and keeps errno. */
+/* Both unregister a descriptor. The second also closes it, and preserves errno. */
 void fork_guard_disown(int descriptor);
 void fork_guard_close(int descriptor);
 

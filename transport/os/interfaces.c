@@ -8,10 +8,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-/* What an interface is taken to carry if the kernel will not say. */
+/* This MTU is assumed if the kernel does not report one. */
 enum { ETHERNET_MTU = 1500 };
 
-/* Container and virtual-machine plumbing, whose addresses tend to repeat on every host. */
+/* These are container and virtual-machine bridges, whose addresses tend to repeat on every host. */
 static const char HOST_ONLY_NAMES[] = "docker,br-,virbr,lxcbr,lxdbr,podman,cni,kube-,nodelocal";
 
 enum preference { PREFER_V4, PREFER_V6, PREFER_HOST_ONLY, PREFER_LOOPBACK, PREFERENCES };

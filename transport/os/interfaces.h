@@ -1,4 +1,5 @@
-/* Choosing network interfaces, and binding sockets on them. Nothing here sends a packet. */
+/* Choosing network interfaces, and binding sockets on them. Nothing here sends a packet or keeps
+ * state, and any thread may call. */
 #ifndef TRANSPORT_OS_INTERFACES_H
 #define TRANSPORT_OS_INTERFACES_H
 
@@ -19,7 +20,7 @@ struct address_text {
   char text[INET6_ADDRSTRLEN + sizeof "[]:65535"];
 };
 
-/* Both zero: any port. */
+/* If both are zero, any port may be used. */
 struct port_range {
   uint16_t low, high;
 };
@@ -38,7 +39,7 @@ socklen_t address_size(const union address *address);
 uint16_t address_port(const union address *address);
 void address_set_port(union address *address, uint16_t port);
 bool address_is_loopback(const union address *address);
-/* Whether family and IP address are equal, whatever the ports. */
+/* Returns whether the family and IP address are equal, ignoring the ports. */
 bool address_same_ip(const union address *a, const union address *b);
 /* "10.0.0.1:47001" or "[fd00::1]:47001"; without the port if that is zero. */
 struct address_text address_format(const union address *address);

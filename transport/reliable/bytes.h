@@ -1,4 +1,4 @@
-/* Little-endian integers at any alignment, and the small arithmetic that the protocol shares. */
+/* Little-endian integers at any alignment, and arithmetic helpers for the protocol. */
 #ifndef TRANSPORT_RELIABLE_BYTES_H
 #define TRANSPORT_RELIABLE_BYTES_H
 
@@ -20,15 +20,15 @@ static inline uint64_t load_le(const uint8_t *bytes, size_t size) {
 static inline uint64_t min_u64(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline uint64_t max_u64(uint64_t a, uint64_t b) { return a > b ? a : b; }
 
-/* a - b, or 0 if that would be negative. */
+/* Returns a - b, or 0 if that would be negative. */
 static inline uint64_t saturating_sub(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
-/* A word whose lowest `count` bits are set, or all of them. */
+/* Returns a word whose lowest `count` bits are set. A count above 64 sets them all. */
 static inline uint64_t low_bits(uint64_t count) {
   return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
 }
 
-/* The largest number, not above `ceiling`, whose lowest `bits` bits are `truncated`. */
+/* Returns the largest number, not above `ceiling`, whose lowest `bits` bits are `truncated`. */
 static inline uint64_t expand_below(uint64_t ceiling, uint64_t truncated, unsigned bits) {
   return ceiling - ((ceiling - truncated) & low_bits(bits));
 }

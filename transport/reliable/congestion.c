@@ -6,32 +6,34 @@
 enum {
   INITIAL_WINDOW_BYTES = 32 << 10,
   MIN_WINDOW_BYTES = 3 << 10,
-  /* On a short path, more than this only waits in the receiver's socket and falls out of cache. A
-   * longer one may have what this many bytes a nanosecond would fill. */
+  /* On a short path, data beyond this window only waits in the receiver's socket and falls out of
+   * cache. On a longer path, the window may grow to the bandwidth-delay product at this rate. */
   CACHED_WINDOW_BYTES = 512 << 10,
   FASTEST_BYTES_PER_NS = 50,
   STEP_BYTES = 1500,
   /* Smaller batches cost more in system calls than they gain in smoothness. */
   WORTHWHILE_BATCH_BYTES = 16 << 10,
   FULL_BATCH_BYTES = 64 << 10,
-  /* Each path may queue this much beyond TARGET_NS. A slow path thus bears more delay than a fast
-   * one, which evens out their rates. */
+  /* Each path may queue this much beyond TARGET_NS. A slow path thus tolerates more delay than a
+   * fast one, which evens out their rates. */
   OWN_QUEUE_BYTES = 12 << 10,
-  /* Loss is heavy above one packet in this many, over at least so many packets and batches. */
+  /* Loss is heavy above one packet in HEAVY_LOSS, measured over at least LOSS_PACKETS packets and
+   * LOSS_BATCHES batches. */
   HEAVY_LOSS = 8,
   LOSS_PACKETS = 192,
   LOSS_BATCHES = 32,
 };
 
-/* Long enough to keep a link busy while a rank wakes up. In a shallower queue, loss tells first. */
+/* The target queueing delay is long enough to keep a link busy while a rank wakes up. A switch with
+ * a smaller buffer drops packets before the delay gets this long. */
 #define TARGET_NS (1400 * NS_PER_US)
-/* Less delay than this can be the kernels' own work on a batch. */
+/* A delay below this may be only the kernels' own work on a batch. */
 #define NOISE_NS (350 * NS_PER_US)
-/* Pacing lets this much time's worth go at once, since sleeps are no more exact. */
+/* Pacing allows bursts of this length, because sleeps are no more precise than that. */
 #define BURST_NS NS_PER_MS
 #define MIN_ROUND_TRIP_LIFE_NS (10 * NS_PER_S)
 
-/* What the window is multiplied by. */
+/* The window is multiplied by these factors when it shrinks. */
 static const double LOSS_FACTOR = 0.7, DEEPEST_FACTOR = 0.6, LIGHTEST_MARK_FACTOR = 0.9;
 
 void congestion_init(struct congestion *congestion) {
@@ -78,11 +80,12 @@ static void track_round_trip(struct congestion *congestion, uint64_t sample_ns, 
   congestion->recent_since_ns = now_ns;
 }
 
-/* The two clocks drift apart, but the queue one way is never longer than the queues both ways. */
+/* Estimates the one-way queueing delay. The two clocks drift apart, so the estimate is capped by
+ * the queueing delay of the round trip, which needs only one clock. */
 static uint64_t measure_queue_ns(struct congestion *congestion, struct delay_sample sample) {
   uint64_t both_ways_us = (sample.round_trip_ns - congestion->min_round_trip_ns) / NS_PER_US;
   int16_t rise_us = (int16_t)(uint16_t)(sample.one_way_us - congestion->min_one_way_us);
-  /* The stamps wrap, so beyond their range only the round trip can tell. */
+  /* The 16-bit timestamps wrap, so a longer delay can be measured only by the round trip. */
   if (both_ways_us > INT16_MAX) return both_ways_us * NS_PER_US;
   uint64_t queue_us = rise_us < 0 ? 0 : min_u64(rise_us, both_ways_us);
   congestion->min_one_way_us = sample.one_way_us - queue_us;
@@ -109,7 +112,8 @@ void congestion_on_resolved(struct congestion *congestion, uint64_t bytes, uint3
   congestion->round.lost |= lost;
 }
 
-/* Judges as soon as the verdict is sure, and then starts counting afresh. */
+/* Returns true as soon as the losses exceed the threshold for a whole sample. The counts restart
+ * after that, or when the sample is complete. */
 static bool decide_loss_is_heavy(struct congestion *congestion) {
   uint64_t resolved = congestion->resolved_packets;
   uint64_t needed =
@@ -120,7 +124,7 @@ static bool decide_loss_is_heavy(struct congestion *congestion) {
   return heavy;
 }
 
-/* So far, with the verdict still out. */
+/* Returns whether the loss rate is heavy so far, although the sample is not yet complete. */
 static bool loss_looks_heavy(const struct congestion *congestion) {
   return (uint64_t)congestion->lost_packets * HEAVY_LOSS > congestion->resolved_packets;
 }
@@ -131,8 +135,9 @@ static uint64_t round_queue_ns(const struct round *round) {
   return round->summed_queue_ns / max_u64(round->samples, 1);
 }
 
-/* A job that starts behind another's queue takes that queue for the length of the path, and would
- * add its own on top. So a path bears less delay the longer it seems to be, down to a floor. */
+/* A job that starts behind another job's queue mistakes that queue for propagation delay, and would
+ * add its own queue on top. So the target falls as the minimum round trip rises, down to a
+ * floor. */
 static uint64_t target_ns(const struct congestion *congestion) {
   uint64_t own_ns = OWN_QUEUE_BYTES * congestion->round_trip_ns / congestion->window_bytes;
   uint64_t base_rtt_ns = congestion->min_round_trip_ns;
@@ -140,13 +145,13 @@ static uint64_t target_ns(const struct congestion *congestion) {
   return max_u64(saturating_sub(TARGET_NS + own_ns, base_rtt_ns), floor_ns);
 }
 
-/* 1 if the round saw no congestion. */
+/* Returns 1 if the round saw no congestion. */
 static double shrink_factor(struct congestion *congestion) {
   const struct round *round = &congestion->round;
   uint64_t queue_ns = round_queue_ns(round);
   double factor = 1;
   uint64_t over_ns = saturating_sub(queue_ns, target_ns(congestion));
-  /* A trickle is no cause of a queue. */
+  /* A path that sent no more than the minimum window did not cause the queue. */
   if (over_ns && round->peak_bytes > MIN_WINDOW_BYTES)
     factor -= (double)over_ns / (double)(congestion->min_round_trip_ns + queue_ns) / 2;
   if (round->marks)
@@ -159,13 +164,13 @@ static double shrink_factor(struct congestion *congestion) {
 
 static void grow(struct congestion *congestion) {
   uint64_t window = congestion->window_bytes, step = congestion->step_bytes;
-  /* A window that is not used proves nothing. */
+  /* A window that was mostly unused is no evidence that the path can carry more. */
   if (congestion->round.peak_bytes < (step ? window / 2 : window / 4)) return;
   uint64_t largest =
       max_u64(CACHED_WINDOW_BYTES, FASTEST_BYTES_PER_NS * congestion->min_round_trip_ns);
   congestion->window_bytes = min_u64(window + (step ? step : window), largest);
   if (!step) return;
-  /* While there is no queue at all the link has room, and the steps lengthen. */
+  /* While there is no queue at all the link has spare capacity, so the increases get larger. */
   bool empty = round_queue_ns(&congestion->round) < NOISE_NS / 2;
   congestion->step_bytes =
       empty ? min_u64(step + step / 2, max_u64(window / 8, STEP_BYTES)) : STEP_BYTES;

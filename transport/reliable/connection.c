@@ -1,4 +1,4 @@
-/* A connection's life and timers. */
+/* Creating and destroying a connection, and running its timers. */
 #include <stdlib.h>
 
 #include "transport/reliable/connection_parts.h"

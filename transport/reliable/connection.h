@@ -1,8 +1,8 @@
-/* The reliable protocol between this rank and one peer: both links, over all paths.
+/* The reliable protocol between this rank and one peer. It carries both links over all paths.
  *
- * It has no socket, clock, thread or global. Its owner brings it datagrams and the time, and it
- * sends through ports. Every packet has a counter of its own, so a piece that is lost goes again in
- * a new packet, on any path and at any size. */
+ * It has no socket, clock, thread or global state. Its owner passes in datagrams and the time, from
+ * one thread at a time, and it sends through ports. As in QUIC, a packet number is never reused:
+ * lost data is sent again in a new packet, on any path and at any size. */
 #ifndef TRANSPORT_RELIABLE_CONNECTION_H
 #define TRANSPORT_RELIABLE_CONNECTION_H
 
@@ -14,10 +14,11 @@
 
 enum { MAX_SENT_BATCHES = 256 };
 
-/* The same on all ranks. Only tests depart from PROTOCOL_DEFAULTS. */
+/* All ranks have the same limits. Only tests depart from PROTOCOL_DEFAULTS. */
 struct protocol_limits {
-  unsigned epoch_bits;          /* a key seals 2^epoch_bits packets */
-  uint32_t window_packets;      /* from the oldest unacknowledged on; 1 to RECEIVED_SET_WINDOW */
+  unsigned epoch_bits; /* a key seals 2^epoch_bits packets */
+  /* From 1 to RECEIVED_SET_WINDOW, counted from the oldest unacknowledged packet. */
+  uint32_t window_packets;
   uint64_t first_packet_number; /* below 2^62 */
   uint64_t first_message;       /* below 2^62 */
 };
@@ -26,7 +27,7 @@ struct protocol_limits {
 #define PROTOCOL_DEFAULTS                                                                          \
   ((struct protocol_limits){.epoch_bits = 23, .window_packets = RECEIVED_SET_WINDOW})
 
-/* What the connections of one rank share. */
+/* The state that all connections of one rank share. It must outlive them. */
 struct local_endpoint {
   struct identity identity;
   uint32_t ranks;
@@ -40,10 +41,10 @@ struct local_endpoint {
   uint8_t scratch[PACKET_MAX_BYTES];
 };
 
-/* A batch in flight: consecutive fragments of one message, under consecutive counters. */
+/* A batch in flight: consecutive fragments of one message, with consecutive packet numbers. */
 struct sent_batch {
   uint64_t first_packet_number;
-  uint64_t outstanding; /* a bit for each packet */
+  uint64_t outstanding; /* a bit for each packet still in flight */
   uint64_t sent_ns;
   uint32_t sending_ns; /* how long sealing and sending took, if that is known */
   struct message_range range;
@@ -58,19 +59,21 @@ struct connection {
 
   uint64_t next_packet_number;
   struct send_credit send_credits[PORT_KINDS];
-  enum link_channel turn;  /* which goes first when both have data */
-  uint64_t paced_until_ns; /* NEVER_NS unless pacing holds data back */
+  enum link_channel turn;  /* the channel that goes first when both have data */
+  uint64_t paced_until_ns; /* NEVER_NS unless pacing delays data */
   unsigned sent_batch_count;
-  uint64_t last_ack_end, last_ack_run; /* the last report taken, which need not be taken again */
+  /* These are from the last acknowledgement, so that a repeat of it can be skipped. */
+  uint64_t last_ack_end, last_ack_run;
 
-  bool probing;        /* a link has been asked for at this end */
-  bool has_sent_bulk;  /* there has been enough data to make further lanes worth probing */
+  bool probing;        /* this end has asked for a link */
+  bool has_sent_bulk;  /* there has been enough data to make more flows worth probing */
   unsigned preference; /* of the best live path; 0 if there is none */
   unsigned path_count, current_path;
   struct path *paths;
 
-  struct route return_route; /* the reverse of how data or a probe last came */
-  uint64_t ack_due_ns;       /* NEVER_NS if no acknowledgement is owed */
+  /* Acknowledgements go back by the route on which data or a probe last arrived. */
+  struct route return_route;
+  uint64_t ack_due_ns; /* NEVER_NS if no acknowledgement is pending */
   bool ack_now;
   struct timed_packet {
     uint64_t packet_number, arrival_ns;
@@ -85,7 +88,7 @@ struct connection {
   struct sent_batch sent_batches[MAX_SENT_BATCHES]; /* oldest first */
 };
 
-/* A datagram as it came in. */
+/* A datagram as it was received, before it is authenticated. */
 struct received_datagram {
   const uint8_t *bytes;
   size_t size;
@@ -97,33 +100,35 @@ struct received_datagram {
 enum receive_result { RECEIVE_REJECTED, RECEIVE_TAKEN, RECEIVE_COMPLETED_MESSAGE };
 
 enum transmit_result {
-  TRANSMIT_IDLE, /* until a packet, a deadline, a commit or a release */
+  /* Nothing can be sent until a packet arrives, a deadline passes, or a link is used. */
+  TRANSMIT_IDLE,
   TRANSMIT_SENT,
-  TRANSMIT_SENT_BULK, /* `connection_on_bulk_sent` is to follow */
+  TRANSMIT_SENT_BULK, /* the caller must call `connection_on_bulk_sent` next */
   TRANSMIT_PORT_BUSY,
 };
 
-/* False if memory is short. It sends nothing of its own accord until `probing` is set. */
+/* Returns false if memory is short. Until `probing` is set, the connection only answers the
+ * peer. */
 bool connection_init(struct connection *connection, struct local_endpoint *endpoint, uint32_t peer,
                      const struct net_address_info *net_address);
 void connection_clear(struct connection *connection);
 
-/* `packet` is the delivery's decoded header. A packet that is rejected changes nothing. */
+/* `packet` is the datagram's decoded header. A packet that is rejected changes nothing. */
 enum receive_result connection_receive(struct connection *connection, const struct packet *packet,
                                        const struct received_datagram *datagram, uint64_t now_ns);
 
-/* Sends one batch of data, or an acknowledgement that is pressing and has no data to ride on. */
+/* Sends one batch of data, or an urgent acknowledgement if there is no data to carry it. */
 enum transmit_result connection_transmit(struct connection *connection, uint64_t now_ns);
 
-/* Tells when the port had taken the batch, so that time spent here, or off the CPU, is not mistaken
- * for a queue. A lone packet is not worth a look at the clock. */
+/* Records when the port finished taking the batch, so that time spent sending, or descheduled, is
+ * not mistaken for queueing delay. A single small packet is not worth reading the clock for. */
 void connection_on_bulk_sent(struct connection *connection, uint64_t now_ns);
 
 uint64_t connection_next_deadline(const struct connection *connection);
-/* May be called early. `connection_transmit` should follow. */
+/* Runs the timers that are due, if any. Call `connection_transmit` afterwards. */
 void connection_on_deadline(struct connection *connection, uint64_t now_ns);
 
-/* Whether any data waits to be sent. */
+/* Returns whether any data waits to be sent. */
 static inline bool connection_has_backlog(const struct connection *connection) {
   return connection->send_queues[CHANNEL_COLLECTIVE].waiting_bytes ||
          connection->send_queues[CHANNEL_POINT_TO_POINT].waiting_bytes;
@@ -136,11 +141,12 @@ static inline bool connection_ack_is_urgent(const struct connection *connection)
          receive_queue_owes_credit(&connection->receive_queues[CHANNEL_POINT_TO_POINT]);
 }
 
-/* Makes an acknowledgement that is being held back pressing. */
+/* Makes a delayed acknowledgement urgent. */
 void connection_expedite_ack(struct connection *connection);
 bool connection_is_settled(const struct connection *connection);
 
-/* How long the best of the live paths has left probes unanswered; NEVER_NS if none is live. */
+/* Returns the shortest time for which a live path has left probes unanswered, or NEVER_NS if no
+ * path is live. */
 uint64_t connection_silence_ns(const struct connection *connection, uint64_t now_ns);
 
 #endif

@@ -3,8 +3,8 @@
 #include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
 
-/* A sender trusts an offer for this long. The receiver stops offering after twice as long
- * without data, and lends the room to others after four times as long. */
+/* A sender trusts an offer for this long. The receiver stops offering after twice as long without
+ * data, and grants the space to others after four times as long. */
 #define LEASE_NS (2 * NS_PER_MS)
 
 /* An eighth is kept for acknowledgements and probes, which need no credit. */

@@ -24,7 +24,8 @@ static struct aead *derive(const struct keyring *keyring, uint64_t epoch) {
   return aead;
 }
 
-/* The key for `counter`: the one kept, or a new one that `settle` then keeps or drops. */
+/* Returns the cached key for `packet_number`, or derives a new one. The new key is cached only if
+ * it works, so that a forged packet cannot evict a good key. */
 static struct epoch_key find(const struct keyring *keyring, uint64_t packet_number) {
   uint64_t epoch = packet_number >> keyring->source->epoch_bits;
   struct epoch_key kept = keyring->keys[epoch & 1];

@@ -1,5 +1,5 @@
-/* The keys of one direction of a connection. A packet's counter is its nonce, and the counter's
- * high bits are its key's epoch, so keys roll over without a word between the ends. */
+/* The keys of one direction of a connection, which owns them. A packet's number is its nonce, and
+ * the number's high bits are its key's epoch, so keys are updated without any signalling. */
 #ifndef TRANSPORT_RELIABLE_KEYRING_H
 #define TRANSPORT_RELIABLE_KEYRING_H
 
@@ -15,7 +15,7 @@ struct key_source {
   uint64_t generation; /* aead_generation() of the only process that may derive keys */
 };
 
-/* A rank, and the random number that makes its connections unlike any earlier ones. */
+/* A rank, and a random salt that makes its keys differ from those of any earlier connection. */
 struct identity {
   uint32_t rank;
   uint8_t salt[SALT_BYTES];
@@ -24,20 +24,21 @@ struct identity {
 struct keyring {
   const struct key_source *source;
   struct identity sender, receiver;
-  /* By the epoch's parity, so that stragglers of the last epoch still find their key. */
+  /* Indexed by the epoch's parity, so that late packets of the previous epoch still find their
+   * key. */
   struct epoch_key {
     uint64_t epoch;
     struct aead *aead;
   } keys[2];
 };
 
-/* Seals `size` bytes behind the header that `datagram` starts with. The caller never repeats a
- * counter. False if memory is short, or in a forked child. */
+/* Encrypts `size` bytes into `datagram`, behind the header that is already there. The caller must
+ * never repeat a packet number. Returns false if memory is short, or in a forked child. */
 bool keyring_seal(struct keyring *keyring, uint64_t packet_number, uint8_t *datagram,
                   const void *plain, size_t size);
 
-/* Opens the body of a whole datagram. A failure leaves rubbish in `plain` and the keyring as it
- * was. */
+/* Decrypts the body of a whole datagram. A failure leaves garbage in `plain` and the keyring
+ * unchanged. */
 bool keyring_open(struct keyring *keyring, uint64_t packet_number, const uint8_t *datagram,
                   size_t size, void *plain);
 

@@ -78,7 +78,7 @@ void message_unmark(struct message_buffer *message, struct byte_range span) {
     message->marks[word] &= ~bits_in_word(span, word);
 }
 
-/* The first unit at or after `from` whose mark is `marked`, or the number of units. */
+/* Returns the first unit at or after `from` whose mark equals `marked`, or else the unit count. */
 static size_t find_unit(const struct message_buffer *message, size_t from, bool marked) {
   for (size_t word = from / 64; word < mark_words(message->size); word++) {
     uint64_t bits = marked ? message->marks[word] : ~message->marks[word];

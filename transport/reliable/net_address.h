@@ -1,4 +1,5 @@
-/* What a rank tells the others about itself at start-up, and the routes that follow from it. */
+/* A rank's network address, which lists its ports and is exchanged at start-up, and the routes to
+ * try to a peer. These functions keep no state. */
 #ifndef TRANSPORT_RELIABLE_NET_ADDRESS_H
 #define TRANSPORT_RELIABLE_NET_ADDRESS_H
 
@@ -10,7 +11,8 @@ enum { NET_ADDRESS_BYTES = 512 };
 
 struct net_address_info {
   uint8_t salt[SALT_BYTES];
-  bool ports_named; /* the user chose them, so they are rails even if routers lie between */
+  /* The user chose the ports, so each is used as a rail even if it is behind a router. */
+  bool ports_named;
   unsigned port_count;
   struct net_address_port {
     enum port_kind kind;
@@ -21,11 +23,12 @@ struct net_address_info {
 
 void net_address_encode(const struct net_address_info *net_address,
                         uint8_t bytes[NET_ADDRESS_BYTES]);
-/* False if the bytes are not a card of this version. */
+/* Returns false if the bytes are not a network address of this version. */
 bool net_address_decode(struct net_address_info *net_address,
                         const uint8_t bytes[NET_ADDRESS_BYTES]);
 
-/* What every port of that kind can hold: a sender does not count its rails apart. 0 if none. */
+/* Returns the smallest receive buffer among the ports of that kind, or 0 if there is none. A sender
+ * has one credit count for all its rails, so the smallest is the safe one. */
 uint32_t net_address_receive_credits(const struct net_address_info *net_address,
                                      enum port_kind kind);
 

@@ -27,7 +27,7 @@ void packet_encode(const struct packet *packet, uint8_t header[PACKET_HEADER_BYT
   store_le(header + 20, packet->grant, 2);
   header[22] = packet->released[CHANNEL_COLLECTIVE];
   header[23] = packet->released[CHANNEL_POINT_TO_POINT];
-  /* A probe's fields lie over these three. */
+  /* A probe's fields share a union with these three, so this encodes them too. */
   store_le(header + 24, packet->data.message, 2);
   store_le(header + 26, packet->data.unit, 2);
   store_le(header + 28, packet->data.message_bytes, 3);

@@ -4,8 +4,9 @@
 #include "transport/reliable/bytes.h"
 #include "transport/reliable/packet.h"
 
-/* Beyond two round trips. Silence on a clean path is nearly always a peer that is not running; on
- * one that has just lost a packet, it is worth a probe much sooner. */
+/* The probe timeout is two round trips plus one of these. Silence on a path without loss nearly
+ * always means that the peer is descheduled. A path that lost a packet recently is probed much
+ * sooner. */
 #define CLEAN_PTO_NS (2 * NS_PER_MS)
 #define LOSSY_PTO_NS (100 * NS_PER_US)
 #define LOSSY_FOR_NS NS_PER_S
@@ -18,7 +19,7 @@ uint64_t path_probe_deadline(const struct path *path) {
   if (path->urgent) return 0;
   bool lossy = path_lost_within(path, LOSSY_FOR_NS, path->timer_ns);
   uint64_t timeout_ns = 2 * path->congestion.round_trip_ns + (lossy ? LOSSY_PTO_NS : CLEAN_PTO_NS);
-  /* Data that arrives puts a probe off, but not a search for the size. */
+  /* Acknowledged data postpones a probe, unless an MTU search is in progress. */
   uint64_t since_ns = path->pmtud.mtu_probe_bytes ? path->probe_ns : path->timer_ns;
   return since_ns + max_u64(timeout_ns, min_u64(timeout_ns << path->backoff, MAX_BACKOFF_NS));
 }
@@ -45,7 +46,8 @@ void path_on_reply(struct path *path, uint64_t packet_number, uint32_t datagram_
   path->live = true;
   struct pmtud *pmtud = &path->pmtud;
   if (datagram_bytes > PACKET_OVERHEAD_BYTES) pmtud_on_passed(pmtud, datagram_bytes, now_ns);
-  /* Backing off goes on until the latest probe is answered, however long the round trip. */
+  /* The backoff keeps growing until the latest probe is answered, so it adapts to any round
+   * trip. */
   if (packet_number != path->probe_packet_number) return;
   if (pmtud->mtu_probe_bytes && pmtud->mtu_probe_bytes == path->last_mtu_probe_bytes)
     pmtud_on_probe_loss(pmtud, now_ns);

@@ -1,6 +1,7 @@
-/* One way to a peer: a local port, one of its lanes, and one of the peer's ports. Only the sender
- * knows of it. It is live once a probe is answered, and benched when it falls silent while another
- * path does not. */
+/* A path to a peer is a local port, one of its flows, and one of the peer's ports. A rail is all
+ * the flows between one pair of ports. The sender's connection owns the path, and the peer knows
+ * nothing of it. A path becomes live when a probe is answered, and is marked as failed when it
+ * falls silent while another path still answers. */
 #ifndef TRANSPORT_RELIABLE_PATH_H
 #define TRANSPORT_RELIABLE_PATH_H
 
@@ -10,25 +11,27 @@
 enum { MAX_PATHS = 48 };
 
 struct route {
-  uint8_t local, remote; /* indices of ports in the two cards */
+  uint8_t local, remote; /* indices into the two ranks' lists of ports */
   uint8_t flow;
-  bool fallback; /* a long shot, tried only when nothing else answers */
+  bool fallback; /* unlikely to work, so tried only when nothing else answers */
 };
 
 struct path {
   struct route route;
   /* The flows between one pair of ports form a list that starts at flow 0 and ends with NULL. */
   struct path *first_flow, *next_flow;
-  unsigned preference; /* data takes only the live paths with the highest */
+  /* Data uses only the live paths with the highest preference. */
+  unsigned preference;
   bool live;
   struct congestion congestion;
   struct pmtud pmtud;
-  uint64_t bytes_since_ack_request; /* sent since an acknowledgement was last asked for */
+  /* These were sent since an acknowledgement was last requested. */
+  uint64_t bytes_since_ack_request;
 
-  uint64_t delivered;  /* one past the highest counter known to have arrived this way */
-  uint64_t last_lost;  /* one past the counter last given up; 0 if none */
-  uint64_t reorder_ns; /* how late a packet may be, having been overtaken */
-  uint64_t lost_ns;    /* when a packet was last given up; 0 if never */
+  uint64_t delivered;  /* one past the highest packet number delivered on this path */
+  uint64_t last_lost;  /* one past the last packet number declared lost; 0 if none */
+  uint64_t reorder_ns; /* the extra time that an overtaken packet gets to arrive */
+  uint64_t lost_ns;    /* when a packet was last declared lost; 0 if never */
 
   uint64_t timer_ns; /* the next probe is timed from here */
   unsigned backoff;
@@ -43,7 +46,8 @@ static inline bool path_lost_within(const struct path *path, uint64_t span_ns, u
   return path->lost_ns && now_ns < path->lost_ns + span_ns;
 }
 
-/* When to probe, if the connection is waiting for anything on this path. */
+/* Returns when the probe timeout (PTO) expires. It applies only while the connection is waiting for
+ * something on this path. */
 uint64_t path_probe_deadline(const struct path *path);
 void path_on_probe_sent(struct path *path, uint64_t packet_number, uint32_t mtu_probe_bytes,
                         uint64_t now_ns);
@@ -54,10 +58,10 @@ void path_on_data_sent(struct path *path, uint64_t bytes, uint64_t now_ns);
 void path_on_bulk_sent(struct path *path, uint64_t now_ns);
 void path_on_data_arrived(struct path *path, uint64_t packet_number, uint64_t now_ns);
 void path_on_data_lost(struct path *path, uint64_t packet_number, uint64_t now_ns);
-/* The packet last given up has arrived after all. */
+/* Widens the reordering window, because the packet last declared lost has arrived after all. */
 void path_on_reordering(struct path *path);
 
-/* Whether a packet that was sent at `sent_ns` and has been overtaken counts as lost. */
+/* Returns whether a packet that was sent at `sent_ns` and has been overtaken counts as lost. */
 bool path_deems_lost(const struct path *path, uint64_t sent_ns, uint64_t now_ns);
 
 #endif

@@ -5,16 +5,17 @@
 #include "transport/reliable/bytes.h"
 #include "transport/reliable/packet.h"
 
-/* At 5% loss each way, five strikes in a row befall one good size in 100,000. */
+/* At 5% loss each way, a size that works loses five probes in a row once in 100,000 searches. */
 enum { MAX_PROBE_LOSSES = 5, SUSPICIOUS_BATCHES = 4 };
 
-/* After so many, data does not wait for the verdict. Sent again and again at a size that fails, it
- * could keep a port too busy for the probes that would give one. */
+/* After this many lost batches, data drops to the minimum size without waiting for the search.
+ * Retransmissions at a size that fails could otherwise keep the port too busy to send the
+ * probes. */
 enum { BLACK_HOLE_BATCHES = 32 };
 
 #define RETRY_NS (10 * NS_PER_S)
 
-/* The largest datagram within `bytes` that data would fill. */
+/* Returns the largest datagram size within `bytes` that holds a whole number of units. */
 static uint32_t round_to_units(uint32_t bytes) {
   return packet_fragment_bytes(bytes) + PACKET_OVERHEAD_BYTES;
 }

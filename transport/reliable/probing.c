@@ -1,12 +1,12 @@
-/* When to probe a path, and when to bench it. One kind of probe finds paths, sizes their datagrams,
- * finds losses at the tail of a burst, fetches lost credit, and brings benched paths back. */
+/* When to probe a path, and when to mark it as failed. One kind of probe validates paths, discovers
+ * their MTU, detects tail losses, recovers lost credit updates and revives failed paths. */
 #include "transport/reliable/connection_parts.h"
 
-/* Probes in a row that a path leaves unanswered before the others are asked too, before it is
- * benched in their favour, and before the fallbacks are tried. */
+/* After these numbers of consecutive unanswered probes, the other paths are probed too, the path is
+ * marked as failed if another answers, and the fallback routes are tried. */
 enum { SUSPECT_PROBES = 2, FAILURE_PROBES = 4, FALLBACK_PROBES = 6 };
 
-/* Whether every path that has been tried, but for the fallbacks, has long been silent. */
+/* Returns whether every path that has been tried, except the fallbacks, has long been silent. */
 static bool all_paths_are_silent(const struct connection *connection) {
   for (unsigned i = 0; i < connection->path_count; i++) {
     const struct path *path = &connection->paths[i];
@@ -52,7 +52,7 @@ static void choose_preference(struct connection *connection) {
   }
 }
 
-/* If all paths are silent, it is the peer that is away, and nothing need be sent again. */
+/* If all paths are silent, the peer is not running, and retransmitting elsewhere would not help. */
 static bool another_answers(const struct connection *connection, const struct path *silent) {
   for (unsigned i = 0; i < connection->path_count; i++)
     if (connection->paths[i].live && connection->paths[i].heard_ns > silent->probe_ns) return true;
@@ -75,7 +75,7 @@ static void probe_other_paths(struct connection *connection, const struct path *
   }
 }
 
-/* A probe that a busy port refuses counts as sent and lost, which keeps the timer moving. */
+/* A probe that a busy port refuses counts as sent and lost, so that the timer still advances. */
 static void probe(struct connection *connection, unsigned index, uint64_t now_ns) {
   struct path *path = &connection->paths[index];
   struct packet packet = {.kind = PACKET_PROBE, .probe.path = index};
@@ -93,7 +93,8 @@ void probing_on_deadline(struct connection *connection, uint64_t now_ns) {
     if (!wants_probe(connection, i) || now_ns < path_probe_deadline(path)) continue;
     bool fails_alone = path->live && path->unanswered && another_answers(connection, path);
     if (fails_alone)
-      path->backoff = 0; /* the peer is there, and what this path holds is holding it up */
+      /* Do not back off: the peer is running, and is waiting for the data on this path. */
+      path->backoff = 0;
     if (fails_alone && path->unanswered >= FAILURE_PROBES)
       mark_failed(connection, i, now_ns);
     else if (path->live && path->unanswered >= SUSPECT_PROBES && !path->urgent)
@@ -102,8 +103,9 @@ void probing_on_deadline(struct connection *connection, uint64_t now_ns) {
   }
 }
 
-/* The peer is back, so a path that is still silent and holds data has no excuse to back off. Its
- * timer restarts only once for each probe, or a path that keeps coming back would stop it. */
+/* The peer answers again, so silent paths with data in flight should be probed soon. A path's timer
+ * restarts only once per probe. Otherwise another path that keeps failing and recovering would
+ * postpone that probe for ever. */
 static void reset_other_backoffs(struct connection *connection, uint64_t now_ns) {
   for (unsigned i = 0; i < connection->path_count; i++) {
     struct path *path = &connection->paths[i];

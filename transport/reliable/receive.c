@@ -1,8 +1,8 @@
-/* Taking a packet in. Until its tag has been checked, the only thing written is memory that holds
- * nothing: scratch, or the part of a message that the packet claims to bring. */
+/* Processing a received packet. Until its tag has been verified, only unused memory is written: the
+ * scratch buffer, or a part of a message that has not arrived yet. */
 #include "transport/reliable/connection_parts.h"
 
-/* How long an acknowledgement waits for data to ride on. */
+/* An acknowledgement waits this long for a data packet that can carry it. */
 #define ACK_DELAY_NS (250 * NS_PER_US)
 
 static bool is_plausible(const struct connection *connection, const struct packet *packet,
@@ -25,7 +25,8 @@ static void take_credit(struct connection *connection, const struct packet *pack
   credit->heard_ns = datagram->arrival_ns;
 }
 
-/* An older packet's bitmap is still true about what had arrived, but not about what is missing. */
+/* A reordered packet's bitmap is still right about what has arrived, but it may be out of date
+ * about what is missing, so only the newest packet can show a loss. */
 static void take_ack_ranges(struct connection *connection, const struct packet *packet,
                             const struct received_datagram *datagram, bool newest,
                             uint64_t now_ns) {
@@ -47,11 +48,11 @@ static void take_ack_ranges(struct connection *connection, const struct packet *
                       now_ns);
 }
 
-/* Data and probes are answered, the way they came. */
+/* Records the route and timing of a data packet or probe, for the packet that will answer it. */
 static void record_for_ack(struct connection *connection, const struct packet *packet,
                            const struct received_datagram *datagram, uint64_t packet_number) {
   connection->return_route = (struct route){.local = datagram->port, .remote = packet->port};
-  /* A mark must reach the sender, whatever arrives after it. */
+  /* An ECN mark must reach the sender, so later packets do not overwrite it. */
   if (connection->timed.congested) return;
   connection->timed = (struct timed_packet){.packet_number = packet_number,
                                             .arrival_ns = datagram->arrival_ns,

@@ -60,7 +60,7 @@ bool receive_queue_accept(struct receive_queue *receive_queue, const struct plac
     message_reset(message, placement->message_bytes);
     receive_queue->seen = max_u64(receive_queue->seen, placement->number + 1);
   }
-  /* A fragment that is sent again may have been cut differently, and be partly new. */
+  /* A retransmitted fragment may have different bounds, so part of it may be new. */
   if (!placement->target)
     memcpy(message->bytes + placement->span.offset, plain, placement->span.bytes);
   message_mark(message, placement->span);

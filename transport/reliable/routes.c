@@ -1,4 +1,4 @@
-/* Pairing local ports with a peer's. Probing has the last word; this decides what to probe. */
+/* Pairing local ports with a peer's. This chooses what to probe, and the probes show what works. */
 #include <string.h>
 
 #include "transport/reliable/net_address.h"
@@ -8,11 +8,11 @@ struct pairing {
   struct port *const *ports;
   unsigned port_count;
   enum port_reach reach[MAX_PORTS][MAX_PORTS]; /* by local port, then the peer's */
-  int partner[MAX_PORTS];                      /* of each local port, or -1 */
+  int partner[MAX_PORTS];                      /* the peer's port for each local port, or -1 */
 };
 
-/* An address that this host has too, such as docker0's, leads back here. That is right only if the
- * peer has no address of its own, and so is on this host. */
+/* A packet to an address that this host has too, such as docker0's, comes back to this host. So
+ * such an address is used only if the peer has no other, which means that it is on this host. */
 static void exclude_duplicate_addresses(struct pairing *pairing, enum port_kind kind) {
   bool shared[MAX_PORTS] = {false}, elsewhere = false;
   for (unsigned remote = 0; remote < pairing->peer->port_count; remote++) {
@@ -43,8 +43,8 @@ static void classify_pairs(struct pairing *pairing) {
     exclude_duplicate_addresses(pairing, kind);
 }
 
-/* Whether a route between these two would share a rail with one already chosen. With `first_only`,
- * any route of the same kind counts. */
+/* Returns whether a route between these ports would share a device or a peer port with a route
+ * already chosen. With `first_only`, any chosen route of the same kind counts. */
 static bool is_taken(const struct pairing *pairing, unsigned local, unsigned remote,
                      bool first_only) {
   const struct port *port = pairing->ports[local];
@@ -72,7 +72,8 @@ unsigned net_address_find_routes(const struct net_address_info *peer, struct por
   pair_up(&pairing, REACH_DIRECT, false);
   pair_up(&pairing, REACH_ROUTED, !peer->ports_named);
 
-  /* The first lanes, then the fallbacks, get their places before further lanes do. */
+  /* The list is bounded, so each rail's flow 0 comes first, then the fallbacks, then other
+   * flows. */
   unsigned count = 0;
   for (unsigned local = 0; local < port_count; local++)
     if (pairing.partner[local] >= 0)

@@ -1,28 +1,31 @@
-/* How much may be sent now, by the peer's credit, the counters and the congestion windows. */
+/* How much may be sent now, given the peer's credit, the window of packet numbers and the
+ * congestion windows. */
 #include "transport/reliable/connection_parts.h"
 
-/* How long after a loss a lane keeps to its own window. */
+/* For this long after a loss, a flow does not pool its window with the others. */
 #define NO_POOLING_NS (20 * NS_PER_MS)
-/* How long a lane stands down between two batches. */
+/* A throttled flow waits this long between two batches. */
 #define THROTTLE_INTERVAL_NS (20 * NS_PER_MS)
 
-/* A bound on what is in flight, in a unit of its own. */
+/* A bound on what is in flight, counted in credits, packets or bytes. */
 struct limit {
   uint64_t bound, used;
   uint64_t batch; /* the most to send at once, and so the most to wait for */
-  uint32_t each;  /* of a packet */
+  uint32_t each;  /* the cost of one packet */
 };
 
-/* How many of `count` packets may go. One always may if none is in flight, whatever the bound. */
+/* Returns how many of `count` packets may be sent. If none is in flight, at least one may be,
+ * whatever the bound. */
 static uint64_t apply_limit(struct limit limit, uint64_t count) {
   if (count * limit.each > limit.batch)
     count = max_u64(limit.batch / limit.each, min_u64(count, 1));
   return limit.used == 0 || limit.used + count * limit.each <= limit.bound ? count : 0;
 }
 
-/* The path's congestion window. Every batch wakes both ranks, so where the lanes of a rail have
- * windows too small for a full one, they pool them and take turns. After a loss they do not,
- * since the queue behind a large batch would make random loss look like congestion. */
+/* Returns the limit that congestion control sets. Every batch wakes both ranks, so when the flows
+ * of a rail have windows too small for a full batch, they pool their windows and take turns. They
+ * stop pooling after a loss, because the queue behind a large batch would make random loss look
+ * like congestion. */
 static struct limit window_limit(const struct connection *connection, const struct path *path,
                                  uint32_t datagram_bytes, uint64_t now_ns) {
   const struct congestion *own = &path->congestion;
@@ -43,9 +46,10 @@ static struct limit window_limit(const struct connection *connection, const stru
   return pooled;
 }
 
-/* Four least windows from each of many senders would overrun a shallow queue, so the further lanes
- * of a rail stand down while both they and the first are squeezed. They still send a batch now and
- * then, by which their windows grow again if only the first lane's route is congested. */
+/* Each of a rail's four flows has a minimum congestion window of 3 KiB. With many senders, those
+ * alone overflow a small switch buffer. So while flow 0 and this flow both have windows under 16
+ * KiB, this one sends a batch only every 20 ms. Those batches let its window grow again if only the
+ * route of flow 0 is congested. */
 static bool is_throttled(const struct connection *connection, const struct path *path,
                          uint64_t now_ns) {
   if (!path->route.flow || !congestion_window_is_small(&path->congestion)) return false;

@@ -12,7 +12,7 @@ void send_queue_init(struct send_queue *send_queue, struct message_pool *pool,
       .pool = pool, .next = first_number, .released = first_number, .first_waiting = first_number};
 }
 
-/* NULL once the message has been delivered. */
+/* Returns NULL once the message has been delivered. */
 static struct message_buffer *find(const struct send_queue *send_queue, uint64_t number) {
   return number < send_queue->released ? NULL : send_queue->slots[number % MESSAGE_SLOTS];
 }
@@ -84,7 +84,7 @@ const uint8_t *send_queue_read(struct send_queue *send_queue, struct message_ran
   struct message_buffer *message = send_queue->slots[range.number % MESSAGE_SLOTS];
   if (message->user_payload) {
     if (range.span.offset) return message->user_payload + range.span.offset - HEADER_BYTES;
-    /* The cipher wants the header and the start of the payload in one place. */
+    /* The cipher needs the header and the start of the payload to be contiguous. */
     memcpy(message_payload(message), message->user_payload, range.span.bytes - HEADER_BYTES);
   }
   return message->bytes + range.span.offset;
@@ -113,7 +113,7 @@ void send_queue_on_lost(struct send_queue *send_queue, struct message_range rang
 void send_queue_on_credit(struct send_queue *send_queue, uint8_t released) {
   uint8_t gain = released - (uint8_t)send_queue->released;
   if (gain > send_queue->next - send_queue->released) return;
-  /* What the peer has released it has received, even if the acknowledgement was lost. */
+  /* A message that the peer has released has arrived, even if its acknowledgement was lost. */
   for (; gain > 0; gain--) {
     drop(send_queue, send_queue->released);
     send_queue->released++;

@@ -1,5 +1,5 @@
-/* What becomes of packets in flight. A packet is lost when a later one on the same path has arrived
- * and it has not; a timeout by itself only sends a probe. */
+/* Acknowledgement processing and loss detection. A packet is lost when a later one on the same path
+ * has arrived and it has not. A timeout alone only sends a probe. */
 #include "transport/reliable/connection_parts.h"
 
 static unsigned highest_bit(uint64_t mask) { return 63 - __builtin_clzll(mask); }
@@ -27,7 +27,8 @@ uint64_t sent_batches_unacked_range(const struct connection *connection) {
          __builtin_ctzll(oldest->outstanding);
 }
 
-/* Takes packets out of flight, and gives back the room that they took. */
+/* Removes packets from flight, and returns their credit and their share of the congestion
+ * window. */
 static struct batch_totals resolve(struct connection *connection, struct sent_batch *batch,
                                    uint64_t mask, bool lost, uint64_t now_ns) {
   struct path *path = &connection->paths[batch->path];

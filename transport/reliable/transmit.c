@@ -1,17 +1,18 @@
-/* Choosing what to send and where, and sealing it into a port's buffer. */
+/* Choosing what to send on which path, and encrypting it into a port's buffer. */
 #include "transport/reliable/connection_parts.h"
 
-/* As much as an Ethernet frame holds. */
+/* A small send is one that fits in an Ethernet frame. */
 enum { SMALL_BYTES = 1500 };
 
-/* Round trips that differ by less are alike. */
+/* Round trips that differ by less than this count as equal. */
 #define JITTER_NS (50 * NS_PER_US)
 
 static bool has_sent(enum transmit_result result) {
   return result == TRANSMIT_SENT || result == TRANSMIT_SENT_BULK;
 }
 
-/* Fills in what every packet says about the other direction, and takes the peer to know it. */
+/* Fills in the acknowledgement and flow control fields that every packet carries, and records them
+ * as sent. */
 static void piggyback(struct connection *connection, struct route route, struct packet *packet,
                       uint64_t now_ns) {
   struct local_endpoint *endpoint = connection->endpoint;
@@ -43,7 +44,7 @@ static void piggyback(struct connection *connection, struct route route, struct 
   }
 }
 
-/* The only place where a counter is taken, so none is used twice. */
+/* This is the only place that takes a packet number, so no nonce is used twice. */
 static bool seal(struct connection *connection, struct packet *packet, uint8_t *datagram,
                  const void *plain, size_t size) {
   uint64_t unacked = sent_batches_unacked_range(connection);
@@ -85,7 +86,8 @@ bool transmit_control(struct connection *connection, struct route route, struct 
   return true;
 }
 
-/* A batch that cannot be sealed stays in flight unsent, and is found lost. */
+/* If encryption fails, the batch counts as in flight but is not sent, and loss detection
+ * recovers. */
 static void send_data_batch(struct connection *connection, const struct sent_batch *batch,
                             const struct port_room *room) {
   struct path *path = &connection->paths[batch->path];
@@ -149,7 +151,7 @@ static enum transmit_result try_path(struct connection *connection, unsigned ind
   return range.span.bytes > SMALL_BYTES ? TRANSMIT_SENT_BULK : TRANSMIT_SENT;
 }
 
-/* The path used last, unless another is much quicker. */
+/* Returns the path used last, unless another has a much shorter round trip. */
 static unsigned path_for_small(const struct connection *connection) {
   unsigned best = connection->current_path;
   for (unsigned i = 0; i < connection->path_count; i++) {
@@ -162,7 +164,7 @@ static unsigned path_for_small(const struct connection *connection) {
   return best;
 }
 
-/* Bulk data takes the paths in turn. Small messages keep to one, and so arrive in order. */
+/* Bulk data uses the paths in turn. Small messages stay on one path, so they arrive in order. */
 static enum transmit_result transmit_data(struct connection *connection, uint64_t now_ns) {
   if (!connection_has_backlog(connection) || connection->sent_batch_count == MAX_SENT_BATCHES)
     return TRANSMIT_IDLE;
@@ -190,7 +192,7 @@ static bool transmit_ack(struct connection *connection, uint64_t now_ns) {
 
 enum transmit_result connection_transmit(struct connection *connection, uint64_t now_ns) {
   bool urgent = connection_ack_is_urgent(connection);
-  /* Data cannot carry a bitmap, so news of a gap goes ahead of it. */
+  /* A data packet cannot carry a bitmap, so a gap is reported first in a packet of its own. */
   if (connection->ack_now && !received_set_run_suffices(&connection->received) &&
       transmit_ack(connection, now_ns))
     return TRANSMIT_SENT;

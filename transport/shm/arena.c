@@ -11,7 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Under `ulimit -v`, the arena takes one such part, and the views of others' together a second. */
+/* Under `ulimit -v`, the arena may take a quarter of the address space, and the mappings of other
+ * arenas together another quarter. */
 enum { ADDRESS_SPACE_PARTS = 4 };
 
 struct block {
@@ -53,7 +54,8 @@ static size_t machine_bytes(void) {
   return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
 }
 
-/* As large as the machine's memory, within the limits on file size and on address space. */
+/* The arena is as large as the machine's memory, within the limits on file size and address
+ * space. */
 static size_t choose_size(size_t page) {
   size_t bytes = machine_bytes();
   struct rlimit limit;
@@ -166,7 +168,8 @@ static void open_view(struct arena_view *view, int pid, struct arena_place place
   viewed_bytes += page;
 }
 
-/* By a quarter more than is needed, since each move costs as much as the view is long. */
+/* Grows by a quarter more than is needed, because each remap costs time in proportion to its
+ * size. */
 static bool grow_view(struct arena_view *view, size_t needed_bytes) {
   if (needed_bytes > view->arena_bytes) return false;
   size_t page = (size_t)sysconf(_SC_PAGESIZE);

@@ -1,4 +1,5 @@
-/* Memory that peers on the host can map: blocks of one sparse memfd for each process.
+/* An allocator of memory that peers on the host can map. Each process has one arena, which is a
+ * sparse memfd.
  *
  * Any thread may call. A forked child inherits none of it. */
 #ifndef TRANSPORT_SHM_ARENA_H
@@ -9,30 +10,31 @@
 
 #include "transport/os/error_text.h"
 
-/* Where some bytes lie in a process's arena. */
+/* The location of a buffer in a process's arena. */
 struct arena_place {
   uint64_t offset;
   uint64_t inode;
-  int32_t descriptor; /* -1 if they lie elsewhere */
+  int32_t descriptor; /* -1 if the buffer is not in the arena */
 };
 
-/* Another process's arena, mapped here for reading, about as far as has been asked for. It starts
- * as zero, and one thread at a time may use it. */
+/* A read-only mapping of another process's arena, which grows on demand. It starts zeroed, and one
+ * thread at a time may use it. */
 struct arena_view {
   const char *base;
   size_t bytes, arena_bytes;
   bool tried;
 };
 
-/* Zeroed pages, which are there from the start. NULL, with a reason, on failure. */
+/* Returns zeroed pages that are already allocated. On failure, returns NULL and sets `reason`. */
 void *arena_allocate(size_t bytes, struct error_text *reason);
-/* False if `block` is not a live result of arena_allocate. */
+/* Returns false if `block` is not a live result of arena_allocate. */
 bool arena_release(void *block);
 
 struct arena_place arena_locate(const void *bytes);
 
-/* The bytes at `place` in process `pid`, until the next call on this view, which may move it. NULL
- * if they cannot be mapped, or if that would leave the program short of address space. */
+/* Returns the bytes at `place` in process `pid`. They are valid until the next call on this view,
+ * which may move the mapping. Returns NULL if they cannot be mapped, or if that would leave the
+ * program short of address space. */
 const void *arena_view_at(struct arena_view *view, int pid, struct arena_place place, size_t bytes);
 void arena_view_close(struct arena_view *view);
 

@@ -10,7 +10,7 @@
 
 #include "transport/os/fork_guard.h"
 
-/* Above the longest queue that common systems allow a Unix datagram socket. */
+/* This exceeds the longest queue that common systems allow a Unix datagram socket. */
 enum { MAX_QUEUED = 1024 };
 
 struct unix_address {
@@ -76,7 +76,8 @@ bool doorbell_pass(const struct doorbell_name *name, int descriptor, const struc
                            .msg_iovlen = 1,
                            .msg_control = &room,
                            .msg_controllen = sizeof room};
-  /* Unread datagrams count against their sender, so one socket could not serve a large host. */
+  /* Unread datagrams count against their sender's buffer, so one socket could not serve all ranks
+   * of a large host. Each call opens its own. */
   int sender = new_socket();
   if (sender < 0) return false;
   bool passed = sendmsg(sender, &message, MSG_NOSIGNAL) >= 0;

@@ -5,12 +5,14 @@
 
 enum { LINE_BYTES = 64, INLINE_BYTES = 32, CELLS = RING_CELLS, ZERO_COPY = 1 << 30 };
 
-/* Up to these sizes a message costs trips between cores rather than bandwidth. */
+/* Up to these sizes, a message's cost is cache-line transfers between cores and not bandwidth, so
+ * prefetching pays. */
 enum { WRITE_PREFETCH_BYTES = 256, READ_PREFETCH_BYTES = 4096 };
 
 struct cell {
   _Atomic uint32_t sequence; /* the message's number, from 1; written last */
-  _Atomic uint32_t size;     /* the payload's, and LENT while it lies only in the writer's memory */
+  /* This is the payload's size, plus ZERO_COPY while the payload is only in the writer's memory. */
+  _Atomic uint32_t size;
   struct link_header header;
   union {
     char payload[INLINE_BYTES];
@@ -20,16 +22,15 @@ struct cell {
 _Static_assert(sizeof(struct cell) == LINE_BYTES, "a small message is one cache line");
 
 struct ring {
-  /* The writer reads these only when it seems to have run out, so they stay in the reader's cache.
-   */
+  /* The writer reads these only when the ring seems full, so they stay in the reader's cache. */
   _Atomic uint64_t freed_bytes;
   _Atomic uint32_t freed_messages;
-  atomic_bool needs_copies; /* the reader cannot read loans; never cleared */
+  atomic_bool needs_copies; /* the reader cannot do zero-copy reads; never cleared */
   _Alignas(FALSE_SHARING_BYTES) struct cell cells[CELLS];
   char data[];
 };
 
-/* A payload is never split, so up to one message's worth is skipped at the end of each lap. */
+/* A payload never wraps around, so up to one message's space is skipped at the end of each lap. */
 static uint32_t data_bytes(struct link_capacity capacity) {
   return (capacity.messages + 1) * capacity.message_bytes;
 }
@@ -99,8 +100,8 @@ static inline void prefetch_for_write(const void *line) {
 #endif
 }
 
-/* Takes the lines of a next message of this size from the reader's cache while this rank waits
- * anyway, so that writing them later needs no trip. */
+/* Takes ownership of the cache lines for a next message of this size while this rank is waiting
+ * anyway, so that writing them later does not wait for the reader's core. */
 static inline void prefetch_next_slot(const struct ring_link *self, size_t bytes) {
   struct ring_position next = self->sent;
   prefetch_for_write(&self->out->cells[next.messages % CELLS]);
@@ -158,7 +159,8 @@ static bool ring_reads_done(struct link *link) {
   return !self->has_zero_copy;
 }
 
-/* After one refusal it reads no loan again, since the writer no longer waits for it to. */
+/* After one failure the reader never tries zero-copy again, because the writer then sends copies
+ * and no longer keeps its buffers unchanged. */
 static bool read_zero_copy(struct ring_link *self, const struct cell *cell, size_t bytes,
                            void *destination) {
   if (self->remote_payload) return true;

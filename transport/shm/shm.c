@@ -14,8 +14,8 @@
 #include "transport/os/fork_guard.h"
 #include "transport/shm/ring.h"
 
-/* Page faults would treble the time of every call in a ring's first lap. But among more ranks than
- * this, mapping all pages at once delays the first call too long. */
+/* Page faults would triple the time of every call in a ring's first lap, so pages are populated up
+ * front. With more members than this, that would delay the first call too long. */
 enum { MAX_MEMBERS_TO_POPULATE = 16 };
 
 struct mailbox {
@@ -57,7 +57,8 @@ static size_t channel_offset(const struct shm *shm, int channel) {
   return offset;
 }
 
-/* Allocating first turns a lack of memory into an error here, and not a SIGBUS later. */
+/* Allocating before mapping turns a lack of memory into an error here, instead of a SIGBUS
+ * later. */
 static void *map(const struct shm *shm, size_t offset, size_t bytes, int flags,
                  struct error_text *reason) {
   void *memory = MAP_FAILED;

@@ -1,24 +1,26 @@
-/* Reading a payload where it lies, in another process of the job, so that it is copied only once,
- * or not at all if it lies in that process's arena. */
+/* Reading a payload directly from another process of the job. It is copied once, with
+ * process_vm_readv, or not at all if it is in that process's arena. */
 #ifndef TRANSPORT_SHM_ZERO_COPY_H
 #define TRANSPORT_SHM_ZERO_COPY_H
 
 #include "transport/shm/arena.h"
 
-/* How a process can be recognised, since in a peer's namespace its pid may mean another one. */
+/* Identifies a process. Its pid may mean another process in the reader's PID namespace, so the
+ * reader first checks that it finds the token in that process's memory. */
 struct remote_process {
   int32_t pid;
   uint64_t token;
   const uint64_t *token_address; /* in that process */
 };
 
-/* A payload's place in its lender. */
+/* The location of a payload in the sender's memory. */
 struct zero_copy_ref {
   const void *address;
   struct arena_place place;
 };
 
-/* One thread at a time may use it. It starts as zero, but for the first two fields. */
+/* The reading side of one link. One thread at a time may use it. Its owner sets the first two
+ * fields and zeroes the rest. */
 struct remote_reader {
   const struct remote_process *process;
   size_t buffer_bytes; /* the largest payload */
@@ -27,12 +29,13 @@ struct remote_reader {
   void *buffer;
 };
 
-/* Fills in this process's identity. `token` must outlast it, in private memory: a peer that maps
- * shared memory at the same address would find the token in itself. */
+/* Fills in this process's identity. `token` must outlive it, and must be in private memory: a peer
+ * that maps shared memory at the same address could otherwise find the token in itself. */
 void remote_process_init(struct remote_process *process, uint64_t *token);
 
-/* Returns the payload: in the lender's arena, else in `destination`, or if that is NULL in a buffer
- * that lasts until the next call. NULL if the system does not allow it. */
+/* Returns the payload, from the sender's arena if that can be mapped. Otherwise it is copied to
+ * `destination`, or if that is NULL, to a buffer that is valid until the next call. Returns NULL if
+ * the system does not allow the read. */
 const void *remote_reader_read(struct remote_reader *reader, const struct zero_copy_ref *ref,
                                size_t bytes, void *destination);
 void remote_reader_close(struct remote_reader *reader);

@@ -17,21 +17,21 @@ struct pair {
   struct handshake *client, *server;
 };
 
-static void carry(struct handshake *from, struct handshake *to, size_t piece) {
+static void carry(struct handshake *from, struct handshake *to, size_t chunk_bytes) {
   const void *bytes;
   for (size_t size; (size = handshake_output(from, &bytes)) > 0;) {
-    if (size > piece) size = piece;
+    if (size > chunk_bytes) size = chunk_bytes;
     handshake_feed(to, bytes, size);
     handshake_output_sent(from, size);
   }
 }
 
-static struct pair shake(const struct secret *client_key, size_t piece) {
+static struct pair shake(const struct secret *client_key, size_t chunk_bytes) {
   struct pair pair = {handshake_new(HANDSHAKE_CLIENT, client_key),
                       handshake_new(HANDSHAKE_SERVER, &key)};
-  carry(pair.client, pair.server, piece);
-  carry(pair.server, pair.client, piece);
-  carry(pair.client, pair.server, piece);
+  carry(pair.client, pair.server, chunk_bytes);
+  carry(pair.server, pair.client, chunk_bytes);
+  carry(pair.client, pair.server, chunk_bytes);
   return pair;
 }
 

@@ -21,7 +21,7 @@ static inline size_t traffic_bytes(const struct traffic *traffic, uint64_t numbe
                               : sizes[number % (sizeof sizes / sizeof *sizes)];
 }
 
-/* Each message is a stretch of one pattern, from a start of its own. */
+/* Each message is a part of one pattern, starting at an offset of its own. */
 static inline const uint8_t *traffic_payload(uint64_t number) {
   static uint8_t pattern[2 * TRAFFIC_MESSAGE_BYTES];
   if (!pattern[0])
@@ -29,7 +29,7 @@ static inline const uint8_t *traffic_payload(uint64_t number) {
   return pattern + number * 7919 % TRAFFIC_MESSAGE_BYTES;
 }
 
-/* Alternates between the link's room and bytes of its own, which it then spoils. */
+/* Alternates between the link's reserved buffer and its own, which it overwrites afterwards. */
 static inline bool traffic_send_one(struct traffic *traffic) {
   static uint8_t own[TRAFFIC_MESSAGE_BYTES];
   uint64_t number = traffic->sent;

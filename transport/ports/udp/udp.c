@@ -19,11 +19,11 @@ enum {
   V4_HEADERS_BYTES = 28,
   V6_HEADERS_BYTES = 48,
   FLOWS = 4,
-  /* A narrower range is a hole in a firewall, to be spent on ports that receive. */
+  /* A narrower MCCL_PORT_RANGE is probably a firewall opening, so it is saved for receiving
+   * sockets. */
   WIDE_RANGE_PORTS = 256,
-  /* A connected socket spares each send a route lookup, a tenth of its cost. The first few
-   * addresses that are sent to get one, once the port has proved busy enough to be worth the
-   * descriptors. */
+  /* A connected socket saves a route lookup on each send, which is a tenth of its cost. The first
+   * few destinations get one, once the port has sent enough to be worth the descriptors. */
   MAX_CONNECTED_SOCKETS = 4,
   BATCHES_BEFORE_CONNECTING = 1024,
 };
@@ -32,16 +32,16 @@ struct udp_port {
   struct port port;
   struct interface interface;
   struct udp_options options;
-  /* Lane 0 also receives. The others only send, and are opened on first use. */
+  /* The socket of flow 0 also receives. The others only send, and are opened on first use. */
   int sockets[FLOWS];
   struct connected_socket {
     uint32_t address_id;
-    int socket; /* stands in for lane 0; -1 if it could not be made */
+    int socket; /* replaces that of flow 0; -1 if it could not be opened */
   } connected[MAX_CONNECTED_SOCKETS];
   unsigned connected_count;
   uint64_t batches;
   bool has_gso; /* whether the kernel takes a batch in one call */
-  /* What the socket has not yet taken of the batch in `outgoing`. */
+  /* The part of the batch in `outgoing` that the socket has not yet accepted. */
   struct unsent {
     int socket;
     union address to;
@@ -59,7 +59,8 @@ static bool set_option(int socket, int level, int name, int value) {
   return setsockopt(socket, level, name, &value, sizeof value) == 0;
 }
 
-/* Options only help, so a kernel that lacks one is no failure. Returns -1 with a reason. */
+/* The socket options are optional, so a kernel may lack any. On failure, returns -1 and sets
+ * `reason`. */
 static int open_socket(const struct udp_port *udp, union address *address,
                        struct error_text *reason) {
   fork_guard_hold();
@@ -70,7 +71,7 @@ static int open_socket(const struct udp_port *udp, union address *address,
     error_text_from_errno(reason, "open a UDP socket");
     return -1;
   }
-  /* "Probe" forbids fragments and disregards ICMP, which anyone can forge. */
+  /* PMTUDISC_PROBE forbids fragmentation and ignores ICMP, which anyone can forge. */
   if (address->any.sa_family == AF_INET6) {
     set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
     set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
@@ -92,7 +93,7 @@ static bool may_open_more(const struct udp_port *udp) {
   return !range.high || range.high - range.low + 1 >= WIDE_RANGE_PORTS;
 }
 
-/* A socket that is never read. Returns -1 on failure. */
+/* Opens a socket that is used only for sending. Returns -1 on failure. */
 static int open_sender(const struct udp_port *udp) {
   union address address = udp->interface.address;
   struct error_text unused;
@@ -101,7 +102,7 @@ static int open_sender(const struct udp_port *udp) {
   return fd;
 }
 
-/* Returns -1 if the address has none. */
+/* Returns -1 if the address has no connected socket. */
 static int find_connected_socket(struct udp_port *udp, uint32_t address_id,
                                  const union address *to) {
   for (unsigned i = 0; i < udp->connected_count; i++)
@@ -118,7 +119,7 @@ static int find_connected_socket(struct udp_port *udp, uint32_t address_id,
   return fd;
 }
 
-/* A lane that cannot have a socket of its own shares the first. */
+/* If a flow's own socket cannot be opened, it shares that of flow 0. */
 static int flow_socket(struct udp_port *udp, unsigned flow) {
   if (udp->sockets[flow] >= 0) return udp->sockets[flow];
   int fd = open_sender(udp);
@@ -148,7 +149,7 @@ static ssize_t send_segmented(struct unsent *unsent) {
   return sendmsg(unsent->socket, &message, 0);
 }
 
-/* Returns the bytes that went, or -1. */
+/* Returns the number of bytes sent, or -1. */
 static ssize_t send_separately(struct unsent *unsent) {
   struct mmsghdr messages[PORT_MAX_BATCH];
   struct iovec parts[PORT_MAX_BATCH];
@@ -174,13 +175,14 @@ static ssize_t send_some(struct udp_port *udp) {
   if (!udp->has_gso) return send_separately(unsent);
   ssize_t sent = send_segmented(unsent);
   if (sent >= 0 || (errno != EIO && errno != EINVAL && errno != EMSGSIZE)) return sent;
-  /* Either the device cannot segment or the datagrams are too large. Sending them apart tells. */
+  /* Either the device cannot segment or the datagrams are too large. If they can be sent
+   * separately, the device is the cause, and GSO is turned off. */
   sent = send_separately(unsent);
   udp->has_gso = sent < 0;
   return sent;
 }
 
-/* False if the socket is full, and some is left for later. */
+/* Returns false if the socket is full and part of the batch is left for later. */
 static bool drain(struct udp_port *udp) {
   struct unsent *unsent = &udp->unsent;
   while (unsent->size) {
@@ -258,7 +260,7 @@ static const struct port_ops UDP_OPS = {.reserve = udp_reserve,
                                         .format = udp_address_format,
                                         .close = udp_close};
 
-/* Returns the receive buffer's real size: the kernel caps what is asked for in silence. */
+/* Returns the receive buffer's real size, because the kernel silently caps the request. */
 static int size_receive_buffer(int socket, int buffer_bytes) {
   set_option(socket, SOL_SOCKET, SO_RCVBUF, buffer_bytes);
   int granted = 0;

@@ -1,4 +1,5 @@
-/* Ports on UDP sockets, with segmentation and receive offload where the kernel has them. */
+/* Ports on UDP sockets, with segmentation and receive offload (GSO and GRO) where the kernel has
+ * them. Any thread may open one, and port.h has the rules for using it. */
 #ifndef TRANSPORT_PORTS_UDP_UDP_H
 #define TRANSPORT_PORTS_UDP_UDP_H
 
@@ -11,7 +12,7 @@ struct udp_options {
   int buffer_bytes; /* to ask the kernel for; 0 for the default */
 };
 
-/* NULL, with a reason, on failure. */
+/* On failure, returns NULL and sets `reason`. */
 struct port *udp_open(const struct interface *interface, const struct udp_options *options,
                       struct error_text *reason);
 

@@ -1,4 +1,4 @@
-/* A socket address as it travels in a card. */
+/* The form in which a socket address is sent to peers. Any thread may call. */
 #ifndef TRANSPORT_PORTS_UDP_UDP_ADDRESS_H
 #define TRANSPORT_PORTS_UDP_UDP_ADDRESS_H
 
@@ -6,7 +6,7 @@
 #include "transport/ports/port.h"
 
 struct port_address udp_address_pack(const union address *address);
-/* AF_UNSPEC if the bytes are no address. */
+/* The result's family is AF_UNSPEC if the bytes are not an address. */
 union address udp_address_unpack(const struct port_address *packed);
 struct port_text udp_address_format(const struct port_address *packed);
 

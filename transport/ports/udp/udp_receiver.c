@@ -9,12 +9,13 @@
 
 enum {
   SLOTS = 16,
-  /* Any slot may get a whole batch, but only pages that are written take memory. The excess keeps
-   * the slots' first lines in different sets of the cache. */
+  /* Any slot may get a whole batch, but only pages that are written take memory. The padding puts
+   * the slots' first cache lines in different cache sets. */
   SLOT_BYTES = UDP_MAX_BYTES + 1536,
 };
 
-/* The kernel stamps packets with the wall clock; a longer wait is more likely a step of it. */
+/* The kernel's timestamps use the wall clock, so a longer wait more likely means that it was
+ * reset. */
 #define LONGEST_WAIT_NS (10 * NS_PER_S)
 
 union control {
@@ -44,7 +45,7 @@ struct udp_receiver *udp_receiver_create(int socket) {
                                                     .msg_control = &receiver->controls[i],
                                                     .msg_controllen = sizeof(union control)};
   }
-  /* These only help, so a kernel that lacks one is no failure. */
+  /* These options are optional, so a kernel may lack either. */
   int on = 1;
   setsockopt(socket, SOL_UDP, UDP_GRO, &on, sizeof on);
   setsockopt(socket, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof on);
@@ -80,8 +81,8 @@ static void read_control(struct msghdr *message, struct port_arrival *arrival) {
   }
 }
 
-/* Batches are read singly, so that each is opened while it is in cache. So are small messages, for
- * which looking for a second would be a delay. */
+/* Coalesced batches are read one at a time, so that each is decrypted while it is in cache. So are
+ * small messages, because checking for a second one would add latency. */
 static bool read_socket(struct udp_receiver *receiver) {
   int count = 1;
   if (receiver->read_many) {

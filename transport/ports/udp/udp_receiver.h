@@ -1,5 +1,6 @@
-/* Reading a UDP socket: one coalesced batch at a time, or many lone datagrams in one call where the
- * device does not coalesce them. */
+/* Reading a UDP socket: one coalesced batch at a time, or many separate datagrams in one call if
+ * the device does not coalesce them. A UDP port owns its receiver, and one thread at a time may use
+ * it. */
 #ifndef TRANSPORT_PORTS_UDP_UDP_RECEIVER_H
 #define TRANSPORT_PORTS_UDP_UDP_RECEIVER_H
 
@@ -10,17 +11,19 @@ enum { UDP_MAX_BYTES = UINT16_MAX + 1 };
 
 struct udp_receiver;
 
-/* Sets the socket's options for receiving, but does not own it. NULL if memory is short. Released
- * with `free`. */
+/* Sets the socket's options for receiving, but does not take ownership of it. Returns NULL if
+ * memory is short. Release the result with `free`. */
 struct udp_receiver *udp_receiver_create(int socket);
 
-/* As a port's `receive`. */
+/* Implements a port's `receive`. */
 bool udp_receiver_next(struct udp_receiver *receiver, struct port_arrival *arrival);
 
-/* After a send, what comes next may be a lone answer, so the next read looks for no more. */
+/* Call this after a send. The next datagram may be a single answer, so the next read asks for
+ * one. */
 void udp_receiver_expect_answer(struct udp_receiver *receiver);
 
-/* Whether datagrams have left the socket that `udp_receiver_next` has yet to give. */
+/* Returns whether datagrams were read from the socket that `udp_receiver_next` has not yet
+ * given. */
 bool udp_receiver_has_more(const struct udp_receiver *receiver);
 
 #endif

@@ -18,8 +18,9 @@ enum {
   MAX_STALE_EVENTS = 8,
 };
 
-/* A failed request stops the whole queue pair, even if the cause, such as a link that was down, has
- * passed. It is then restarted. Until then, and for good if that fails, what is sent is lost. */
+/* A failed work request stops the whole queue pair, even after its cause, such as a link that was
+ * down, has passed. The next `receive` restarts it. Sends are dropped until then, and permanently
+ * if the restart fails. */
 enum queue_pair_state { RUNNING, STOPPED, DEAD };
 
 struct verbs_port {
@@ -29,13 +30,15 @@ struct verbs_port {
   pid_t owner;
   enum queue_pair_state state;
 
-  /* Sends since the start. Send n uses slot n modulo the slots, and they complete in order. */
+  /* These count sends since the last start. Send n uses slot n modulo the number of slots, and
+   * sends complete in order. */
   uint64_t posted, signalled, completed;
   bool backed_up; /* the latest `reserve` failed */
 
   struct ibv_wc arrivals[POLL_BATCH];
   int arrival_count, next_arrival;
-  unsigned consumed[REPOST_BATCH]; /* receive slots that have been lent, and are not posted again */
+  /* These receive slots were given to the caller, and have not been posted again yet. */
+  unsigned consumed[REPOST_BATCH];
   unsigned consumed_count;
 };
 
@@ -138,7 +141,7 @@ static void repost_receives(struct verbs_port *verbs) {
   if (error) stop(verbs, error);
 }
 
-/* For queues that have just been started. */
+/* Call this only on queues that have just been started. */
 static void post_all_receives(struct verbs_port *verbs) {
   verbs->state = RUNNING;
   verbs->posted = verbs->signalled = verbs->completed = 0;
@@ -287,7 +290,8 @@ int verbs_open(const struct verbs_options *options, struct port **ports, int cap
   for (int i = 0; i < rails->count && count < capacity; i++) {
     const struct verbs_rail *rail = &rails->rail[i];
     if (!rail->about.selected) continue;
-    /* Why a usable device failed says more than that another is down, so it overwrites that. */
+    /* The failure of a usable device is more informative than another device being down, so it
+     * overwrites this reason. */
     if (selected++ == 0) *reason = rail->about.summary;
     struct port *port = rail->about.usable ? open_rail(rail, reason) : NULL;
     if (port) ports[count++] = port;

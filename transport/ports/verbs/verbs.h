@@ -10,7 +10,7 @@ enum { VERBS_MAX_DEVICES = 64 };
 
 struct verbs_options {
   const char *devices; /* MCCL_IB_HCA */
-  int gid_index;       /* -1: find it */
+  int gid_index;       /* -1 to choose automatically */
   union address route; /* preferred among a device's GIDs; may be AF_UNSPEC */
 };
 
@@ -19,15 +19,17 @@ struct verbs_device {
   char name[64]; /* "mlx5_0:1" */
   bool selected; /* by MCCL_IB_HCA */
   bool usable;
-  struct error_text summary; /* what would be used if it is usable; else the cause and the mend */
+  /* This describes the GID and MTU if the device is usable, and otherwise the cause and the fix. */
+  struct error_text summary;
 };
 
-/* Lists up to VERBS_MAX_DEVICES, usable or not. Returns how many, or 0 with a reason. */
+/* Lists up to VERBS_MAX_DEVICES, usable or not. Returns how many, or returns 0 and sets
+ * `reason`. */
 int verbs_list(const struct verbs_options *options, struct verbs_device *list,
                struct error_text *reason);
 
-/* Opens a port on each selected device that works, up to `capacity`. Returns how many, or 0 with a
- * reason. In a forked child, closing a port leaves the parent's queues alone. */
+/* Opens a port on each selected device that works, up to `capacity`. Returns how many, or returns 0
+ * and sets `reason`. In a forked child, closing a port leaves the parent's queues alone. */
 int verbs_open(const struct verbs_options *options, struct port **ports, int capacity,
                struct error_text *reason);
 

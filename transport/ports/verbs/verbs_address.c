@@ -8,7 +8,7 @@ enum { GID_BITS = 128, IPV4_IN_GID = 12 };
 
 _Static_assert(sizeof(struct verbs_address) == PORT_ADDRESS_BYTES, "this layout is sent to peers");
 
-/* Between host and network order, either way. */
+/* Converts between host and network byte order, in either direction. */
 static struct verbs_address swap_order(struct verbs_address address) {
   address.queue_pair = htonl(address.queue_pair);
   address.queue_key = htonl(address.queue_key);

@@ -1,4 +1,4 @@
-/* Where a queue pair is, and which others it can reach. */
+/* The address of a queue pair, and which others it can reach. Any thread may call. */
 #ifndef TRANSPORT_PORTS_VERBS_VERBS_ADDRESS_H
 #define TRANSPORT_PORTS_VERBS_VERBS_ADDRESS_H
 

@@ -13,7 +13,7 @@ enum {
   IPV4_PREFIX_BITS = 96,
 };
 
-/* The best comes last. */
+/* Later values are preferred. */
 enum gid_score { GID_MISSING, GID_ROCE_V1, GID_LINK_LOCAL, GID_IPV6, GID_IPV4, GID_MATCHES_ROUTE };
 
 /* NCCL's syntax: as for interfaces, and a name may be followed by a colon and a port. */
@@ -46,7 +46,7 @@ static enum gid_score score_of(const struct ibv_gid_entry *entry, const union ad
   return IN6_IS_ADDR_V4MAPPED(&gid) ? GID_IPV4 : GID_IPV6;
 }
 
-/* The best GID whose index is `only`, or of all if that is negative. */
+/* Finds the GID at index `only`, or the best of all GIDs if `only` is negative. */
 static bool find_gid(struct ibv_context *context, uint8_t port_number, int table_size, int only,
                      const union address *route, struct ibv_gid_entry *best) {
   enum gid_score best_score = GID_MISSING;
@@ -164,7 +164,7 @@ struct verbs_rails *verbs_find_rails(const struct verbs_options *options,
   }
   for (int i = 0; rails->devices && rails->devices[i]; i++)
     examine_device(rails, rails->devices[i], options);
-  /* So that rails pair up alike on hosts that are alike. */
+  /* Sorting makes rails pair up in the same way on identical hosts. */
   qsort(rails->rail, rails->count, sizeof *rails->rail, compare_names);
   if (rails->count) return rails;
 

@@ -7,7 +7,7 @@
 
 enum { VERBS_MAX_GIDS = 256 }; /* an address handle has one byte for the index */
 
-/* All but `about` is valid only if that says "usable". */
+/* The fields other than `about` are valid only if `about.usable` is set. */
 struct verbs_rail {
   struct verbs_device about;
   struct ibv_device *device;
@@ -22,10 +22,10 @@ struct verbs_rails {
   struct verbs_rail rail[VERBS_MAX_DEVICES];
 };
 
-/* NULL, with a reason, if there is no device at all. */
+/* Returns NULL and sets `reason` if there is no device at all. The caller frees the result. */
 struct verbs_rails *verbs_find_rails(const struct verbs_options *options,
                                      struct error_text *reason);
-/* Devices that have been opened stay valid. */
+/* Devices that have been opened stay valid after this. */
 void verbs_free_rails(struct verbs_rails *rails);
 
 #endif

@@ -28,8 +28,9 @@ static void load(void) {
   VERBS_FUNCTIONS(VERBS_FIND)
 #undef VERBS_FIND
   if (failure.text[0]) return;
-  /* Before Linux 5.12, a fork could move pages from under the device. This fails only if the host
-   * program has registered memory without it, and so has given up forking itself. */
+  /* Before Linux 5.12, copy-on-write after a fork could replace pages that the device is using.
+   * This call fails only if the program has already registered memory without it, in which case the
+   * program cannot fork safely anyway. */
   if (ibv.is_fork_initialized() == IBV_FORK_DISABLED) ibv.fork_init();
 }
 

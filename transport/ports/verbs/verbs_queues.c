@@ -9,7 +9,8 @@
 #include "transport/ports/verbs/verbs_library.h"
 
 enum {
-  /* 0.7 MiB at an MTU of 1,024 and 2.5 MiB at 4,096. Halved while `ulimit -l` refuses it. */
+  /* The pool takes 0.7 MiB at an MTU of 1,024 and 2.5 MiB at 4,096. It is halved until it fits in
+   * `ulimit -l`. */
   MAX_RECEIVE_SLOTS = 512,
   MIN_RECEIVE_SLOTS = 128,
   RECEIVES_PER_SEND = 4,
@@ -66,7 +67,7 @@ static bool create_pair(struct verbs_queues *queues) {
   return true;
 }
 
-/* NULL on success; else the step that failed, with errno set. */
+/* Returns NULL on success. Otherwise it names the step that failed, and sets errno. */
 static const char *create_all(struct verbs_queues *queues, struct ibv_device *device) {
   queues->context = ibv.open_device(device);
   if (!queues->context) return "open a context";
@@ -83,7 +84,7 @@ static const char *create_all(struct verbs_queues *queues, struct ibv_device *de
   return verbs_queues_start(queues) ? NULL : "start a queue pair";
 }
 
-/* A card's own queues are locked memory too, so any step can be the one that meets the limit. */
+/* An adapter's own queues are locked memory too, so any step can be the one that hits the limit. */
 static bool explain(struct verbs_queues queues, const char *name, const char *step,
                     struct error_text *reason) {
   int code = errno;
@@ -109,7 +110,7 @@ bool verbs_queues_open(struct verbs_queues *queues, const struct verbs_rail *rai
   queues->port_number = rail->port_number;
   queues->gid_index = rail->gid_index;
   queues->address = rail->address;
-  /* Numbers of queue pairs are reused. A key of its own keeps out an earlier job's datagrams. */
+  /* Queue pair numbers are reused, so a random Q_Key keeps out an earlier job's datagrams. */
   if (!keys_random(&queues->address.queue_key, sizeof queues->address.queue_key))
     return error_text_set(reason, "OpenSSL gives no random bytes: check its configuration");
   queues->address.queue_key &= QUEUE_KEY_MASK;

@@ -1,4 +1,5 @@
-/* What a port holds on its device: a queue pair, two completion queues and a registered pool. */
+/* A verbs port's resources on its device: a queue pair, two completion queues and a registered
+ * buffer pool. The port owns them, and one thread at a time may use them. */
 #ifndef TRANSPORT_PORTS_VERBS_VERBS_QUEUES_H
 #define TRANSPORT_PORTS_VERBS_VERBS_QUEUES_H
 
@@ -6,7 +7,7 @@
 
 enum {
   VERBS_GRH_BYTES = 40,      /* the device writes the routing header in front of each datagram */
-  VERBS_HEADROOM_BYTES = 64, /* room for that, which leaves the datagram on a cache line */
+  VERBS_HEADROOM_BYTES = 64, /* room for that header, keeping the datagram cache-aligned */
 };
 
 struct verbs_queues {
@@ -24,10 +25,10 @@ struct verbs_queues {
   struct verbs_address address;
 };
 
-/* `queues` starts zeroed, and is to be closed whether or not this succeeds. */
+/* `queues` must start zeroed, and must be closed whether or not this succeeds. */
 bool verbs_queues_open(struct verbs_queues *queues, const struct verbs_rail *rail,
                        struct error_text *reason);
-/* Destroys only the pair, after which the device reads no address handle. */
+/* Destroys only the queue pair, after which the address handles can be destroyed safely. */
 void verbs_queues_halt(struct verbs_queues *queues);
 void verbs_queues_close(struct verbs_queues *queues);
 
@@ -39,7 +40,7 @@ static inline uint8_t *verbs_send_slot(const struct verbs_queues *queues, size_t
   return queues->pool + slot * queues->address.mtu;
 }
 
-/* Where the datagram lands. */
+/* Returns where the device writes the datagram of a receive slot. */
 static inline uint8_t *verbs_receive_slot(const struct verbs_queues *queues, size_t slot) {
   return verbs_send_slot(queues, queues->send_slots + slot) + (slot + 1) * VERBS_HEADROOM_BYTES;
 }

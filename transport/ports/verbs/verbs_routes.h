@@ -1,4 +1,5 @@
-/* A port's address handles: one for each peer port that it has sent to. */
+/* A verbs port's cache of address handles, with one for each peer port that it has sent to. The
+ * port owns it, and one thread at a time may use it. */
 #ifndef TRANSPORT_PORTS_VERBS_VERBS_ROUTES_H
 #define TRANSPORT_PORTS_VERBS_VERBS_ROUTES_H
 
@@ -13,12 +14,12 @@ struct verbs_routes {
   uint64_t stalled_ns; /* in look-ups that timed out */
 };
 
-/* NULL, with errno set, if there is no way to `to`. The first call for an id waits for the kernel
- * to find the next hop, which takes it up to a second if nobody answers. */
+/* Returns NULL and sets errno if there is no route to `to`. The first call for an id waits for the
+ * kernel to resolve the next hop, which takes up to a second if nobody answers. */
 struct ibv_ah *verbs_routes_find(struct verbs_routes *routes, const struct verbs_queues *queues,
                                  uint32_t id, const struct verbs_address *to);
 
-/* Forgets them all. No send may be under way. */
+/* Destroys all address handles. No send may be in progress. */
 void verbs_routes_clear(struct verbs_routes *routes);
 
 #endif

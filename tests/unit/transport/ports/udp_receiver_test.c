@@ -46,8 +46,8 @@ static void put(const struct sockets *sockets, size_t size, int mark) {
   assert_int_equal(send(sockets->sender, bytes, size, 0), size);
 }
 
-/* Sleeps as a port would, so a datagram that the receiver holds without saying so fails the test.
- */
+/* Sleeps as a port would, so the test fails if the receiver buffers a datagram without saying
+ * so. */
 static struct port_arrival take(const struct sockets *sockets, size_t size, int mark) {
   if (!udp_receiver_has_more(sockets->receiver))
     assert_int_equal(poll(&(struct pollfd){sockets->receiving_socket, POLLIN, 0}, 1, TIMEOUT_MS),

@@ -1,4 +1,4 @@
-/* The window's answer to each signal, a round trip at a time. */
+/* Tests how the congestion window responds to each signal, one round trip at a time. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -21,7 +21,7 @@ struct conditions {
   unsigned queue_us, reverse_queue_us, sending_us, loss_percent, drift_us;
 };
 
-/* Sends a whole window and hears of it. */
+/* Sends a whole window and processes its acknowledgement. */
 static void play_round(struct model *model, struct conditions conditions) {
   struct congestion *congestion = &model->congestion;
   uint32_t packets = congestion->window_bytes / PACKET_BYTES / BATCHES + 1;

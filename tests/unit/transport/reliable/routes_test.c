@@ -46,7 +46,7 @@ static void describe(struct host *host, const char *text, unsigned flows) {
   }
 }
 
-/* A route reads "LOCAL>REMOTE", with "?" for a fallback and "+" for a further lane. */
+/* A route reads "LOCAL>REMOTE", with "?" for a fallback and "+" for an extra flow. */
 static void expect(const char *own, const char *other, bool named, unsigned flows,
                    const char *expected) {
   struct host here = {0}, there = {.net_address.ports_named = named};
