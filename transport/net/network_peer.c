@@ -1,7 +1,7 @@
 /* A peer: its connection, the two links on top of it, and its place in the transmit queue. */
-#include <stdlib.h>
+#include "transport/net/network_peer.h"
 
-#include "transport/net/network_private.h"
+#include <stdlib.h>
 
 /* A smaller payload waits for the next flush, so that it is sent along with other messages. */
 enum { DIRECT_BYTES = 4096 };
@@ -81,7 +81,7 @@ static const struct link_no_copy_ops NO_COPY_OPS = {send_no_copy, detach_buffers
 struct net_peer *peer_create(struct network *network, int rank) {
   struct net_peer *peer = calloc(1, sizeof *peer);
   struct net_address_info net_address;
-  if (!peer || !net_address_decode(&net_address, network->net_addresses[rank].bytes) ||
+  if (!peer || !net_address_decode(&net_address, network->net_addresses[rank]) ||
       !connection_init(&peer->connection, &network->endpoint, rank, &net_address)) {
     free(peer);
     return NULL;

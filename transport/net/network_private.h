@@ -3,8 +3,7 @@
 #define TRANSPORT_NET_NETWORK_PRIVATE_H
 
 #include "transport/net/network.h"
-#include "transport/os/clock.h"
-#include "transport/reliable/connection.h"
+#include "transport/net/network_peer.h"
 
 /* All of a network's outside inputs. Given the same parts and calls, it behaves the same. */
 struct network_parts {
@@ -22,51 +21,5 @@ struct network_parts {
 struct network *network_build(const struct network_options *options,
                               const struct network_parts *parts, struct net_address *net_address,
                               struct error_text *reason);
-
-struct net_peer {
-  struct network *network;
-  struct net_peer *next;        /* in the list of all peers */
-  struct net_peer *next_queued; /* in the transmit queue */
-  bool queued;
-  struct peer_link {
-    struct link link;
-    struct net_peer *peer;
-    enum link_channel channel;
-  } links[CHANNEL_COUNT];
-  struct connection connection;
-};
-
-struct network {
-  uint64_t (*now_ns)(void *context);
-  void *clock_context;
-  struct net_address *net_addresses;
-  struct net_peer **peers; /* by rank; NULL until used */
-  struct net_peer *first_peer;
-  struct net_peer *queue_head, *queue_tail; /* the peers that may have something to send */
-  bool queue_can_move;                      /* some queued peer is not blocked by a busy port */
-  uint64_t deadline_ns;                     /* no connection has an earlier one */
-  unsigned polls_past_deadline;
-  unsigned first_port; /* the next to be read */
-  struct port_schedule {
-    uint64_t active_until_ns, next_poll_ns;
-  } schedules[MAX_PORTS];
-  uint64_t bytes_received, packets_received, rejected;
-  struct local_endpoint endpoint;
-};
-
-static inline uint64_t network_now_ns(const struct network *network) {
-  return network->now_ns ? network->now_ns(network->clock_context) : clock_now_ns();
-}
-
-/* Returns NULL if memory is short. The caller owns the new peer until it calls peer_register. */
-struct net_peer *peer_create(struct network *network, int rank);
-void peer_register(struct net_peer *peer);
-void peer_destroy(struct net_peer *peer);
-
-/* Call this after anything that may have given the connection something to send or a new
- * deadline. */
-void peer_enqueue(struct net_peer *peer);
-/* Sends a bounded number of batches now. Returns the result of the last attempt. */
-enum transmit_result peer_transmit(struct net_peer *peer);
 
 #endif

@@ -1,4 +1,6 @@
 /* Creating and destroying a connection, and running its timers. */
+#include "transport/reliable/connection.h"
+
 #include <stdlib.h>
 
 #include "transport/reliable/connection_parts.h"

@@ -4,7 +4,7 @@
 
 #include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
-#include "transport/reliable/connection.h"
+#include "transport/reliable/connection_state.h"
 
 static inline struct port *route_port(const struct connection *connection, struct route route) {
   return connection->endpoint->ports[route.local];

@@ -1,5 +1,7 @@
 /* Processing a received packet. Until its tag has been verified, only unused memory is written: the
  * scratch buffer, or a part of a message that has not arrived yet. */
+#include "transport/reliable/receive.h"
+
 #include "transport/reliable/connection_parts.h"
 
 /* An acknowledgement waits this long for a data packet that can carry it. */

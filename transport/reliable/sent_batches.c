@@ -129,12 +129,6 @@ void sent_batches_on_ack(struct connection *connection, const struct packet *pac
   }
 }
 
-void connection_on_bulk_sent(struct connection *connection, uint64_t now_ns) {
-  struct sent_batch *newest = &connection->sent_batches[connection->sent_batch_count - 1];
-  newest->sending_ns = min_u64(now_ns - newest->sent_ns, UINT32_MAX);
-  path_on_bulk_sent(&connection->paths[newest->path], now_ns);
-}
-
 void sent_batches_abandon(struct connection *connection, unsigned path, uint64_t now_ns) {
   for (unsigned i = 0; i < connection->sent_batch_count; i++) {
     struct sent_batch *batch = &connection->sent_batches[i];

@@ -1,4 +1,6 @@
 /* Choosing what to send on which path, and encrypting it into a port's buffer. */
+#include "transport/reliable/transmit.h"
+
 #include "transport/reliable/connection_parts.h"
 
 /* A small send is one that fits in an Ethernet frame. */
@@ -199,4 +201,10 @@ enum transmit_result connection_transmit(struct connection *connection, uint64_t
   enum transmit_result result = transmit_data(connection, now_ns);
   if (has_sent(result) || !urgent) return result;
   return transmit_ack(connection, now_ns) ? TRANSMIT_SENT : TRANSMIT_PORT_BUSY;
+}
+
+void connection_on_bulk_sent(struct connection *connection, uint64_t now_ns) {
+  struct sent_batch *newest = &connection->sent_batches[connection->sent_batch_count - 1];
+  newest->sending_ns = min_u64(now_ns - newest->sent_ns, UINT32_MAX);
+  path_on_bulk_sent(&connection->paths[newest->path], now_ns);
 }
