@@ -6,9 +6,13 @@ target_sources(mccl_objects PRIVATE
   memory.c
   mx.c
   mx_collectives.c
+  operators.c
   point_to_point.c
   recovery.c
+  semaphores.c
   split.c
+  status.c
+  streams.c
   tasks.c
   tile.c
   tile_commands.c

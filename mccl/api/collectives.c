@@ -3,7 +3,6 @@
 
 #include "mccl/base/arguments.h"
 #include "mccl/comm/comm.h"
-#include "mccl/comm/progress.h"
 #include "mccl/comm/semaphore.h"
 #include "mccl/kernels/types.h"
 #include "mccl/stream/group.h"
@@ -51,7 +50,8 @@ mcclResult_t collective_prepare(struct operation *operation, const struct reques
   bool for_every_rank = outline->input == ALL_BLOCKS || outline->output == ALL_BLOCKS;
   result = check_count(request->count, call->element_bytes, for_every_rank ? comm->ranks : 1);
   if (result == mcclSuccess) result = check_rank("root", request->root, comm->ranks);
-  if (result == mcclSuccess && outline->reduces) result = operators_bind(comm, request->op, call);
+  if (result == mcclSuccess && outline->reduces)
+    result = operators_bind(&comm->operators, request->op, call);
   return result;
 }
 
@@ -125,7 +125,7 @@ mcclResult_t collective_exchange(mcclComm_t comm, const void *mine, void *all, s
   struct request request = {COLLECTIVE_SPLIT, comm, mcclUint8, .count = bytes};
   struct operation operation;
   mcclResult_t result = collective_prepare_even(&operation, &request, mine, all);
-  return result == mcclSuccess ? progress_run(&operation) : result;
+  return result == mcclSuccess ? progress_run(&comm->progress, &operation) : result;
 }
 
 mcclResult_t mcclAllReduce(const void *sendbuff, void *recvbuff, size_t count,

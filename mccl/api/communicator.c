@@ -2,7 +2,6 @@
 #include "mccl/base/arguments.h"
 #include "mccl/base/process.h"
 #include "mccl/comm/comm.h"
-#include "mccl/comm/progress.h"
 #include "mccl/stream/group.h"
 
 mcclResult_t mcclGetVersion(int *version) {
@@ -12,7 +11,8 @@ mcclResult_t mcclGetVersion(int *version) {
 }
 
 const char *mcclGetLastError(mcclComm_t comm) {
-  if (!error_message()[0] && comm && comm_has_failed(comm)) error_rethrow(&comm->failure);
+  if (!error_message()[0] && comm && health_has_failed(&comm->health))
+    error_rethrow(&comm->health.failure);
   return error_message();
 }
 
@@ -36,7 +36,8 @@ mcclResult_t mcclCommUserRank(mcclComm_t comm, int *rank) {
 mcclResult_t mcclCommGetAsyncError(mcclComm_t comm, mcclResult_t *asyncError) {
   mcclResult_t result = check_query(comm, asyncError, "asyncError");
   if (result == mcclSuccess)
-    *asyncError = comm_has_failed(comm) ? error_rethrow(&comm->failure) : mcclSuccess;
+    *asyncError =
+        health_has_failed(&comm->health) ? error_rethrow(&comm->health.failure) : mcclSuccess;
   return error_in(__func__, result);
 }
 
@@ -56,7 +57,8 @@ mcclResult_t mcclCommSetTimeout(mcclComm_t comm, double seconds) {
   uint64_t timeout_ns = 0;
   mcclResult_t result = comm_check(comm);
   if (result == mcclSuccess) result = check_seconds("seconds", seconds, &timeout_ns);
-  if (result == mcclSuccess) comm->timeout_ns = timeout_ns ? timeout_ns : comm->settings.timeout_ns;
+  if (result == mcclSuccess)
+    comm->health.timeout_ns = timeout_ns ? timeout_ns : comm->settings.timeout_ns;
   return error_in(__func__, result);
 }
 
@@ -67,14 +69,14 @@ static mcclResult_t check_endable(mcclComm_t comm) {
 
 mcclResult_t mcclCommFinalize(mcclComm_t comm) {
   mcclResult_t result = check_endable(comm);
-  if (result == mcclSuccess) result = progress_drain(comm, true);
+  if (result == mcclSuccess) result = progress_drain(&comm->progress, true);
   return error_in(__func__, result);
 }
 
-/* An abort may come while another thread waits in a destroy, so each of the two has a hold. */
+/* An abort may come while another thread waits in a destroy, so each of the two has a reference. */
 static void end(mcclComm_t comm) {
   if (atomic_exchange(&comm->ended, true)) return;
-  process_remove(comm);
+  process_remove_exit_hook(&comm->exit_hook);
   comm_close(comm, clock_now_ns() + LINGER_NS);
   comm_unref(comm);
 }
@@ -84,7 +86,7 @@ mcclResult_t mcclCommDestroy(mcclComm_t comm) {
   mcclResult_t result = check_endable(comm);
   if (result != mcclSuccess) return error_in(__func__, result);
   comm_ref(comm);
-  progress_drain(comm, true); /* calls that fail report that to their own callers */
+  progress_drain(&comm->progress, true); /* calls that fail report that to their own callers */
   end(comm);
   comm_unref(comm);
   return mcclSuccess;
@@ -93,10 +95,12 @@ mcclResult_t mcclCommDestroy(mcclComm_t comm) {
 /* The caller's own latest error is often why it gives up, and must stay readable. */
 static void give_up(mcclComm_t comm, const char *verb) {
   struct error before = error_capture(mcclInternalError);
-  comm_fail(comm, error_raise(mcclRemoteError, "rank %d %s the communicator", comm->rank, verb));
-  comm_lock(comm); /* once the lock has been free, nothing touches the caller's buffers */
-  progress_pass(comm);
-  comm_unlock(comm);
+  health_fail(&comm->health,
+              error_raise(mcclRemoteError, "rank %d %s the communicator", comm->rank, verb));
+  progress_lock(
+      &comm->progress); /* once the lock has been free, nothing touches the caller's buffers */
+  progress_pass(&comm->progress);
+  progress_unlock(&comm->progress);
   error_rethrow(&before);
 }
 

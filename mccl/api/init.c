@@ -43,7 +43,7 @@ static mcclResult_t init_rank(struct entry entry, int ranks, int rank, const mcc
   entry.options = (struct join_options){.rank = rank, .ranks = ranks};
   mcclResult_t result = check_size("nranks", ranks);
   if (result == mcclSuccess) result = check_rank("rank", rank, ranks);
-  if (result == mcclSuccess) result = config_read(&entry.options.config, config, NULL);
+  if (result == mcclSuccess) result = config_read(&entry.options.config, config);
   if (result != mcclSuccess) return group_refuse(error_in(entry.call, result));
   return group_submit_job((struct job){enter, &entry, NULL}, sizeof entry);
 }
@@ -61,7 +61,7 @@ mcclResult_t mcclCommInitFromEnv(mcclComm_t *comm, mcclConfig_t *config) {
   if (!comm) return error_in(__func__, refuse_null("comm"));
   *comm = NULL;
   struct join_options options = {0};
-  mcclResult_t result = config_read(&options.config, config, NULL);
+  mcclResult_t result = config_read(&options.config, config);
   if (result == mcclSuccess) result = join_comm(comm, &options);
   return error_in(__func__, result);
 }

@@ -3,7 +3,6 @@
 #include "mccl/base/arguments.h"
 #include "mccl/comm/comm.h"
 #include "mccl/comm/join.h"
-#include "mccl/comm/progress.h"
 #include "mccl/oob/rank_names.h"
 #include "mccl/stream/group.h"
 
@@ -23,10 +22,10 @@ struct recovery {
 /* The holds let another thread abort the communicator meanwhile. */
 static mcclResult_t begin(struct recovery *recovery) {
   struct mcclComm *comm = recovery->comm;
-  pthread_mutex_lock(&comm->failure_lock);
+  pthread_mutex_lock(&comm->health.lock);
   recovery->control = comm->control;
   if (recovery->control) control_ref(recovery->control);
-  pthread_mutex_unlock(&comm->failure_lock);
+  pthread_mutex_unlock(&comm->health.lock);
   if (!recovery->control) return error_raise(mcclInvalidUsage, "the communicator has been closed");
   comm_ref(comm);
   recovery->survivors = recovery->group.members;
@@ -44,7 +43,7 @@ static mcclResult_t check_interrupt(void *context) {
   const struct config *config = &recovery->config;
   if (!config->interrupted || !config->interrupted(config->interrupt_context)) return mcclSuccess;
   mcclResult_t code = error_raise(mcclRemoteError, "rank %d was interrupted", recovery->comm->rank);
-  comm_fail(recovery->comm, code);
+  health_fail(&recovery->comm->health, code);
   return code;
 }
 
@@ -52,7 +51,7 @@ static mcclResult_t agree(struct recovery *recovery, const struct vote *motion, 
                           struct decision *decision) {
   const struct mcclComm *comm = recovery->comm;
   uint64_t timeout_ns =
-      recovery->config.timeout_ns ? recovery->config.timeout_ns : comm->timeout_ns;
+      recovery->config.timeout_ns ? recovery->config.timeout_ns : comm->health.timeout_ns;
   mcclResult_t result =
       control_agree(recovery->control, &recovery->group, motion, timeout_ns + margin_ns,
                     (struct waiting_hook){check_interrupt, recovery}, decision);
@@ -79,7 +78,7 @@ static mcclResult_t agree_on_failed(mcclComm_t comm, int *failed, int *count) {
   *count = 0;
   struct recovery recovery = {
       .comm = comm, .config = comm->config, .group = {PURPOSE_FAILED_RANKS, all_ranks(comm)}};
-  recovery.config.timeout_ns = comm->timeout_ns;
+  recovery.config.timeout_ns = comm->health.timeout_ns;
   struct decision decision;
   result = begin(&recovery);
   if (result == mcclSuccess) result = agree(&recovery, &(struct vote){0}, 0, &decision);
@@ -128,7 +127,8 @@ static mcclResult_t check_survivors(void *context) {
   struct recovery *recovery = context;
   int gone = control_first_gone(recovery->control, &recovery->survivors);
   if (gone >= 0) return error_raise(mcclRemoteError, "rank %d died or left", gone);
-  return recovery->comm->closed ? error_rethrow(&recovery->comm->failure) : mcclSuccess;
+  return recovery->comm->health.closed ? error_rethrow(&recovery->comm->health.failure)
+                                       : mcclSuccess;
 }
 
 /* Either all survivors keep the child, or none does. */
@@ -205,7 +205,7 @@ static mcclResult_t run_shrink(void *state) {
   if (result != mcclSuccess) return error_in("mcclCommShrink", result);
   /* Calls that fail report that to their own callers. */
   if (shrink->tolerant) mcclCommRevoke(comm, MCCL_REVOKE_DEFAULT);
-  if (!shrink->tolerant) progress_drain(comm, false);
+  if (!shrink->tolerant) progress_drain(&comm->progress, false);
   /* Of any two attempts in a row that end this way, one has lost a rank. */
   do result = attempt(shrink);
   while (result == mcclInProgress);
@@ -228,7 +228,10 @@ mcclResult_t mcclCommShrink(mcclComm_t comm, int *excludeRanksList, int excludeR
                          shrinkFlags);
   if (result == mcclSuccess)
     result = read_list(&shrink.recovery.group.members, comm, excludeRanksList, excludeRanksCount);
-  if (result == mcclSuccess) result = config_read(&shrink.recovery.config, config, comm);
+  if (result == mcclSuccess) {
+    shrink.recovery.config = comm_inherited_config(comm);
+    result = config_read(&shrink.recovery.config, config);
+  }
   if (result == mcclSuccess) result = group_check_unrecorded(comm, NULL);
   if (result != mcclSuccess) return group_refuse(error_in(__func__, result));
   return group_submit_job((struct job){run_shrink, &shrink, comm}, sizeof shrink);

@@ -36,7 +36,7 @@ static int find_place(struct split *split, const struct wish *wishes) {
 /* A rank that dies before it reaches the new meeting is noticed only by the parent. */
 static mcclResult_t check_parent(void *context) {
   mcclComm_t parent = context;
-  return comm_has_failed(parent) ? error_rethrow(&parent->failure) : mcclSuccess;
+  return health_has_failed(&parent->health) ? error_rethrow(&parent->health.failure) : mcclSuccess;
 }
 
 static mcclResult_t agree_and_join(struct split *split, struct wish *wishes, mcclUniqueId *ids) {
@@ -47,8 +47,8 @@ static mcclResult_t agree_and_join(struct split *split, struct wish *wishes, mcc
   int first = find_place(split, wishes);
   if (joins && first == parent->rank) result = join_make_child_id(parent, &ids[first]);
   if (result != mcclSuccess) {
-    comm_fail(parent,
-              error_raise(result, "rank %d cannot split: %s", parent->rank, error_message()));
+    health_fail(&parent->health,
+                error_raise(result, "rank %d cannot split: %s", parent->rank, error_message()));
     return result;
   }
   result = collective_exchange(parent, &ids[parent->rank], ids, sizeof *ids);
@@ -81,7 +81,8 @@ static mcclResult_t check(struct split *split, const mcclConfig_t *config) {
     return error_raise(mcclInvalidArgument,
                        "color is %d, and must be 0 or more, or MCCL_SPLIT_NOCOLOR",
                        split->wish.color);
-  return config_read(&split->options.config, config, split->parent);
+  split->options.config = comm_inherited_config(split->parent);
+  return config_read(&split->options.config, config);
 }
 
 mcclResult_t mcclCommSplit(mcclComm_t comm, int color, int key, mcclComm_t *newcomm,

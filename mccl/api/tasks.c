@@ -5,7 +5,7 @@
 #include "mccl/base/settings.h"
 #include "mccl/comm/semaphore.h"
 #include "mccl/observe/trace.h"
-#include "mccl/stream/stream.h"
+#include "mccl/stream/group.h"
 
 struct function {
   mcclHostFn_t fn;
@@ -24,7 +24,7 @@ mcclResult_t mcclLaunchHostFunc(mcclStream_t stream, mcclHostFn_t fn, void *user
   static const struct task_type type = {.run = run_function};
   if (!fn) return error_in(__func__, refuse_null("fn"));
   struct function function = {fn, userData};
-  return error_in(__func__, stream_submit_task(stream, &type, &function, sizeof function));
+  return error_in(__func__, group_submit_task(stream, &type, &function, sizeof function));
 }
 
 struct copy {
@@ -55,7 +55,7 @@ mcclResult_t mcclMemcpyAsync(void *dst, const void *src, size_t bytes, mcclStrea
   static const struct task_type type = {.run = run_copy, .overtakes_group = true};
   struct copy copy = {dst, src, bytes};
   mcclResult_t result = check_copy(&copy);
-  if (result == mcclSuccess) result = stream_submit_task(stream, &type, &copy, sizeof copy);
+  if (result == mcclSuccess) result = group_submit_task(stream, &type, &copy, sizeof copy);
   return error_in(__func__, result);
 }
 
@@ -93,7 +93,7 @@ static mcclResult_t submit_counting(mcclStream_t stream, const struct task_type 
   mcclResult_t result = semaphore_check(counting.semaphore);
   if (result != mcclSuccess) return result;
   semaphore_ref(counting.semaphore);
-  return stream_submit_task(stream, type, &counting, sizeof counting);
+  return group_submit_task(stream, type, &counting, sizeof counting);
 }
 
 mcclResult_t mcclStreamWaitSemaphore(mcclStream_t stream, mcclSemaphore_t semaphore,

@@ -2,7 +2,7 @@
 #include "mccl/api/tile.h"
 #include "mccl/base/arguments.h"
 #include "mccl/comm/semaphore.h"
-#include "mccl/stream/stream.h"
+#include "mccl/stream/group.h"
 
 struct tile_copy {
   bool loads;
@@ -43,7 +43,7 @@ static mcclResult_t submit(bool loads, const mcclTile_t *tile, const int64_t *co
   copy.loads = loads;
   copy.buffer = buffer;
   copy.moved = moved ? semaphore_ref(moved) : NULL;
-  return stream_submit_task(stream, &type, &copy, sizeof copy);
+  return group_submit_task(stream, &type, &copy, sizeof copy);
 }
 
 mcclResult_t mcclTileLoad(const mcclTile_t *tile, const int64_t *coordinates, void *buffer,

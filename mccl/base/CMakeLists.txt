@@ -9,4 +9,5 @@ target_sources(mccl_objects PRIVATE
   spelling.c
   text.c
   thread.c
+  waker.c
 )

@@ -1,22 +1,29 @@
-/* What happens to communicators when their process forks or exits. Any thread may call. */
+/* What happens to the library's objects when their process forks or exits. Any thread may call. */
 #ifndef MCCL_BASE_PROCESS_H
 #define MCCL_BASE_PROCESS_H
 
 #include <mccl.h>
+#include <sys/queue.h>
 
 #include "transport/os/clock.h"
 
 /* How long a rank that leaves keeps resending what has not been acknowledged. */
 #define LINGER_NS NS_PER_S
 
-/* Returns this process's generation, which differs from that of each of its ancestors. */
-unsigned process_enter(void);
+/* A number that differs between this process and each process from which it was forked. */
+unsigned process_generation(void);
 
 /* Raises an error unless the `thing` of that generation was made in this process. */
 mcclResult_t process_check(unsigned generation, const char *thing);
 
-/* Communicators that are still listed at exit are closed then, with a goodbye. */
-void process_add(struct mcclComm *comm);
-void process_remove(struct mcclComm *comm);
+/* A function that runs if the process exits while the hook is listed. All hooks share one deadline
+ * for resending. A forked child starts with an empty list. */
+struct exit_hook {
+  void (*run)(struct exit_hook *hook, uint64_t linger_until_ns);
+  LIST_ENTRY(exit_hook) entry;
+};
+
+void process_add_exit_hook(struct exit_hook *hook);
+void process_remove_exit_hook(struct exit_hook *hook);
 
 #endif

@@ -1,6 +1,7 @@
 target_sources(mccl_objects PRIVATE
   comm.c
   config.c
+  health.c
   host_discovery.c
   join.c
   operation.c

@@ -3,15 +3,10 @@
 #include <stdio.h>
 
 #include "mccl/base/arguments.h"
-#include "mccl/comm/comm.h"
 
-mcclResult_t config_read(struct config *config, const mcclConfig_t *given, mcclComm_t parent) {
-  *config = (struct config){0};
-  if (!given && parent) {
-    *config = parent->config;
-    config->timeout_ns = parent->timeout_ns;
-  }
+mcclResult_t config_read(struct config *config, const mcclConfig_t *given) {
   if (!given) return mcclSuccess;
+  *config = (struct config){0};
   if (given->size < BYTES_THROUGH(mcclConfig_t, netName) || given->magic != MCCL_CONFIG_MAGIC)
     return error_raise(mcclInvalidArgument, "config must start as MCCL_CONFIG_INITIALIZER");
   if (given->commName) snprintf(config->name, sizeof config->name, "%s", given->commName);

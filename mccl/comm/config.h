@@ -4,14 +4,16 @@
 
 #include <mccl.h>
 
+enum { CONFIG_NAME_BYTES = 64 };
+
 struct config {
-  char name[64];       /* empty if it has none */
-  uint64_t timeout_ns; /* 0: as MCCL_TIMEOUT says */
+  char name[CONFIG_NAME_BYTES]; /* empty if it has none */
+  uint64_t timeout_ns;          /* 0: as MCCL_TIMEOUT says */
   int (*interrupted)(void *context);
   void *interrupt_context;
 };
 
-/* `given` may be NULL. Then a child inherits from `parent`, unless that is NULL too. */
-mcclResult_t config_read(struct config *config, const mcclConfig_t *given, mcclComm_t parent);
+/* If `given` is NULL, `config` keeps what it holds: the defaults, or what a child inherits. */
+mcclResult_t config_read(struct config *config, const mcclConfig_t *given);
 
 #endif

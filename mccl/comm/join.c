@@ -24,7 +24,7 @@ static mcclResult_t check_waiting(void *context) {
   const struct mcclComm *comm = joining->comm;
   if (comm->config.interrupted && comm->config.interrupted(comm->config.interrupt_context))
     return error_raise(mcclRemoteError, "start-up was interrupted");
-  if (comm_has_failed(comm)) return error_rethrow(&comm->failure);
+  if (health_has_failed(&comm->health)) return error_rethrow(&comm->health.failure);
   return joining->extra.check ? joining->extra.check(joining->extra.context) : mcclSuccess;
 }
 
@@ -43,21 +43,22 @@ static mcclResult_t find_unreached(struct mcclComm *comm, int *unreached,
     if (*unreached < 0 && !network_reaches(transports->network, peer, reason)) *unreached = peer;
   }
   network_flush(transports->network);
-  if (*unreached >= 0) progress_thread_wake(&comm->background);
+  if (*unreached >= 0) waker_wake(&comm->waker);
   return mcclSuccess;
 }
 
 static mcclResult_t check_network(struct joining *joining) {
   struct mcclComm *comm = joining->comm;
   uint64_t start_ns = clock_now_ns();
-  uint64_t limit_ns = comm->timeout_ns < REACH_WITHIN_NS ? comm->timeout_ns : REACH_WITHIN_NS;
+  uint64_t limit_ns =
+      comm->health.timeout_ns < REACH_WITHIN_NS ? comm->health.timeout_ns : REACH_WITHIN_NS;
   for (uint64_t hooked_ns = start_ns;;) {
     uint64_t now_ns = clock_now_ns();
     int peer;
     struct error_text reason;
-    comm_lock(comm);
+    progress_lock(&comm->progress);
     mcclResult_t result = find_unreached(comm, &peer, &reason);
-    comm_unlock(comm);
+    progress_unlock(&comm->progress);
     if (result != mcclSuccess || peer < 0) return result;
     if (now_ns - start_ns > limit_ns)
       return error_raise(mcclRemoteError, "rank %d cannot reach rank %d: %s", comm->rank, peer,
@@ -73,36 +74,46 @@ static mcclResult_t check_network(struct joining *joining) {
 
 static mcclResult_t start_control(struct mcclComm *comm, struct bootstrap *bootstrap,
                                   const struct membership *membership) {
-  struct control_hooks hooks = watchdog_hooks(comm);
+  struct control_hooks hooks = watchdog_hooks(&comm->watchdog);
   struct control *control = NULL;
-  mcclResult_t result = watchdog_init(&comm->watchdog, comm->ranks);
+  mcclResult_t result = watchdog_init(&comm->watchdog, &comm->progress, comm->ranks);
   if (result == mcclSuccess)
     result = control_start(bootstrap, membership, &comm->settings, &hooks, &control);
-  pthread_mutex_lock(&comm->failure_lock);
-  if (result == mcclSuccess) comm->control = control;
-  pthread_mutex_unlock(&comm->failure_lock);
+  pthread_mutex_lock(&comm->health.lock);
+  if (result == mcclSuccess) comm->control = comm->watchdog.control = control;
+  pthread_mutex_unlock(&comm->health.lock);
   return result;
+}
+
+static mcclResult_t open_recorder(struct mcclComm *comm, const struct membership *membership) {
+  struct recorder_options options = {.rank = comm->rank,
+                                     .ranks = comm->ranks,
+                                     .name = comm->config.name,
+                                     .trace_path = comm->settings.trace};
+  keys_expand(&options.id, sizeof options.id, &membership->secret, "mccl public name", NULL, 0);
+  return recorder_open(&comm->recorder, &options);
 }
 
 static mcclResult_t set_up(struct joining *joining, struct bootstrap *bootstrap,
                            const struct membership *membership) {
   struct mcclComm *comm = joining->comm;
   struct transports *transports = &comm->transports;
-  comm->rank = membership->rank;
+  comm->rank = comm->health.rank = membership->rank;
   comm->ranks = membership->ranks;
   comm->one_machine = membership->one_machine;
   mcclResult_t result = transports_open(transports, bootstrap, membership, &comm->settings);
   struct link_source source = transports_link_source(transports);
-  autotune_init(&comm->autotune, comm->settings.copy_mode, transports->oversubscribed);
-  if (result == mcclSuccess)
-    result = executor_init(&comm->executor, &transports->topology, &transports->tuning, source);
+  autotune_init(&comm->progress.autotune, comm->settings.copy_mode, transports->oversubscribed);
   if (result == mcclSuccess)
     result =
-        matcher_init(&comm->matcher, comm->rank, comm->ranks,
+        executor_init(&comm->progress.executor, &transports->topology, &transports->tuning, source);
+  if (result == mcclSuccess)
+    result =
+        matcher_init(&comm->progress.matcher, comm->rank, comm->ranks,
                      transports->tuning.capacity[CHANNEL_POINT_TO_POINT].message_bytes, source);
-  if (result == mcclSuccess) result = recorder_open(comm, membership);
+  if (result == mcclSuccess) result = open_recorder(comm, membership);
   if (result == mcclSuccess) result = start_control(comm, bootstrap, membership);
-  if (result == mcclSuccess) result = progress_thread_start(comm);
+  if (result == mcclSuccess) result = progress_thread_start(&comm->thread, &comm->watchdog);
   if (result == mcclSuccess && transports->network) result = check_network(joining);
   /* No rank starts to work while another could still fail. */
   if (result == mcclSuccess) result = bootstrap_all_gather(bootstrap, NULL, NULL, 0);
@@ -115,7 +126,7 @@ static mcclResult_t meet(struct joining *joining, const struct join_options *opt
                                       .rank = options->rank,
                                       .ranks = options->ranks,
                                       .settings = &comm->settings,
-                                      .timeout_ns = comm->timeout_ns,
+                                      .timeout_ns = comm->health.timeout_ns,
                                       .waiting = {check_waiting, joining}};
   struct bootstrap *bootstrap;
   struct membership membership;
@@ -141,14 +152,17 @@ mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
   }
   log_line(LOG_LEVEL_INFO, "rank %d of %d has joined; hosts: %d", comm->rank, comm->ranks,
            comm->transports.topology.hosts);
-  comm_lock(comm);
-  recorder_count_peers(comm);
-  comm_unlock(comm);
-  process_add(comm);
+  progress_lock(&comm->progress);
+  for_each_peer(peer, &comm->transports.topology)
+    recorder_count_peer(&comm->recorder, transports_is_remote(&comm->transports, peer)
+                                             ? network_kind_name(comm->transports.network, peer)
+                                             : "shm");
+  progress_unlock(&comm->progress);
+  process_add_exit_hook(&comm->exit_hook);
   *out = comm;
   return mcclSuccess;
 }
 
 mcclResult_t join_make_child_id(mcclComm_t parent, mcclUniqueId *id) {
-  return bootstrap_make_id(id, &parent->settings, parent->one_machine, parent->timeout_ns);
+  return bootstrap_make_id(id, &parent->settings, parent->one_machine, parent->health.timeout_ns);
 }

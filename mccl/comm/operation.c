@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "mccl/comm/comm.h"
+#include "mccl/comm/config.h"
 #include "mccl/comm/semaphore.h"
 
 struct signature_text operation_format(const struct operation *operation) {
@@ -13,19 +13,18 @@ struct signature_text operation_format(const struct operation *operation) {
   return call_record_format(&record);
 }
 
-mcclResult_t operation_raise(const struct operation *operation) {
-  struct mcclComm *comm = operation->comm;
+mcclResult_t operation_raise(const struct operation *operation, const struct health *health) {
   const union signature *signature = &operation->call.signature;
-  char call[48 + sizeof comm->config.name];
+  char call[48 + CONFIG_NAME_BYTES];
   int length;
   if (operation->is_transfer)
     length = snprintf(call, sizeof call, "%s", operation->transfer.sends ? "send" : "recv");
   else
     length = snprintf(call, sizeof call, "%s #%" PRIu32, collective_name(signature->collective),
                       signature->sequence);
-  if (comm->config.name[0])
-    snprintf(call + length, sizeof call - (size_t)length, " on \"%s\"", comm->config.name);
-  if (comm_has_failed(comm)) return error_in(call, error_rethrow(&comm->failure));
+  if (health->name[0])
+    snprintf(call + length, sizeof call - (size_t)length, " on \"%s\"", health->name);
+  if (health_has_failed(health)) return error_in(call, error_rethrow(&health->failure));
   return error_in(call, error_raise(mcclInvalidUsage, "the communicator has been finalized"));
 }
 

@@ -5,11 +5,12 @@
 #include <stdatomic.h>
 
 #include "mccl/base/error.h"
+#include "mccl/comm/health.h"
 #include "mccl/exec/call.h"
 #include "mccl/exec/transfer.h"
-#include "mccl/observe/page.h"
+#include "mccl/observe/recorder.h"
 
-/* How long something has stood still; the watchdog's own. */
+/* For how long an operation has made no progress. Only the watchdog writes it. */
 struct stall {
   uint64_t activity;
   uint64_t for_ns;
@@ -18,7 +19,7 @@ struct stall {
 
 /* Its maker fills in `comm`, `is_transfer` and the call or transfer. The rest starts as zero. */
 struct operation {
-  struct mcclComm *comm;
+  mcclComm_t comm; /* Only the layers above this folder look inside it. */
   bool is_transfer;
   bool started;
   _Atomic uint32_t finished;
@@ -29,7 +30,7 @@ struct operation {
   struct operation *next_in_batch;
   TAILQ_ENTRY(operation) queue; /* in the communicator's */
   struct stall stall;
-  uint64_t record_number, started_ns; /* the recorder's own */
+  struct recorded_call recorded;
   union {
     struct call call;
     struct transfer transfer;
@@ -50,10 +51,20 @@ static inline void operation_record(const struct operation *operation, struct ca
   }
 }
 
+/* The size of its larger buffer. */
+static inline size_t operation_payload_bytes(const struct operation *operation) {
+  if (operation->is_transfer) return operation->transfer.bytes;
+  const struct call *call = &operation->call;
+  if (call->uneven_blocks) return call->uneven_bytes;
+  return (call->input.total > call->output.total ? call->input.total : call->output.total) *
+         call->element_bytes;
+}
+
 struct signature_text operation_format(const struct operation *operation);
 
 /* Raises the communicator's failure, or why else it takes no calls, as this operation's error. */
-mcclResult_t operation_raise(const struct operation *operation) __attribute__((cold));
+mcclResult_t operation_raise(const struct operation *operation, const struct health *health)
+    __attribute__((cold));
 
 /* Frees what the operation owns. `failure` is NULL if it succeeded or was never issued. */
 void operation_clean_up(struct operation *operation, const struct error *failure);

@@ -11,24 +11,35 @@
 
 struct mcclSemaphore {
   unsigned generation;
-  atomic_int holds;
+  atomic_int references;
   pthread_mutex_t lock;
   pthread_cond_t changed;
   uint64_t value;
   struct error failure;
 };
 
+mcclSemaphore_t semaphore_create(uint64_t value) {
+  struct mcclSemaphore *semaphore = calloc(1, sizeof *semaphore);
+  if (!semaphore) return NULL;
+  semaphore->generation = process_generation();
+  semaphore->references = 1;
+  semaphore->value = value;
+  pthread_mutex_init(&semaphore->lock, NULL);
+  thread_cond_init(&semaphore->changed);
+  return semaphore;
+}
+
 mcclResult_t semaphore_check(mcclSemaphore_t semaphore) {
   return semaphore ? process_check(semaphore->generation, "semaphore") : refuse_null("semaphore");
 }
 
 mcclSemaphore_t semaphore_ref(mcclSemaphore_t semaphore) {
-  semaphore->holds++;
+  semaphore->references++;
   return semaphore;
 }
 
 void semaphore_unref(mcclSemaphore_t semaphore) {
-  if (--semaphore->holds > 0) return;
+  if (--semaphore->references > 0) return;
   pthread_cond_destroy(&semaphore->changed);
   pthread_mutex_destroy(&semaphore->lock);
   free(semaphore);
@@ -77,47 +88,9 @@ mcclResult_t semaphore_wait(mcclSemaphore_t semaphore, uint64_t count, uint64_t 
   return result;
 }
 
-mcclResult_t mcclSemaphoreCreate(mcclSemaphore_t *semaphore, uint64_t value) {
-  if (!semaphore) return error_in(__func__, refuse_null("semaphore"));
-  struct mcclSemaphore *made = *semaphore = calloc(1, sizeof *made);
-  if (!made) return error_in(__func__, error_no_memory());
-  made->generation = process_enter();
-  made->holds = 1;
-  made->value = value;
-  pthread_mutex_init(&made->lock, NULL);
-  thread_cond_init(&made->changed);
-  return mcclSuccess;
-}
-
-mcclResult_t mcclSemaphoreDestroy(mcclSemaphore_t semaphore) {
-  if (!semaphore) return mcclSuccess;
-  mcclResult_t result = semaphore_check(semaphore);
-  if (result == mcclSuccess) semaphore_unref(semaphore);
-  return error_in(__func__, result);
-}
-
-mcclResult_t mcclSemaphoreQuery(mcclSemaphore_t semaphore, uint64_t *value) {
-  if (!value) return error_in(__func__, refuse_null("value"));
-  mcclResult_t result = semaphore_check(semaphore);
-  if (result != mcclSuccess) return error_in(__func__, result);
+uint64_t semaphore_value(mcclSemaphore_t semaphore) {
   pthread_mutex_lock(&semaphore->lock);
-  *value = semaphore->value;
+  uint64_t value = semaphore->value;
   pthread_mutex_unlock(&semaphore->lock);
-  return mcclSuccess;
-}
-
-mcclResult_t mcclSemaphoreSignal(mcclSemaphore_t semaphore, uint64_t count) {
-  mcclResult_t result = semaphore_check(semaphore);
-  if (result == mcclSuccess) result = semaphore_signal(semaphore, count);
-  return error_in(__func__, result);
-}
-
-mcclResult_t mcclSemaphoreWait(mcclSemaphore_t semaphore, uint64_t count, double seconds) {
-  uint64_t timeout_ns = 0;
-  mcclResult_t result = semaphore_check(semaphore);
-  if (result == mcclSuccess) result = check_seconds("seconds", seconds, &timeout_ns);
-  if (result != mcclSuccess) return error_in(__func__, result);
-  result = semaphore_wait(semaphore_ref(semaphore), count, timeout_ns);
-  semaphore_unref(semaphore);
-  return error_in(__func__, result);
+  return value;
 }

@@ -6,16 +6,16 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "mccl/comm/operation.h"
+#include "mccl/comm/progress.h"
 #include "mccl/control/control.h"
 #include "transport/os/clock.h"
 
 #define WATCHDOG_INTERVAL_NS (50 * NS_PER_MS)
 
 struct watchdog {
-  /* This rank's latest collective, which the control thread reads at any time. */
-  _Atomic uint64_t latest[3];
-  atomic_bool in_call;
+  struct progress *progress;
+  int ranks;
+  struct control *control; /* It is set before the first check. */
 
   pthread_mutex_t lock; /* for `peers` */
   struct peer_news *peers;
@@ -26,26 +26,16 @@ struct watchdog {
 };
 
 /* A zeroed watchdog may be freed. */
-mcclResult_t watchdog_init(struct watchdog *watchdog, int ranks);
+mcclResult_t watchdog_init(struct watchdog *watchdog, struct progress *progress, int ranks);
 void watchdog_free(struct watchdog *watchdog);
 
-static inline void watchdog_note_call(struct watchdog *watchdog, const union signature *signature) {
-  for (int i = 0; i < 3; i++)
-    atomic_store_explicit(&watchdog->latest[i], signature->header.words[i], memory_order_relaxed);
-  atomic_store_explicit(&watchdog->in_call, true, memory_order_relaxed);
-}
-
-static inline void watchdog_note_return(struct watchdog *watchdog) {
-  atomic_store_explicit(&watchdog->in_call, false, memory_order_relaxed);
-}
-
 /* The control plane's hooks for this communicator. */
-struct control_hooks watchdog_hooks(struct mcclComm *comm);
+struct control_hooks watchdog_hooks(struct watchdog *watchdog);
 
-/* The one other rank for which a started operation waits, or -1. Needs the communicator's lock. */
-int watchdog_awaited(struct mcclComm *comm, const struct operation *operation);
+/* Brings the status page up to date. Needs the communicator's lock. */
+void watchdog_publish_status(struct watchdog *watchdog);
 
 /* Call it with the communicator's lock, about once an interval while operations are unfinished. */
-void watchdog_check(struct mcclComm *comm, uint64_t now_ns);
+void watchdog_check(struct watchdog *watchdog, uint64_t now_ns);
 
 #endif

@@ -1,4 +1,5 @@
-/* Finds the status pages of this user's processes. */
+#include "mccl/observe/discovery.h"
+
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -7,7 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "mccl/base/arguments.h"
 #include "mccl/observe/page.h"
 
 struct visitor {
@@ -67,11 +67,11 @@ static void visit_process(int process, int pid, const struct visitor *visitor) {
   closedir(listing);
 }
 
-mcclResult_t mcclVisitRanks(void (*visit)(const mcclStatus_t *status, void *context),
-                            void *context) {
-  if (!visit) return error_in(__func__, refuse_null("visit"));
+mcclResult_t discovery_visit(void (*visit)(const mcclStatus_t *status, void *context),
+                             void *context) {
+
   DIR *processes = opendir("/proc");
-  if (!processes) return error_in(__func__, error_from_errno("list /proc"));
+  if (!processes) return error_from_errno("list /proc");
   for (struct dirent *entry; (entry = readdir(processes));) {
     int pid = (int)strtol(entry->d_name, NULL, 10);
     int process = pid > 0 ? openat(dirfd(processes), entry->d_name, O_PATH | O_CLOEXEC) : -1;

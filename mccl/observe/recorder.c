@@ -2,13 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "mccl/base/arguments.h"
-#include "mccl/comm/comm.h"
+#include "mccl/base/log.h"
 #include "mccl/observe/trace.h"
+#include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
 
 static mcclResult_t make_page(struct recorder *recorder) {
@@ -27,17 +28,16 @@ static mcclResult_t make_page(struct recorder *recorder) {
   return mcclSuccess;
 }
 
-mcclResult_t recorder_open(struct mcclComm *comm, const struct membership *membership) {
-  struct recorder *recorder = &comm->recorder;
+mcclResult_t recorder_open(struct recorder *recorder, const struct recorder_options *options) {
   mcclResult_t result = make_page(recorder);
   if (result != mcclSuccess) return result;
   struct page *page = recorder->page;
-  keys_expand(&page->id, sizeof page->id, &membership->secret, "mccl public name", NULL, 0);
-  memcpy(page->name, comm->config.name, sizeof page->name);
-  page->rank = comm->rank;
-  page->ranks = comm->ranks;
-  if (!comm->settings.trace[0]) return mcclSuccess;
-  return trace_add_track(comm->settings.trace, comm->rank, comm->ranks, comm->config.name,
+  page->id = options->id;
+  snprintf(page->name, sizeof page->name, "%s", options->name);
+  page->rank = options->rank;
+  page->ranks = options->ranks;
+  if (!options->trace_path[0]) return mcclSuccess;
+  return trace_add_track(options->trace_path, options->rank, options->ranks, options->name,
                          &recorder->track);
 }
 
@@ -50,93 +50,53 @@ void recorder_free(struct recorder *recorder) {
   if (recorder->page) munmap(recorder->page, sizeof *recorder->page);
 }
 
-void recorder_note_start(struct recorder *recorder, struct operation *operation) {
+struct recorded_call recorder_note_start(struct recorder *recorder,
+                                         const struct call_record *record) {
   struct page *page = recorder->page;
-  operation_record(operation, &page->recent[page->calls % RECORDED_CALLS]);
-  operation->record_number = ++page->calls;
-  if (recorder->track) operation->started_ns = clock_now_ns();
+  page->recent[page->calls % RECORDED_CALLS] = *record;
+  return (struct recorded_call){++page->calls, recorder->track ? clock_now_ns() : 0};
 }
 
-static size_t payload_bytes(const struct operation *operation) {
-  if (operation->is_transfer) return operation->transfer.bytes;
-  const struct call *call = &operation->call;
-  if (call->uneven_blocks) return call->uneven_bytes;
-  return (call->input.total > call->output.total ? call->input.total : call->output.total) *
-         call->element_bytes;
-}
-
-void recorder_note_finish(struct recorder *recorder, const struct operation *operation) {
-  if (operation->record_number == 0) return;
+void recorder_note_finish(struct recorder *recorder, struct recorded_call call,
+                          const struct call_record *record, size_t payload_bytes,
+                          const char *failure) {
+  if (call.number == 0) return;
   struct page *page = recorder->page;
-  bool failed = operation->result != mcclSuccess;
-  if (!failed) page->payload_bytes += payload_bytes(operation);
+  if (!failure) page->payload_bytes += payload_bytes;
   page->waiting_since_ns = 0;
-  if (page->calls - operation->record_number < RECORDED_CALLS)
-    page->recent[(operation->record_number - 1) % RECORDED_CALLS].state =
-        failed ? CALL_FAILED : CALL_FINISHED;
-  if (!recorder->track) return;
-  struct call_record record;
-  operation_record(operation, &record);
-  trace_call(recorder->track, &record, operation->started_ns, payload_bytes(operation),
-             failed ? operation->comm->failure.text : NULL);
+  if (page->calls - call.number < RECORDED_CALLS)
+    page->recent[(call.number - 1) % RECORDED_CALLS].state = failure ? CALL_FAILED : CALL_FINISHED;
+  if (recorder->track) trace_call(recorder->track, record, call.started_ns, payload_bytes, failure);
 }
 
-void recorder_count_peers(struct mcclComm *comm) {
-  struct page *page = comm->recorder.page;
-  for_each_peer(peer, &comm->transports.topology) {
-    if (!transports_is_remote(&comm->transports, peer))
-      page->shm_peers++;
-    else if (strcmp(network_kind_name(comm->transports.network, peer), "verbs") == 0)
-      page->verbs_peers++;
-    else
-      page->udp_peers++;
-  }
+void recorder_count_peer(struct recorder *recorder, const char *kind) {
+  struct page *page = recorder->page;
+  page->shm_peers += strcmp(kind, "shm") == 0;
+  page->udp_peers += strcmp(kind, "udp") == 0;
+  page->verbs_peers += strcmp(kind, "verbs") == 0;
 }
 
-static void publish_failure(struct mcclComm *comm) {
-  struct page *page = comm->recorder.page;
-  page->waiting_since_ns = 0;
-  if (page->failure[0] || comm->closed) return;
-  memcpy(page->failure, comm->failure.text, sizeof page->failure);
+static void publish_failure(struct recorder *recorder, const char *failure) {
+  struct page *page = recorder->page;
+  snprintf(page->failure, sizeof page->failure, "%s", failure);
   mcclStatus_t status;
   page_describe(page, &status);
   char *rest = NULL;
   for (char *line = strtok_r(status.recentCalls, "\n", &rest); line;
        line = strtok_r(NULL, "\n", &rest))
-    log_line(LOG_LEVEL_WARN, "rank %d: recent call: %s", comm->rank, line);
-  if (comm->recorder.track) trace_flush();
+    log_line(LOG_LEVEL_WARN, "rank %d: recent call: %s", page->rank, line);
+  if (recorder->track) trace_flush();
 }
 
-void recorder_refresh(struct mcclComm *comm) {
-  struct page *page = comm->recorder.page;
-  if (comm->transports.network) page->network = network_read_counters(comm->transports.network);
-  if (comm_has_failed(comm)) {
-    publish_failure(comm);
-    return;
+void recorder_publish(struct recorder *recorder, const struct status_snapshot *snapshot) {
+  struct page *page = recorder->page;
+  if (snapshot->network) page->network = *snapshot->network;
+  if (snapshot->waiting_since_ns) {
+    page->stalled = snapshot->stalled;
+    page->waits_for = snapshot->waits_for;
+    /* A job that hangs is likely to be killed, which would lose the buffered events. */
+    if (recorder->track) trace_flush();
   }
-  const struct operation *operation = TAILQ_FIRST(&comm->collectives);
-  if (!comm->running || operation->stall.for_ns == 0) operation = TAILQ_FIRST(&comm->transfers);
-  if (!operation || operation->stall.for_ns == 0) {
-    page->waiting_since_ns = 0;
-    return;
-  }
-  operation_record(operation, &page->stalled);
-  if (comm->recorder.track) trace_flush(); /* a job that hangs is likely to be killed */
-  page->waits_for = watchdog_awaited(comm, operation);
-  page->waiting_since_ns = comm->watchdog.checked_ns - operation->stall.for_ns;
-}
-
-mcclResult_t mcclCommGetStatus(mcclComm_t comm, mcclStatus_t *status) {
-  mcclResult_t result = status ? comm_check(comm) : refuse_null("status");
-  if (result == mcclSuccess && status->size < BYTES_THROUGH(mcclStatus_t, recentCalls))
-    result = error_raise(mcclInvalidArgument, "status must start as MCCL_STATUS_INITIALIZER");
-  if (result != mcclSuccess) return error_in(__func__, result);
-  mcclStatus_t own;
-  comm_lock(comm);
-  recorder_refresh(comm);
-  page_describe(comm->recorder.page, &own);
-  comm_unlock(comm);
-  own.pid = getpid();
-  sized_struct_fill(status, &own, sizeof own);
-  return mcclSuccess;
+  page->waiting_since_ns = snapshot->waiting_since_ns;
+  if (snapshot->failure && !page->failure[0]) publish_failure(recorder, snapshot->failure);
 }

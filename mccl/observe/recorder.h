@@ -1,29 +1,54 @@
-/* Keeps a communicator's status page, and its part of the trace. Needs the communicator's lock. */
+/* Keeps a communicator's status page and its track in the trace. Needs the communicator's lock. */
 #ifndef MCCL_OBSERVE_RECORDER_H
 #define MCCL_OBSERVE_RECORDER_H
 
-#include "mccl/bootstrap/bootstrap.h"
-#include "mccl/comm/operation.h"
 #include "mccl/observe/page.h"
 
 struct recorder {
   struct page *page;
   int descriptor;
-  int track; /* in the trace; 0 if none is being written */
+  int track; /* in the trace; 0 if no trace is being written */
 };
 
-/* Once the fabric is open. A zeroed recorder may be closed and freed. */
-mcclResult_t recorder_open(struct mcclComm *comm, const struct membership *membership);
+struct recorder_options {
+  uint64_t id;
+  int rank, ranks;
+  const char *name;
+  const char *trace_path; /* empty for no trace */
+};
+
+/* A zeroed recorder may be closed and freed. */
+mcclResult_t recorder_open(struct recorder *recorder, const struct recorder_options *options);
 /* Hides the page from other processes. */
 void recorder_close(struct recorder *recorder);
 void recorder_free(struct recorder *recorder);
 
-/* Neither makes a system call or reads a clock, unless a trace is being written. */
-void recorder_note_start(struct recorder *recorder, struct operation *operation);
-void recorder_note_finish(struct recorder *recorder, const struct operation *operation);
+/* What the recorder needs to remember between the start of a call and its end. */
+struct recorded_call {
+  uint64_t number; /* 0 if the call has not started */
+  uint64_t started_ns;
+};
 
-/* These bring the page up to date: how the peers are reached, and then what changes over time. */
-void recorder_count_peers(struct mcclComm *comm);
-void recorder_refresh(struct mcclComm *comm);
+/* Neither makes a system call or reads a clock, unless a trace is being written. `failure` is NULL
+ * if the call succeeded. */
+struct recorded_call recorder_note_start(struct recorder *recorder,
+                                         const struct call_record *record);
+void recorder_note_finish(struct recorder *recorder, struct recorded_call call,
+                          const struct call_record *record, size_t payload_bytes,
+                          const char *failure);
+
+/* Counts one peer that is reached by this kind of transport, such as "shm" or "udp". */
+void recorder_count_peer(struct recorder *recorder, const char *kind);
+
+/* The part of the page that changes without a call starting or ending. */
+struct status_snapshot {
+  const struct network_counters *network; /* NULL if there is no network */
+  const char *failure;                    /* NULL unless the communicator has failed */
+  uint64_t waiting_since_ns;              /* 0 unless `stalled` is making no progress */
+  struct call_record stalled;
+  int waits_for;
+};
+
+void recorder_publish(struct recorder *recorder, const struct status_snapshot *snapshot);
 
 #endif

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "mccl/comm/comm.h"
-#include "mccl/comm/progress.h"
 #include "mccl/stream/stream.h"
 
 /* The operations that a group has recorded for one stream, which may be NULL. */
@@ -102,7 +101,8 @@ static void issue_into_batches(struct group *group) {
   bool refused = group->failure.code != mcclSuccess;
   for (struct operation *next, *operation = group->first; operation; operation = next) {
     next = operation->next_in_batch;
-    mcclResult_t result = refused ? mcclSuccess : progress_issue(operation);
+    mcclResult_t result =
+        refused ? mcclSuccess : progress_issue(&operation->comm->progress, operation);
     note_result(group, result);
     struct batch *batch = batch_for(group, operation->stream);
     if (refused || result != mcclSuccess)
@@ -115,16 +115,18 @@ static void issue_into_batches(struct group *group) {
 /* This thread drives one communicator at a time, and the others' own threads do the rest. */
 static void finish_here(struct group *group, struct operation *first) {
   for (struct operation *operation = first; operation; operation = operation->next_in_batch) {
-    mcclResult_t result = progress_start(operation, operation->comm != first->comm);
+    mcclResult_t result =
+        progress_start(&operation->comm->progress, operation, operation->comm != first->comm);
     if (result == mcclSuccess) continue;
     operation->result = result;
     operation->finished = 1;
   }
   for (struct operation *next, *operation = first; operation; operation = next) {
     next = operation->next_in_batch;
-    progress_wait(operation->comm, &operation->finished, 0, NEVER_NS, true);
-    mcclResult_t result =
-        operation->result == mcclSuccess ? mcclSuccess : operation_raise(operation);
+    progress_wait(&operation->comm->progress, &operation->finished, 0, NEVER_NS, true);
+    mcclResult_t result = operation->result == mcclSuccess
+                              ? mcclSuccess
+                              : operation_raise(operation, &operation->comm->health);
     note_result(group, result);
     discard(operation, result);
   }
@@ -155,16 +157,18 @@ static mcclResult_t launch(struct group *group) {
 /* A queued call outside a group is a group of one. */
 __attribute__((noinline)) static mcclResult_t defer(struct operation *operation,
                                                     mcclStream_t stream) {
-  mcclGroupStart();
+  group_start();
   mcclResult_t result = group_refuse(record(&open_group, operation, stream));
   if (result != mcclSuccess) operation_clean_up(operation, NULL);
-  mcclResult_t launched = mcclGroupEnd();
+  mcclResult_t launched = group_end();
   return result != mcclSuccess ? result : launched;
 }
 
 mcclResult_t group_submit(struct operation *operation, mcclStream_t stream) {
   if (stream || depth > 0) return defer(operation, stream);
-  mcclResult_t result = progress_run(operation);
+  comm_ref(operation->comm);
+  mcclResult_t result = progress_run(&operation->comm->progress, operation);
+  comm_unref(operation->comm);
   if (result == mcclSuccess) {
     operation_clean_up(operation, NULL);
     return result;
@@ -189,12 +193,20 @@ mcclResult_t group_submit_job(struct job job, size_t state_bytes) {
   return mcclSuccess;
 }
 
-mcclResult_t mcclGroupStart(void) {
-  depth++;
-  return mcclSuccess;
+mcclResult_t group_submit_task(mcclStream_t stream, const struct task_type *type, void *state,
+                               size_t state_bytes) {
+  mcclResult_t result =
+      type->overtakes_group ? mcclSuccess : group_refuse(group_check_unrecorded(NULL, &stream));
+  if (result == mcclSuccess)
+    result = stream ? stream_queue_task(stream, type, state, state_bytes) : type->run(state);
+  bool queued = stream && result == mcclSuccess;
+  if (!queued && type->end) type->end(state, NULL);
+  return result;
 }
 
-mcclResult_t mcclGroupEnd(void) {
+void group_start(void) { depth++; }
+
+mcclResult_t group_end(void) {
   if (depth == 0)
     return error_raise(mcclInvalidUsage, "mcclGroupEnd: this thread has not called mcclGroupStart");
   if (--depth > 0) return mcclSuccess;

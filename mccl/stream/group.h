@@ -6,9 +6,17 @@
 
 #include "mccl/comm/operation.h"
 #include "mccl/stream/jobs.h"
+#include "mccl/stream/stream.h"
+
+void group_start(void);
+mcclResult_t group_end(void);
 
 /* Takes what the operation owns, and copies it if it has to outlive this call. */
 mcclResult_t group_submit(struct operation *operation, mcclStream_t stream);
+
+/* Queues a task with a copy of `state`. With a NULL stream it runs the task now. */
+mcclResult_t group_submit_task(mcclStream_t stream, const struct task_type *type, void *state,
+                               size_t state_bytes);
 
 /* Runs a job now or, in a group, with the others at its end. The group takes a copy of its state.
  */

@@ -7,8 +7,6 @@
 #include "mccl/base/process.h"
 #include "mccl/base/thread.h"
 #include "mccl/comm/comm.h"
-#include "mccl/comm/progress.h"
-#include "mccl/stream/group.h"
 
 struct command {
   STAILQ_ENTRY(command) queue;
@@ -62,7 +60,8 @@ static void advance(mcclStream_t stream);
 static void on_finish(struct operation *operation) {
   mcclStream_t stream = operation->stream;
   pthread_mutex_lock(&stream->lock);
-  if (operation->result != mcclSuccess) note_result(stream, operation_raise(operation));
+  if (operation->result != mcclSuccess)
+    note_result(stream, operation_raise(operation, &operation->comm->health));
   operation->finished = 1;
   if (--STAILQ_FIRST(&stream->commands)->unfinished == 0) {
     retire_first(stream);
@@ -79,8 +78,9 @@ static bool start_batch(mcclStream_t stream, struct command *command) {
        operation = operation->next_in_batch) {
     operation->stream = stream;
     operation->on_finish = on_finish;
-    mcclResult_t result = dropped ? stream->failure.code : progress_start(operation, true);
-    if (dropped) progress_drop(operation, &stream->failure);
+    mcclResult_t result = dropped ? stream->failure.code
+                                  : progress_start(&operation->comm->progress, operation, true);
+    if (dropped) progress_drop(&operation->comm->progress, operation, &stream->failure);
     note_result(stream, result);
     if (result == mcclSuccess)
       command->unfinished++;
@@ -172,20 +172,14 @@ void stream_commit(struct command *command, struct operation *batch) {
   pthread_mutex_unlock(&stream->lock);
 }
 
-mcclResult_t stream_submit_task(mcclStream_t stream, const struct task_type *type, void *state,
-                                size_t state_bytes) {
+mcclResult_t stream_queue_task(mcclStream_t stream, const struct task_type *type, const void *state,
+                               size_t state_bytes) {
   struct command *command = NULL;
-  mcclResult_t result =
-      type->overtakes_group ? mcclSuccess : group_refuse(group_check_unrecorded(NULL, &stream));
-  if (result == mcclSuccess && !stream) result = type->run(state);
-  if (result == mcclSuccess && stream) result = reserve(stream, type, state_bytes, &command);
-  if (command) {
-    memcpy(command->state, state, state_bytes);
-    stream_commit(command, NULL);
-  } else if (type->end) {
-    type->end(state, NULL);
-  }
-  return result;
+  mcclResult_t result = reserve(stream, type, state_bytes, &command);
+  if (!command) return result;
+  memcpy(command->state, state, state_bytes);
+  stream_commit(command, NULL);
+  return mcclSuccess;
 }
 
 /* Drives an operation of the first command on this thread, which spares a hand-over. */
@@ -196,12 +190,12 @@ static void help(mcclStream_t stream, struct command *command, uint64_t deadline
   uint32_t finishes = stream->finishes;
   comm_ref(comm);
   pthread_mutex_unlock(&stream->lock);
-  progress_wait(comm, &stream->finishes, finishes, deadline_ns, false);
+  progress_wait(&comm->progress, &stream->finishes, finishes, deadline_ns, false);
   comm_unref(comm);
   pthread_mutex_lock(&stream->lock);
 }
 
-static mcclResult_t wait_until_empty(mcclStream_t stream, uint64_t deadline_ns, bool clear) {
+mcclResult_t stream_wait(mcclStream_t stream, uint64_t deadline_ns, bool clear) {
   pthread_mutex_lock(&stream->lock);
   struct command *command;
   while ((command = STAILQ_FIRST(&stream->commands)) && clock_now_ns() < deadline_ns) {
@@ -217,10 +211,8 @@ static mcclResult_t wait_until_empty(mcclStream_t stream, uint64_t deadline_ns, 
   return result;
 }
 
-static mcclResult_t check_waitable(mcclStream_t stream) {
-  mcclResult_t result = group_check_unrecorded(NULL, &stream);
-  if (result != mcclSuccess || !stream) return result;
-  result = process_check(stream->generation, "stream");
+mcclResult_t stream_check_waitable(mcclStream_t stream) {
+  mcclResult_t result = process_check(stream->generation, "stream");
   if (result != mcclSuccess) return result;
   pthread_mutex_lock(&stream->lock);
   bool is_worker = stream->has_worker && pthread_equal(stream->worker, pthread_self());
@@ -229,39 +221,18 @@ static mcclResult_t check_waitable(mcclStream_t stream) {
                    : mcclSuccess;
 }
 
-mcclResult_t mcclStreamCreate(mcclStream_t *stream) {
-  if (!stream) return error_in(__func__, refuse_null("stream"));
-  struct mcclStream *made = *stream = calloc(1, sizeof *made);
-  if (!made) return error_in(__func__, error_no_memory());
-  made->generation = process_enter();
+mcclStream_t stream_create(void) {
+  struct mcclStream *made = calloc(1, sizeof *made);
+  if (!made) return NULL;
+  made->generation = process_generation();
   pthread_mutex_init(&made->lock, NULL);
   thread_cond_init(&made->changed);
   thread_cond_init(&made->task_due);
   STAILQ_INIT(&made->commands);
-  return mcclSuccess;
+  return made;
 }
 
-mcclResult_t mcclStreamSynchronize(mcclStream_t stream) {
-  mcclResult_t result = check_waitable(stream);
-  if (result != mcclSuccess || !stream) return error_in(__func__, result);
-  return wait_until_empty(stream, NEVER_NS, true);
-}
-
-mcclResult_t mcclStreamWait(mcclStream_t stream, double seconds) {
-  uint64_t timeout_ns = 0;
-  mcclResult_t result = check_waitable(stream);
-  if (result == mcclSuccess) result = check_seconds("seconds", seconds, &timeout_ns);
-  if (result != mcclSuccess || !stream) return error_in(__func__, result);
-  return wait_until_empty(stream, timeout_ns ? clock_now_ns() + timeout_ns : 0, false);
-}
-
-mcclResult_t mcclStreamQuery(mcclStream_t stream) { return mcclStreamWait(stream, 0); }
-
-mcclResult_t mcclStreamDestroy(mcclStream_t stream) {
-  if (!stream) return mcclSuccess;
-  mcclResult_t result = check_waitable(stream);
-  if (result != mcclSuccess) return error_in(__func__, result);
-  result = wait_until_empty(stream, NEVER_NS, true);
+void stream_destroy(mcclStream_t stream) {
   pthread_mutex_lock(&stream->lock);
   stream->stopping = true;
   pthread_cond_signal(&stream->task_due);
@@ -271,5 +242,4 @@ mcclResult_t mcclStreamDestroy(mcclStream_t stream) {
   pthread_cond_destroy(&stream->task_due);
   pthread_mutex_destroy(&stream->lock);
   free(stream);
-  return result;
 }

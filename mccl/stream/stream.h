@@ -17,9 +17,22 @@ struct task_type {
   bool overtakes_group; /* it may be queued before calls that an open group has recorded */
 };
 
-/* Queues a task with a copy of `state`, or with a NULL stream runs it now. */
-mcclResult_t stream_submit_task(mcclStream_t stream, const struct task_type *type, void *state,
-                                size_t state_bytes);
+/* Returns NULL if memory is short. */
+mcclStream_t stream_create(void);
+/* The stream must be empty. */
+void stream_destroy(mcclStream_t stream);
+
+/* Raises an error if the stream was made before a fork, or if this is the stream's own thread. */
+mcclResult_t stream_check_waitable(mcclStream_t stream);
+
+/* Waits until the stream is empty, and raises its first error. With `clear` it then forgets that
+ * error. Returns mcclInProgress at the deadline. */
+mcclResult_t stream_wait(mcclStream_t stream, uint64_t deadline_ns, bool clear);
+
+/* Queues a task with a copy of `state`. If this fails, neither of the task's functions is called.
+ */
+mcclResult_t stream_queue_task(mcclStream_t stream, const struct task_type *type, const void *state,
+                               size_t state_bytes);
 
 /* Room in a stream for one batch. Taking it first means that an operation, once issued, is queued.
  */
@@ -27,7 +40,7 @@ struct command;
 mcclResult_t stream_reserve(mcclStream_t stream, struct command **command);
 
 /* Queues issued operations, linked by next_in_batch, to start together; there may be none. Each was
- * made by malloc and has a hold on its communicator, and the stream takes both. */
+ * made by malloc and has a reference to its communicator, and the stream takes both. */
 void stream_commit(struct command *command, struct operation *batch);
 
 #endif

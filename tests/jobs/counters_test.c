@@ -4,9 +4,9 @@
 #include "tests/support/trial.h"
 
 static void nothing_changes_when_the_call_counter_wraps(struct rank *self) {
-  comm_lock(self->comm);
-  self->comm->issued = UINT32_MAX - 20;
-  comm_unlock(self->comm);
+  progress_lock(&self->comm->progress);
+  self->comm->progress.issued = UINT32_MAX - 20;
+  progress_unlock(&self->comm->progress);
   uint64_t state = 1;
   for (int i = 0; i < 40; i++) {
     struct test_call call = test_call_draw(&state, self->ranks, 12);
