@@ -114,7 +114,7 @@ bool network_join(struct network *network, const struct secret *secret,
                   const struct net_address *net_addresses, struct error_text *reason) {
   if (!check_addresses(network, net_addresses, reason)) return false;
   size_t ranks = network->endpoint.ranks;
-  network->net_addresses = malloc(ranks * sizeof *net_addresses);
+  network->net_addresses = malloc(ranks * sizeof *network->net_addresses);
   network->peers = network->net_addresses ? calloc(ranks, sizeof(struct net_peer *)) : NULL;
   if (!network->peers) return error_text_from_errno(reason, "allocate the table of peers");
   memcpy(network->net_addresses, net_addresses, ranks * sizeof *net_addresses);
