@@ -1,5 +1,5 @@
 # A user's build, installed and then moved, and programs outside the project that use it.
-need build cxx
+need build cxx python
 prefix=$work/install/moved
 outside=$PWD/tests/install
 
@@ -49,6 +49,15 @@ pkg_config_program_runs() {
   run_ranks "$work/install/program"
 }
 
+# A program of release 0.1 needs the library by this file name, and has that release's headers in it.
+release_0_1_still_works() {
+  local release=tests/compatibility/release_0_1 program=$work/install/release_0_1
+  local link=(-L "$prefix/lib" -l:libmccl.so.0 "-Wl,-rpath,$prefix/lib")
+  cc -I "$release/include" "$release"/program/*.c -o "$program" "${link[@]}"
+  cc -I "$prefix/include" "$release"/program/*.c -o "$program-rebuilt" "${link[@]}"
+  quietly python3 -B tests/compatibility/release_0_1_test.py "$prefix/bin/mccl" "$program"{,-rebuilt}
+}
+
 install_and_move
 check "exports of the shared library" symbols_are_as_listed --dynamic "$prefix/lib/libmccl.so.0"
 check "exports of the static library" symbols_are_as_listed "$prefix/lib/libmccl.a"
@@ -58,6 +67,7 @@ check "headers as C99 and C++11" headers_stand_alone
 check find_package outside_project_runs "$work/install/outside" -DCMAKE_PREFIX_PATH="$prefix"
 check pkg-config pkg_config_program_runs
 check FetchContent fetched_project_runs
+check "compatibility with release 0.1" release_0_1_still_works
 for transport in shm udp; do
   check "the installed command on $transport" quietly env MCCL_TRANSPORT=$transport \
     timeout 60 "$prefix/bin/mccl" bench all_reduce --ranks 3 -b 8 -e 4M -f 8 -n 2 -w 1
