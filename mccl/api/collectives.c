@@ -55,7 +55,7 @@ mcclResult_t collective_prepare(struct operation *operation, const struct reques
   return result;
 }
 
-static uintptr_t own_block(const struct operation *operation, const struct layout *layout) {
+static uintptr_t own_block(const struct operation *operation, const struct block_layout *layout) {
   size_t offset = layout_block(layout, operation->comm->rank).offset;
   return (uintptr_t)layout->base + offset * operation->call.element_bytes;
 }
@@ -88,8 +88,8 @@ mcclResult_t collective_submit(struct operation *operation, mcclResult_t checked
   return group_refuse(error_in(collective_name(operation->call.signature.collective), checked));
 }
 
-static void lay_out(struct layout *layout, const void *buffer, enum extent extent, size_t count,
-                    size_t ranks) {
+static void lay_out(struct block_layout *layout, const void *buffer, enum extent extent,
+                    size_t count, size_t ranks) {
   layout->base = (char *)buffer;
   layout->total = extent == ALL_BLOCKS ? count * ranks : count;
   layout->stride = count;

@@ -101,8 +101,8 @@ static mcclResult_t prepare_gather(struct operation *operation, const struct box
   mcclResult_t result = collective_prepare(operation, &request);
   if (result != mcclSuccess) return result;
   struct call *call = &operation->call;
-  call->input = (struct layout){.total = count, .stride = count};
-  call->output = (struct layout){.total = count * (size_t)comm->ranks, .stride = count};
+  call->input = (struct block_layout){.total = count, .stride = count};
+  call->output = (struct block_layout){.total = count * (size_t)comm->ranks, .stride = count};
   call->codec = buffer_codec_boxes;
   call->boxes = malloc(sizeof *call->boxes);
   if (!call->boxes) return error_no_memory();

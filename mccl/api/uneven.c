@@ -22,9 +22,9 @@ static struct side divided(const void *buffer, const size_t *counts, const size_
 }
 
 static mcclResult_t lay_out(struct operation *operation, const struct side *side,
-                            struct span *blocks, struct layout *layout) {
+                            struct element_range *blocks, struct block_layout *layout) {
   size_t element_bytes = operation->call.element_bytes;
-  *layout = (struct layout){.base = (char *)side->buffer, .total = side->count};
+  *layout = (struct block_layout){.base = (char *)side->buffer, .total = side->count};
   size_t *most_bytes = &operation->call.uneven_bytes;
   size_t bytes = side->count * element_bytes;
   if (bytes > *most_bytes) *most_bytes = bytes;
@@ -40,7 +40,7 @@ static mcclResult_t lay_out(struct operation *operation, const struct side *side
       return error_raise(mcclInvalidArgument,
                          "the block of rank %d starts at element %zu: the byte count overflows",
                          rank, offset);
-    blocks[rank] = (struct span){count > 0 ? offset : 0, count};
+    blocks[rank] = (struct element_range){count > 0 ? offset : 0, count};
     if (count > 0 && offset + count > layout->total) layout->total = offset + count;
     bytes += count * element_bytes;
   }
@@ -61,12 +61,12 @@ static int by_start(const void *a, const void *b) {
   return (left > right) - (left < right);
 }
 
-static int list_pieces(const struct operation *operation, const struct layout *layout, bool written,
-                       struct piece *pieces) {
+static int list_pieces(const struct operation *operation, const struct block_layout *layout,
+                       bool written, struct piece *pieces) {
   size_t element_bytes = operation->call.element_bytes;
   int count = 0;
   for (int i = 0; i < (layout->blocks ? operation->comm->ranks : 1); i++) {
-    struct span block = layout_block(layout, layout->blocks ? i : WHOLE);
+    struct element_range block = layout_block(layout, layout->blocks ? i : WHOLE);
     uintptr_t start = (uintptr_t)layout->base + block.offset * element_bytes;
     if (block.count > 0)
       pieces[count++] = (struct piece){start, start + block.count * element_bytes,
@@ -104,7 +104,7 @@ static mcclResult_t check_buffers(const struct operation *operation, struct piec
   return check_pieces(pieces, count);
 }
 
-static size_t own_count(const struct operation *operation, const struct layout *layout) {
+static size_t own_count(const struct operation *operation, const struct block_layout *layout) {
   return layout_block(layout, layout->blocks ? operation->comm->rank : WHOLE).count;
 }
 
@@ -112,7 +112,7 @@ static mcclResult_t bind_sides(struct operation *operation, struct side input, s
   struct call *call = &operation->call;
   int rank = operation->comm->rank;
   size_t ranks = (size_t)operation->comm->ranks;
-  call->uneven_blocks = calloc(2 * ranks, sizeof(struct span) + sizeof(struct piece));
+  call->uneven_blocks = calloc(2 * ranks, sizeof(struct element_range) + sizeof(struct piece));
   if (!call->uneven_blocks) return error_no_memory();
   mcclResult_t result = lay_out(operation, &input, call->uneven_blocks, &call->input);
   if (result != mcclSuccess) return result;

@@ -114,7 +114,7 @@ static bool announce_finished(struct progress *progress) {
 
 /* Until the rank before this one has made the call, only passes that move count towards a trial. */
 static bool is_timed_and_unheard(const struct progress *progress) {
-  return progress->autotune.timed && !progress->executor.run.heard_previous;
+  return progress->autotune.timed && !progress->executor.run.previous_checked;
 }
 
 static bool advance_collective(struct progress *progress) {

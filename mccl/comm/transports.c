@@ -65,8 +65,8 @@ static mcclResult_t settle_on(struct transports *transports, struct host_discove
   transports->oversubscribed = discovery->oversubscribed;
   transports->member_of = discovery->member_of;
   discovery->member_of = NULL;
-  transports->tuning = tuning_settle(&transports->topology, settings->algorithm,
-                                     settings->tile_bytes, discovery->oversubscribed_anywhere);
+  transports->tuning = tuning_compute(&transports->topology, settings->algorithm,
+                                      settings->tile_bytes, discovery->oversubscribed_anywhere);
   return enter_shared_memory(transports, discovery);
 }
 

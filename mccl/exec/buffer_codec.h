@@ -1,4 +1,5 @@
-/* A view stands between a call's buffers and its messages, where those are not the same bytes. */
+/* A buffer codec converts between a call's buffers and its messages, for calls whose messages are
+ * not simply the buffers' bytes. */
 #ifndef MCCL_EXEC_BUFFER_CODEC_H
 #define MCCL_EXEC_BUFFER_CODEC_H
 
@@ -13,13 +14,13 @@ struct codec_tile {
   const struct reduce_source *sources; /* a peer's message, or the address in a layout */
   size_t start, count;                 /* elements, within the step's block */
   void *local;                         /* the local sink's address in its layout, or NULL */
-  void *room;                          /* for the message to the peers; NULL if there are none */
+  void *send_buffer;                   /* for the message to the peers; NULL if there are none */
 };
 
-/* What an all-gather of boxes has instead of buffers. */
+/* An all-gather of boxes has these in place of an input and an output buffer. */
 struct box_gather {
   struct box sent;
-  struct tensor tensor; /* rank r's box lands in it at `coordinates`, r boxes along `dimension` */
+  struct tensor tensor; /* rank r's box goes to `coordinates`, plus r boxes along `dimension` */
   int64_t coordinates[MCCL_TILE_MAX_DIMENSIONS];
   int dimension;
   bool in_place;
@@ -27,7 +28,7 @@ struct box_gather {
 
 /* Each of these writes the local sink, and returns the message for the peers. */
 
-/* Messages are in the MX format that the signature names. No step may relay one. */
+/* Messages are in the MX format that the signature names. No step may forward such a message. */
 const void *buffer_codec_mx(const struct codec_tile *tile);
 
 /* The buffers are the call's `boxes`, and its layouts have no address. No step may read the output.

@@ -10,7 +10,7 @@
 
 /* An output this large would only push the links' buffers out of the last-level cache. */
 enum { STREAMING_BYTES = 8 << 20 };
-enum { STAGE_ALIGNMENT = 64 };
+enum { STAGING_ALIGNMENT = 64 };
 
 #define ALGORITHM_FUNCTION(name) name,
 static const algorithm_fn algorithms[ALGORITHM_COUNT] = {ALGORITHMS(ALGORITHM_FUNCTION)};
@@ -19,8 +19,8 @@ mcclResult_t executor_init(struct executor *executor, const struct topology *top
                            const struct tuning *tuning, struct link_source link_source) {
   struct link_capacity capacity = tuning->capacity[CHANNEL_COLLECTIVE];
   size_t chunk_tiles = capacity.messages / 2;
-  size_t stage_bytes =
-      (capacity.message_bytes + STAGE_ALIGNMENT - 1) / STAGE_ALIGNMENT * STAGE_ALIGNMENT;
+  size_t staging_bytes =
+      (capacity.message_bytes + STAGING_ALIGNMENT - 1) / STAGING_ALIGNMENT * STAGING_ALIGNMENT;
   *executor = (struct executor){
       .topology = *topology,
       .tuning = *tuning,
@@ -32,9 +32,9 @@ mcclResult_t executor_init(struct executor *executor, const struct topology *top
       .sources = calloc((size_t)topology->ranks, sizeof(struct reduce_source)),
       .scratch =
           malloc((topology_has_two_levels(topology) ? chunk_tiles : 1) * capacity.message_bytes),
-      .stage = aligned_alloc(STAGE_ALIGNMENT, stage_bytes),
+      .staging = aligned_alloc(STAGING_ALIGNMENT, staging_bytes),
   };
-  bool complete = executor->links && executor->sources && executor->scratch && executor->stage;
+  bool complete = executor->links && executor->sources && executor->scratch && executor->staging;
   return complete ? mcclSuccess : error_no_memory();
 }
 
@@ -48,7 +48,7 @@ void executor_free(struct executor *executor) {
   free(executor->cursors);
   free(executor->sources);
   free(executor->scratch);
-  free(executor->stage);
+  free(executor->staging);
 }
 
 static bool open_link(struct executor *executor, int peer) {
@@ -59,7 +59,7 @@ static bool open_link(struct executor *executor, int peer) {
 }
 
 /* Makes the links and cursors that a plan needs, so that running it allocates nothing. */
-static mcclResult_t provide_for(struct executor *executor, const struct plan *plan) {
+static mcclResult_t allocate_for(struct executor *executor, const struct plan *plan) {
   bool linked = open_link(executor, executor->next) && open_link(executor, executor->previous);
   for (int i = 0; linked && i < plan->operand_count; i++)
     if (plan->operands[i].place == PLACE_PEER)
@@ -82,7 +82,7 @@ __attribute__((cold)) static mcclResult_t make_plan(struct executor *executor,
   topology.root = root;
   struct plan *plan = *plans ? plan_build(algorithms[algorithm], &topology) : NULL;
   if (!plan) return error_no_memory();
-  mcclResult_t result = provide_for(executor, plan);
+  mcclResult_t result = allocate_for(executor, plan);
   if (result == mcclSuccess)
     (*plans)[root] = plan;
   else
@@ -90,30 +90,30 @@ __attribute__((cold)) static mcclResult_t make_plan(struct executor *executor,
   return result;
 }
 
-static void choose_forms(struct execution *run) {
+static void set_value_sizes(struct execution *run) {
   const struct call *call = run->call;
   size_t wide_bytes = call->kernel ? call->kernel->wide_bytes : call->element_bytes;
   bool scaled = call->signature.op == OPERATOR_PRE_MUL_SUM;
-  run->form_bytes[FORM_CONTRIBUTION] = scaled ? wide_bytes : call->element_bytes;
-  run->form_bytes[FORM_PARTIAL] = wide_bytes;
-  run->form_bytes[FORM_RESULT] = call->element_bytes;
+  run->value_bytes[VALUE_INPUT] = scaled ? wide_bytes : call->element_bytes;
+  run->value_bytes[VALUE_PARTIAL] = wide_bytes;
+  run->value_bytes[VALUE_RESULT] = call->element_bytes;
 }
 
 static bool is_short(const struct executor *executor) {
   const struct execution *run = &executor->run;
   const struct call *call = run->call;
-  size_t bytes = call->signature.count * run->form_bytes[FORM_PARTIAL];
-  return bytes < LEAST_LOAN_BYTES &&
+  size_t bytes = call->signature.count * run->value_bytes[VALUE_PARTIAL];
+  return bytes < MIN_ZERO_COPY_BYTES &&
          bytes <= executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes && !run->uneven &&
          !run->by_round && !call->codec && call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
-/* A tile has the same elements in every step, so the widest form decides how many. */
+/* A tile has the same number of elements in every step, so the widest type decides how many. */
 static void cut_into_tiles(struct executor *executor) {
   struct execution *run = &executor->run;
   const struct call *call = run->call;
   size_t tile_bytes = executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
-  run->tile_elements = tile_bytes >> __builtin_ctzll(run->form_bytes[FORM_PARTIAL]);
+  run->tile_elements = tile_bytes >> __builtin_ctzll(run->value_bytes[VALUE_PARTIAL]);
   if (call->signature.wire)
     run->tile_elements =
         tile_bytes / mx_encoded_bytes(call->signature.wire, MX_GROUP_ELEMENTS) * MX_GROUP_ELEMENTS;
@@ -135,13 +135,15 @@ static void choose_data_path(struct executor *executor) {
                                  call->output.base, output_bytes);
   run->streaming = output_bytes >= STREAMING_BYTES && call->input.base != call->output.base;
   run->streams_to_peers = false;
-  run->lends_output = !run->by_round;
-  run->lends_input = run->lends_output && !(in_place && run->plan->overtakes_peers) &&
-                     call->signature.op != OPERATOR_PRE_MUL_SUM;
+  run->zero_copy_output = !run->by_round;
+  run->zero_copy_input = run->zero_copy_output &&
+                         !(in_place && run->plan->overwrites_input_early) &&
+                         call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
 mcclResult_t executor_begin(struct executor *executor, struct call *call) {
-  enum algorithm algorithm = tuning_choose(&executor->tuning, &executor->topology, call);
+  enum algorithm algorithm =
+      tuning_choose(&executor->tuning, &executor->topology, &call->signature, call->element_bytes);
   int root = call->signature.root;
   if (!executor->plans[algorithm] || !executor->plans[algorithm][root]) {
     mcclResult_t result = make_plan(executor, algorithm, root);
@@ -157,12 +159,12 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call) {
   run->first_unfinished = 0;
   run->by_round = call->signature.collective == COLLECTIVE_ALL_GATHER_SIGNAL;
   run->uneven = collective_is_uneven(call->signature.collective);
-  run->owes_greeting = !alone && !run->plan->greets_next;
-  run->heard_previous = alone;
+  run->signature_unsent = !alone && !run->plan->sends_to_next_first;
+  run->previous_checked = alone;
   run->rounds_landed = 0;
   run->result = mcclInProgress;
-  run->has_loans = run->has_holds = false;
-  choose_forms(run);
+  run->has_zero_copy_sends = run->has_no_copy_sends = false;
+  set_value_sizes(run);
   run->is_short = is_short(executor);
   if (run->is_short) return mcclSuccess;
   choose_data_path(executor);
@@ -170,28 +172,30 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call) {
   return mcclSuccess;
 }
 
-void executor_set_copy_mode(struct executor *executor, enum copy_mode way) {
+void executor_set_copy_mode(struct executor *executor, enum copy_mode mode) {
   struct execution *run = &executor->run;
-  run->lends_input &= way == COPY_ZERO || way == COPY_ZERO_INPUT;
-  run->lends_output &= way == COPY_ZERO;
-  /* A pre-multiplied sum has the stage for itself. */
-  run->streams_to_peers = (way == COPY_STREAMING || way == COPY_ZERO_INPUT) &&
+  run->zero_copy_input &= mode == COPY_ZERO || mode == COPY_ZERO_INPUT;
+  run->zero_copy_output &= mode == COPY_ZERO;
+  /* A pre-multiplied sum needs the staging buffer for its scaled input. */
+  run->streams_to_peers = (mode == COPY_STREAMING || mode == COPY_ZERO_INPUT) &&
                           run->call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
-/* Shows the next rank which call this is, where the plan would not, or not at once. */
-static bool greet(struct executor *executor) {
+/* Sends the next rank a message with only the call's signature. That is needed where the plan sends
+ * it nothing, or only after a wait. */
+static bool send_signature(struct executor *executor) {
   struct link *link = executor->links[executor->next];
-  void *room = link_reserve(link, 0);
-  if (!room) return false;
-  union signature greeting = executor->run.call->signature;
-  greeting.is_greeting = true;
-  link_commit(link, &greeting.header, room, 0);
-  executor->run.owes_greeting = false;
+  void *send_buffer = link_reserve(link, 0);
+  if (!send_buffer) return false;
+  union signature signature = executor->run.call->signature;
+  signature.signature_only = true;
+  link_commit(link, &signature.header, send_buffer, 0);
+  executor->run.signature_unsent = false;
   return true;
 }
 
-/* Whether each step that has one of this step's queues before it has finished with it. */
+/* Steps that share a queue use it in turn. Returns whether this step's predecessors on all its
+ * queues have finished their chunk. */
 static bool has_turn(const struct executor *executor, int s, size_t tile) {
   const struct plan *plan = executor->run.plan;
   const struct step *step = &plan->steps[s];
@@ -240,67 +244,69 @@ __attribute__((noinline)) static bool advance_steps(struct executor *executor) {
   return moved;
 }
 
-/* A peer that still needs what this rank has lent, or -1. Every link is asked, as that moves it on.
- */
-static int find_debtor(const struct executor *executor) {
-  int debtor = -1;
+/* Returns a peer that has yet to read a zero-copy message of this rank, or -1. Every link is asked,
+ * because asking also makes the link progress. */
+static int find_pending_reader(const struct executor *executor) {
+  int reader = -1;
   for (int peer = 0; peer < executor->topology.ranks; peer++) {
     struct link *link = executor->links[peer];
-    if (link && !link->zero_copy->reads_done(link)) debtor = peer;
+    if (link && !link->zero_copy->reads_done(link)) reader = peer;
   }
-  return debtor;
+  return reader;
 }
 
-/* A rank that has taken back what it had lent, or -1. */
-static int find_defaulter(const struct executor *executor) {
+/* Returns a rank whose call failed while peers could still read its buffers, or -1. */
+static int find_aborted_sender(const struct executor *executor) {
   atomic_int *zero_copy_aborted = executor->link_source.zero_copy_aborted;
   return zero_copy_aborted ? atomic_load_explicit(zero_copy_aborted, memory_order_relaxed) - 1 : -1;
 }
 
 static bool is_complete(const struct executor *executor) {
   const struct execution *run = &executor->run;
-  if (run->first_unfinished < run->plan->step_count || !run->heard_previous || run->owes_greeting ||
-      run->has_loans)
+  if (run->first_unfinished < run->plan->step_count || !run->previous_checked ||
+      run->signature_unsent || run->has_zero_copy_sends)
     return false;
-  /* What was read from a rank that gave up may have been rubbish. It has failed or left. */
+  /* A sender whose call failed may have reused its buffer while this rank read it. The call then
+   * stays unfinished until the communicator reports that rank's failure. */
   atomic_thread_fence(memory_order_acquire);
-  return find_defaulter(executor) < 0;
+  return find_aborted_sender(executor) < 0;
 }
 
-static void end_holds(struct executor *executor) {
+static void detach_buffers(struct executor *executor) {
   for (int peer = 0; peer < executor->topology.ranks; peer++) {
     struct link *link = executor->links[peer];
     if (link) link_detach_buffers(link);
   }
-  executor->run.has_holds = false;
+  executor->run.has_no_copy_sends = false;
 }
 
 void executor_abandon(struct executor *executor) {
-  if (executor->run.has_holds) end_holds(executor);
-  if (executor->run.has_loans)
+  if (executor->run.has_no_copy_sends) detach_buffers(executor);
+  if (executor->run.has_zero_copy_sends)
     *executor->link_source.zero_copy_aborted = executor->topology.rank + 1;
-  executor->run.has_loans = false;
+  executor->run.has_zero_copy_sends = false;
 }
 
 mcclResult_t executor_advance(struct executor *executor, bool *moved) {
   struct execution *run = &executor->run;
-  if (run->owes_greeting) *moved |= greet(executor);
-  if (!run->owes_greeting)
+  if (run->signature_unsent) *moved |= send_signature(executor);
+  if (!run->signature_unsent)
     *moved |= run->is_short ? step_run_short(executor) : advance_steps(executor);
-  if (!run->heard_previous && run->result == mcclInProgress) *moved |= step_hear_previous(executor);
-  if (run->has_loans && (!*moved || run->first_unfinished == run->plan->step_count))
-    run->has_loans = find_debtor(executor) >= 0;
+  if (!run->previous_checked && run->result == mcclInProgress)
+    *moved |= step_check_previous(executor);
+  if (run->has_zero_copy_sends && (!*moved || run->first_unfinished == run->plan->step_count))
+    run->has_zero_copy_sends = find_pending_reader(executor) >= 0;
   if (run->result == mcclInProgress && is_complete(executor)) run->result = mcclSuccess;
-  if (run->result != mcclInProgress && run->has_holds) end_holds(executor);
+  if (run->result != mcclInProgress && run->has_no_copy_sends) detach_buffers(executor);
   return run->result;
 }
 
 int executor_awaited(const struct executor *executor) {
   const struct execution *run = &executor->run;
-  int defaulter = find_defaulter(executor);
-  if (defaulter >= 0) return defaulter;
-  if (run->owes_greeting) return executor->next;
-  /* Only the step that is first in the order of chunks is sure to wait for a peer alone. */
+  int aborted_sender = find_aborted_sender(executor);
+  if (aborted_sender >= 0) return aborted_sender;
+  if (run->signature_unsent) return executor->next;
+  /* Only the step in the earliest chunk is sure to wait for a peer and not for another step. */
   int first = run->first_unfinished;
   for (int s = first + 1; s < run->plan->step_count && !run->by_round && !run->is_short; s++)
     if (executor->cursors[s] / executor->chunk_tiles <
@@ -311,6 +317,6 @@ int executor_awaited(const struct executor *executor) {
     int peer = step_awaited(executor, &run->plan->steps[s]);
     if (peer >= 0) return peer;
   }
-  if (!run->heard_previous) return executor->previous;
-  return run->has_loans ? find_debtor(executor) : -1;
+  if (!run->previous_checked) return executor->previous;
+  return run->has_zero_copy_sends ? find_pending_reader(executor) : -1;
 }

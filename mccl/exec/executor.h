@@ -8,6 +8,7 @@
 #ifndef MCCL_EXEC_EXECUTOR_H
 #define MCCL_EXEC_EXECUTOR_H
 
+#include "mccl/exec/call.h"
 #include "mccl/exec/link_source.h"
 #include "mccl/plan/tuning.h"
 
@@ -16,18 +17,22 @@ struct execution {
   struct call *call;
   const struct plan *plan;
   size_t tile_elements;
-  size_t form_bytes[FORM_COUNT]; /* of one element in a message */
-  size_t tiles;                  /* in the longest step; shorter ones idle through the rest */
+  size_t value_bytes[VALUE_KIND_COUNT]; /* of one element in a message */
+  size_t tiles; /* in the longest step; shorter ones idle through the rest */
   int first_unfinished;
   bool is_short;         /* see step_run_short; it uses no cursors */
   bool by_round;         /* finish each round before the next, and tell the caller */
   bool streaming;        /* the output is too large for the cache */
-  bool streams_to_peers; /* they are too far away to gain from this core's cache */
+  bool streams_to_peers; /* peers are too far away to gain from this core's cache */
   bool uneven;
-  bool lends_input, lends_output; /* links and peers may read large tiles where they lie */
-  bool has_loans, has_holds;      /* peers do; links do */
-  bool owes_greeting, heard_previous;
-  int rounds_landed; /* if by_round; the caller may reset it */
+  /* large tiles may be sent straight from the caller's buffers */
+  bool zero_copy_input, zero_copy_output;
+  bool has_zero_copy_sends; /* a peer may still read the caller's buffers */
+  bool has_no_copy_sends;   /* a link may still retransmit from the caller's buffers */
+  /* Each rank compares its call with that of the previous rank on the ring, so that a mismatch is
+   * found even between ranks whose plans exchange no data. */
+  bool signature_unsent, previous_checked;
+  int rounds_landed; /* rounds finished, if `by_round`; the caller may reset it */
   mcclResult_t result;
 };
 
@@ -42,12 +47,12 @@ struct executor {
   struct plan **plans[ALGORITHM_COUNT]; /* by root */
   size_t *cursors;                      /* by step */
   int cursor_capacity;
-  struct reduce_source *sources; /* of the step at hand */
+  struct reduce_source *sources; /* of the current step */
   char *scratch;                 /* a chunk of tiles */
-  char *stage; /* one tile, for input that is converted, or a result about to be streamed */
+  char *staging; /* one tile, for input that is converted, or a result about to be streamed */
 };
 
-/* The shape's arrays must outlive the executor. A zeroed executor may be freed. */
+/* The topology's arrays must outlive the executor. A zeroed executor may be freed. */
 mcclResult_t executor_init(struct executor *executor, const struct topology *topology,
                            const struct tuning *tuning, struct link_source link_source);
 void executor_free(struct executor *executor);
@@ -55,22 +60,22 @@ void executor_free(struct executor *executor);
 /* `call` must stay in place until it has finished. */
 mcclResult_t executor_begin(struct executor *executor, struct call *call);
 
-/* Whether the call that has just begun has a choice of ways. Unless told another, it lends. */
+/* Whether the call that has just begun has a choice of copy modes. The default is zero-copy. */
 static inline bool executor_has_copy_modes(const struct executor *executor) {
   return !executor->run.is_short && executor->link_source.zero_copy_aborted &&
-         executor->run.lends_output && !executor->run.call->codec;
+         executor->run.zero_copy_output && !executor->run.call->codec;
 }
 
-void executor_set_copy_mode(struct executor *executor, enum copy_mode way);
+void executor_set_copy_mode(struct executor *executor, enum copy_mode mode);
 
 /* Moves each step on by at most one tile, and sets `*moved` if any did. Returns mcclInProgress,
  * mcclSuccess once the call has finished, or an error after which the links are useless. */
 mcclResult_t executor_advance(struct executor *executor, bool *moved);
 
-/* For a call that will not be finished, before its buffers go back to the caller. */
+/* Call this for a call that will not be finished, before its buffers go back to the caller. */
 void executor_abandon(struct executor *executor);
 
-/* The peer that holds up the running call, or -1. */
+/* Returns the peer for which the running call waits, or -1. */
 int executor_awaited(const struct executor *executor);
 
 #endif

@@ -10,8 +10,9 @@ struct link_source {
   /* Raises an mcclSystemError if it returns NULL. */
   struct link *(*open)(void *context, int peer, enum link_channel channel);
   void *context;
-  /* Set if all links can lend: a word that all ranks share. A rank that leaves a call with loans
-   * open writes its number there, plus one, and from then on no call may succeed. */
+  /* A word that all ranks share, or NULL unless all links support zero-copy. A rank whose call ends
+   * while peers may still read its buffers writes its rank plus one there. From then on no call may
+   * succeed. */
   atomic_int *zero_copy_aborted;
 };
 

@@ -1,8 +1,10 @@
 /* Matches sends with receives by source and tag, over links of their own, and never blocks.
  *
- * A short message goes at once, while the receiver has granted room to keep it. Any other is first
- * offered, and follows when a receive has accepted it. So no message holds up one behind it, and
- * unmatched data is bounded. One thread at a time may use a matcher. */
+ * A short message is sent eagerly, as long as the receiver has granted credit to buffer it. Any
+ * other uses a rendezvous: the sender sends a request to send (RTS), the receiver answers with a
+ * clear to send (CTS) once a receive matches, and the data follows. So no message blocks a later
+ * one, and the memory for unexpected messages is bounded. One thread at a time may use a
+ * matcher. */
 #ifndef MCCL_EXEC_MATCHER_H
 #define MCCL_EXEC_MATCHER_H
 
@@ -13,10 +15,10 @@ struct matcher {
   int rank, ranks;
   size_t message_bytes;
   struct link_source link_source;
-  struct partner **partners; /* by rank; NULL until used */
-  SLIST_HEAD(, partner) known;
+  struct peer_state **peers; /* by rank; NULL until used */
+  SLIST_HEAD(, peer_state) known;
   struct transfer_queue posted; /* receives that have not matched, oldest first */
-  TAILQ_HEAD(, arrival) unmatched;
+  TAILQ_HEAD(, unexpected_message) unmatched;
   int any_source_receives;
   uint64_t messages;
   struct transfer_queue finished; /* for the owner to take */
@@ -27,14 +29,14 @@ mcclResult_t matcher_init(struct matcher *matcher, int rank, int ranks, size_t m
                           struct link_source link_source);
 void matcher_free(struct matcher *matcher);
 
-/* After an error from either, the matcher may only be freed, and then touches no transfer. */
+/* After an error from either function, the matcher may only be freed, which touches no transfer. */
 mcclResult_t matcher_post(struct matcher *matcher, struct transfer *transfer);
 mcclResult_t matcher_advance(struct matcher *matcher, bool *moved);
 
 /* A number that grows while messages pass between this rank and the transfer's peer. */
 uint64_t matcher_activity(const struct matcher *matcher, const struct transfer *transfer);
 
-/* For transfers that will not be finished, before their buffers go back to the caller. */
+/* Call this if transfers will not be finished, before their buffers go back to the caller. */
 void matcher_abandon(struct matcher *matcher);
 
 #endif

@@ -7,41 +7,42 @@
 #include "mccl/kernels/mx.h"
 
 /* One tile of one step, on its way from sources to sinks. */
-struct tile {
+struct step_tile {
   size_t number;
   size_t start, count; /* elements, within the step's block */
   size_t bytes;        /* of what it writes */
   union signature signature;
 };
 
-static size_t message_bytes(const struct execution *run, enum form form, size_t count) {
+static size_t message_bytes(const struct execution *run, enum value_kind kind, size_t count) {
   mcclMxFormat_t wire = run->call->signature.wire;
-  return wire ? mx_encoded_bytes(wire, count) : count * run->form_bytes[form];
+  return wire ? mx_encoded_bytes(wire, count) : count * run->value_bytes[kind];
 }
 
-/* A message of another call only shows that ranks disagree somewhere. Two neighbours on the ring
- * then do, and their error shows the two calls that should have matched, so wait for that. */
-static bool refuse(struct executor *executor, int peer, const union signature *mine,
-                   const union signature *theirs) {
+/* A message with another sequence number shows only that ranks disagree somewhere. In that case two
+ * neighbours on the ring disagree too, and their error can name the two calls that should have
+ * matched. So this rank waits for that error. */
+static bool report_mismatch(struct executor *executor, int peer, const union signature *mine,
+                            const union signature *theirs) {
   if (mine->sequence != theirs->sequence) return false;
   executor->run.result = signature_raise_mismatch(executor->topology.rank, mine, peer, theirs);
   return false;
 }
 
-void step_reject(struct executor *executor, int peer, const union signature *due,
-                 const struct link_message *message, size_t due_bytes) {
+void step_reject(struct executor *executor, int peer, const union signature *expected,
+                 const struct link_message *message, size_t expected_bytes) {
   struct execution *run = &executor->run;
   const union signature theirs = {.header = *message->header};
-  if (theirs.is_greeting && !run->heard_previous && peer == executor->previous)
-    return; /* step_hear_previous will take it */
-  if (memcmp(&theirs.header, &due->header, sizeof due->header) != 0)
-    refuse(executor, peer, due, &theirs);
+  if (theirs.signature_only && !run->previous_checked && peer == executor->previous)
+    return; /* step_check_previous will take it */
+  if (memcmp(&theirs.header, &expected->header, sizeof expected->header) != 0)
+    report_mismatch(executor, peer, expected, &theirs);
   else
-    run->result = error_raise(mcclInternalError, "rank %d sent %zu bytes where %zu were due", peer,
-                              message->bytes, due_bytes);
+    run->result = error_raise(mcclInternalError, "rank %d sent %zu bytes where %zu were expected",
+                              peer, message->bytes, expected_bytes);
 }
 
-bool step_hear_previous(struct executor *executor) {
+bool step_check_previous(struct executor *executor) {
   struct execution *run = &executor->run;
   struct link *link = executor->links[executor->previous];
   struct link_message message;
@@ -49,27 +50,28 @@ bool step_hear_previous(struct executor *executor) {
   const union signature *mine = &run->call->signature;
   const union signature theirs = {.header = *message.header};
   if (!signature_same_call(mine, &theirs) || (!run->uneven && mine->count != theirs.count))
-    return refuse(executor, executor->previous, mine, &theirs);
-  if (theirs.is_greeting) link_release(link);
-  run->heard_previous = true;
+    return report_mismatch(executor, executor->previous, mine, &theirs);
+  if (theirs.signature_only) link_release(link);
+  run->previous_checked = true;
   return true;
 }
 
 static char *local_address(const struct executor *executor, struct operand operand,
-                           const struct tile *tile) {
+                           const struct step_tile *tile) {
   const struct call *call = executor->run.call;
   if (operand.place == PLACE_SCRATCH)
     return executor->scratch + tile->number % executor->chunk_tiles *
                                    executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
-  const struct layout *layout = operand.place == PLACE_INPUT ? &call->input : &call->output;
+  const struct block_layout *layout = operand.place == PLACE_INPUT ? &call->input : &call->output;
   if (tile->count == 0 || !layout->base) return layout->base;
   size_t element = layout_block(layout, operand.index).offset + tile->start;
   return layout->base + element * call->element_bytes;
 }
 
 /* `destination`, unless NULL, is where the payload is about to be copied. */
-static bool peek_source(struct executor *executor, struct operand operand, const struct tile *tile,
-                        void *destination, struct reduce_source *source) {
+static bool peek_source(struct executor *executor, struct operand operand,
+                        const struct step_tile *tile, void *destination,
+                        struct reduce_source *source) {
   struct execution *run = &executor->run;
   struct link *link = executor->links[operand.index];
   struct link_message message;
@@ -78,15 +80,15 @@ static bool peek_source(struct executor *executor, struct operand operand, const
             : link_peek(link, &message)))
     return false;
   if (!step_accepts(executor, operand.index, &tile->signature, &message,
-                    message_bytes(run, operand.form, tile->count)))
+                    message_bytes(run, operand.kind, tile->count)))
     return false;
-  size_t element_bytes = run->form_bytes[operand.form];
+  size_t element_bytes = run->value_bytes[operand.kind];
   *source = (struct reduce_source){message.payload, element_bytes != run->call->element_bytes};
   return true;
 }
 
 static bool gather_sources(struct executor *executor, const struct step *step,
-                           const struct operand *operands, const struct tile *tile,
+                           const struct operand *operands, const struct step_tile *tile,
                            char *local_sink) {
   for (int i = 0; i < step->source_count; i++) {
     struct reduce_source *source = &executor->sources[i];
@@ -100,32 +102,32 @@ static bool gather_sources(struct executor *executor, const struct step *step,
 }
 
 static void scale_input(struct executor *executor, const struct step *step,
-                        const struct operand *operands, const struct tile *tile) {
+                        const struct operand *operands, const struct step_tile *tile) {
   const struct call *call = executor->run.call;
   for (int i = 0; i < step->source_count; i++) {
     if (operands[i].place != PLACE_INPUT) continue;
-    reduce_scale(call->signature.type, executor->stage, executor->sources[i].data,
+    reduce_scale(call->signature.type, executor->staging, executor->sources[i].data,
                  &call->multiplier.value, tile->count);
-    executor->sources[i] = (struct reduce_source){executor->stage, true};
+    executor->sources[i] = (struct reduce_source){executor->staging, true};
   }
 }
 
-/* Where a step's value is made, and which of its sinks are there. */
+/* The places into which a step can write its value. */
 struct targets {
   char *local; /* its one local sink, if any */
-  void *last_room;
-  bool in_output;  /* `local` is, and so outlasts the tile */
-  bool needs_copy; /* for a link that can neither lend nor hold */
+  void *last_send_buffer;
+  bool in_output;  /* `local` is in the output buffer, and so outlives the tile */
+  bool needs_copy; /* some link cannot send straight from the caller's buffer */
 };
 
 static bool can_read_in_place(const struct executor *executor, const struct link *link,
                               size_t bytes) {
-  return link->no_copy ||
-         (link->zero_copy && executor->link_source.zero_copy_aborted && bytes >= LEAST_LOAN_BYTES);
+  return link->no_copy || (link->zero_copy && executor->link_source.zero_copy_aborted &&
+                           bytes >= MIN_ZERO_COPY_BYTES);
 }
 
 static bool reserve_sinks(struct executor *executor, const struct operand *sinks, int count,
-                          const struct tile *tile, struct targets *targets) {
+                          const struct step_tile *tile, struct targets *targets) {
   for (int i = 0; i < count; i++) {
     if (sinks[i].place != PLACE_PEER) {
       targets->local = local_address(executor, sinks[i], tile);
@@ -134,23 +136,26 @@ static bool reserve_sinks(struct executor *executor, const struct operand *sinks
     }
     struct link *link = executor->links[sinks[i].index];
     targets->needs_copy |= !can_read_in_place(executor, link, tile->bytes);
-    targets->last_room = link_reserve(link, tile->bytes);
-    if (!targets->last_room) return false;
+    targets->last_send_buffer = link_reserve(link, tile->bytes);
+    if (!targets->last_send_buffer) return false;
   }
   return true;
 }
 
-/* Folds straight into a sink: the local one, unless that would bypass the cache from which the
- * links are about to read. What is streamed to peers is read from the cache too. */
+/* Reduces straight into a sink. That is the local one, unless it is written with streaming stores:
+ * the links are about to read the value, and should find it in the cache. For the same reason, a
+ * value that will be streamed to peers is first made in the staging buffer. */
 static const void *reduce(struct executor *executor, const struct step *step,
-                          const struct tile *tile, const struct targets *targets, bool streaming) {
-  bool into_link = targets->last_room && (!targets->local || streaming);
-  void *room = executor->run.streams_to_peers ? executor->stage : targets->last_room;
-  struct reduce_job job = {.result = into_link ? room : targets->local,
+                          const struct step_tile *tile, const struct targets *targets,
+                          bool streaming) {
+  bool into_link = targets->last_send_buffer && (!targets->local || streaming);
+  void *send_buffer =
+      executor->run.streams_to_peers ? executor->staging : targets->last_send_buffer;
+  struct reduce_job job = {.result = into_link ? send_buffer : targets->local,
                            .sources = executor->sources,
                            .source_count = step->source_count,
                            .count = tile->count,
-                           .partial = step->form == FORM_PARTIAL,
+                           .partial = step->kind == VALUE_PARTIAL,
                            .streaming = streaming && !into_link,
                            .ranks = executor->topology.ranks};
   executor->run.call->kernel->reduce(&job);
@@ -166,45 +171,47 @@ static void store(char *local, const void *value, size_t bytes, bool streaming) 
 }
 
 static void pass_to_peers(struct executor *executor, const struct operand *sinks, int count,
-                          const struct tile *tile, const void *value, bool lends) {
+                          const struct step_tile *tile, const void *value, bool zero_copy) {
   for (int i = 0; i < count; i++) {
     if (sinks[i].place != PLACE_PEER) continue;
     struct link *link = executor->links[sinks[i].index];
-    if (!lends && executor->run.streams_to_peers) {
-      void *room = link_reserve(link, tile->bytes);
-      reduce_copy_streaming(room, value, tile->bytes);
-      link_commit(link, &tile->signature.header, room, tile->bytes);
-    } else if (!lends) {
+    if (!zero_copy && executor->run.streams_to_peers) {
+      void *send_buffer = link_reserve(link, tile->bytes);
+      reduce_copy_streaming(send_buffer, value, tile->bytes);
+      link_commit(link, &tile->signature.header, send_buffer, tile->bytes);
+    } else if (!zero_copy) {
       link_commit(link, &tile->signature.header, value, tile->bytes);
     } else if (link->no_copy) {
       link->no_copy->send_no_copy(link, &tile->signature.header, value, tile->bytes);
-      executor->run.has_holds = true;
+      executor->run.has_no_copy_sends = true;
     } else {
       link->zero_copy->send_zero_copy(link, &tile->signature.header, value, tile->bytes);
-      executor->run.has_loans = true;
+      executor->run.has_zero_copy_sends = true;
     }
   }
 }
 
 static void deliver(struct executor *executor, const struct step *step,
-                    const struct operand *sources, const struct tile *tile,
+                    const struct operand *sources, const struct step_tile *tile,
                     const struct targets *targets) {
   const struct execution *run = &executor->run;
   bool copies_input = sources->place == PLACE_INPUT && !(step->reduces && run->call->kernel);
-  bool worth_a_loan = targets->last_room && !targets->needs_copy && tile->bytes > 0;
-  bool lends_input = worth_a_loan && copies_input && run->lends_input;
-  bool lends_output = worth_a_loan && !copies_input && targets->in_output && run->lends_output;
-  bool streaming = run->streaming && step->form == FORM_RESULT && !lends_output;
+  bool can_skip_copy = targets->last_send_buffer && !targets->needs_copy && tile->bytes > 0;
+  bool zero_copy_input = can_skip_copy && copies_input && run->zero_copy_input;
+  bool zero_copy_output =
+      can_skip_copy && !copies_input && targets->in_output && run->zero_copy_output;
+  bool streaming = run->streaming && step->kind == VALUE_RESULT && !zero_copy_output;
 
   const void *value = executor->sources[0].data;
   if (step->reduces && run->call->kernel && tile->count > 0)
     value = reduce(executor, step, tile, targets, streaming);
-  /* Peers come first, unless they will read the output, or a commit would take the value away. */
-  bool stores_first = lends_output || value == targets->last_room;
+  /* Send before storing, unless peers will read the output, or the value is in a link's buffer,
+   * which a commit gives away. */
+  bool stores_first = zero_copy_output || value == targets->last_send_buffer;
   if (stores_first) store(targets->local, value, tile->bytes, streaming);
-  if (targets->last_room)
+  if (targets->last_send_buffer)
     pass_to_peers(executor, sources + step->source_count, step->sink_count, tile,
-                  lends_output ? targets->local : value, lends_input || lends_output);
+                  zero_copy_output ? targets->local : value, zero_copy_input || zero_copy_output);
   if (!stores_first) store(targets->local, value, tile->bytes, streaming);
 }
 
@@ -216,7 +223,8 @@ bool step_try(struct executor *executor, const struct step *step, size_t number)
   if (number > 0 && start >= length) return true;
 
   size_t count = length - start < run->tile_elements ? length - start : run->tile_elements;
-  struct tile tile = {number, start, count, message_bytes(run, step->form, count), call->signature};
+  struct step_tile tile = {number, start, count, message_bytes(run, step->kind, count),
+                           call->signature};
   if (run->uneven) tile.signature.count = length;
   const struct operand *sources = &run->plan->operands[step->first];
   const struct operand *sinks = sources + step->source_count;
@@ -228,8 +236,9 @@ bool step_try(struct executor *executor, const struct step *step, size_t number)
   if (call->signature.op == OPERATOR_PRE_MUL_SUM && count > 0)
     scale_input(executor, step, sources, &tile);
   if (call->codec && count > 0) {
-    const void *value = call->codec(&(struct codec_tile){
-        call, step, sources, executor->sources, start, count, targets.local, targets.last_room});
+    const void *value =
+        call->codec(&(struct codec_tile){call, step, sources, executor->sources, start, count,
+                                         targets.local, targets.last_send_buffer});
     pass_to_peers(executor, sinks, step->sink_count, &tile, value, false);
   } else {
     deliver(executor, step, sources, &tile, &targets);

@@ -4,11 +4,12 @@
 
 #include "mccl/kernels/box.h"
 
-const void *transfer_read(const struct transfer *send, size_t offset, size_t bytes, void *room) {
+const void *transfer_read(const struct transfer *send, size_t offset, size_t bytes,
+                          void *send_buffer) {
   if (bytes == 0) return NULL;
   if (!send->box) return send->buffer + offset;
-  box_read(send->box, offset, bytes, room);
-  return room;
+  box_read(send->box, offset, bytes, send_buffer);
+  return send_buffer;
 }
 
 void transfer_write(const struct transfer *receive, size_t offset, size_t bytes, const void *from) {

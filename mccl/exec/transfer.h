@@ -13,22 +13,23 @@ struct transfer {
   int tag;
   mcclDataType_t type;
   char *buffer;
-  struct box *box;          /* owned; if not NULL, it stands for `buffer` */
+  struct box *box;          /* owned; if not NULL, it is used in place of `buffer` */
   size_t bytes;             /* a receive's capacity, until it is matched */
   mcclRecvStatus_t *status; /* may be NULL */
 
-  /* The matcher's own. */
+  /* Only the matcher uses the rest. */
   TAILQ_ENTRY(transfer) queue;
-  uint32_t number; /* names a long message to its sender */
+  uint32_t number; /* identifies the send in a rendezvous */
   size_t moved_bytes;
 };
 
 TAILQ_HEAD(transfer_queue, transfer);
 
-/* Where these bytes of the message are: in the buffer, or gathered into `room` from a box. */
-const void *transfer_read(const struct transfer *send, size_t offset, size_t bytes, void *room);
+/* Returns these bytes of the message: in the buffer, or gathered from a box into `send_buffer`. */
+const void *transfer_read(const struct transfer *send, size_t offset, size_t bytes,
+                          void *send_buffer);
 void transfer_write(const struct transfer *receive, size_t offset, size_t bytes, const void *from);
-/* The whole of a message from this rank to itself. */
+/* Copies a whole message that this rank sends to itself. */
 void transfer_copy(const struct transfer *receive, const struct transfer *send);
 
 #endif

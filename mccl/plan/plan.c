@@ -48,17 +48,17 @@ void plan_next_round(struct plan *plan) {
   if (plan->step_count > 0 && plan->steps[plan->step_count - 1].round == plan->round) plan->round++;
 }
 
-static void infer_forms(struct step *step, struct operand *sources) {
+static void infer_value_kinds(struct step *step, struct operand *sources) {
   struct operand *sinks = sources + step->source_count;
   bool relays = step->source_count == 1 && sources->place != PLACE_INPUT;
-  step->form = step->source_count > 1 || relays ? FORM_RESULT : FORM_CONTRIBUTION;
+  step->kind = step->source_count > 1 || relays ? VALUE_RESULT : VALUE_INPUT;
   for (int i = 0; i < step->sink_count; i++) {
-    if (sinks[i].place == PLACE_OUTPUT) step->form = FORM_RESULT;
-    if (sinks[i].form == FORM_PARTIAL) step->form = FORM_PARTIAL;
+    if (sinks[i].place == PLACE_OUTPUT) step->kind = VALUE_RESULT;
+    if (sinks[i].kind == VALUE_PARTIAL) step->kind = VALUE_PARTIAL;
   }
-  for (int i = 0; i < step->sink_count; i++) sinks[i].form = step->form;
-  if (relays && sources->form != FORM_PARTIAL) sources->form = FORM_RESULT;
-  step->reduces = step->source_count > 1 || sources->form != step->form;
+  for (int i = 0; i < step->sink_count; i++) sinks[i].kind = step->kind;
+  if (relays && sources->kind != VALUE_PARTIAL) sources->kind = VALUE_RESULT;
+  step->reduces = step->source_count > 1 || sources->kind != step->kind;
 }
 
 static void find_extent(struct step *step, const struct operand *operands) {
@@ -93,7 +93,7 @@ static void chain_queues(struct plan *plan, int *last_user, int ranks) {
   }
 }
 
-static bool greets(const struct plan *plan, int next) {
+static bool sends_to_next_first(const struct plan *plan, int next) {
   for (int s = 0; s < plan->step_count && plan->steps[s].round == 0; s++) {
     const struct step *step = &plan->steps[s];
     const struct operand *operands = &plan->operands[step->first];
@@ -109,11 +109,11 @@ static bool plan_finish(struct plan *plan, const struct topology *topology) {
   if (!last_user) return false;
   for (int s = 0; s < plan->step_count; s++) {
     struct step *step = &plan->steps[s];
-    infer_forms(step, &plan->operands[step->first]);
+    infer_value_kinds(step, &plan->operands[step->first]);
     find_extent(step, &plan->operands[step->first]);
   }
   chain_queues(plan, last_user, topology->ranks);
-  plan->greets_next = greets(plan, topology_neighbour(topology, 1));
+  plan->sends_to_next_first = sends_to_next_first(plan, topology_neighbour(topology, 1));
   free(last_user);
   return true;
 }

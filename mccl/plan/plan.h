@@ -1,6 +1,7 @@
-/* A plan: what one rank does in a collective, with no pointer, count, type or transport in it.
+/* A plan says what one rank does in a collective. It has no pointer, count, type or transport in
+ * it.
  *
- * It is a list of rounds of independent steps. There is one kind of step: fold an ordered list of
+ * It is a list of rounds of independent steps. There is one kind of step: reduce an ordered list of
  * sources, and write the result to a list of sinks. An algorithm must finish if every rank takes
  * its steps one by one in the order written, over queues that hold two messages. */
 #ifndef MCCL_PLAN_PLAN_H
@@ -49,22 +50,22 @@ static inline int topology_neighbour(const struct topology *topology, int distan
 
 enum place { PLACE_INPUT, PLACE_OUTPUT, PLACE_SCRATCH, PLACE_PEER };
 
-/* How far along its way a value is. That decides how it is represented. */
-enum form {
-  FORM_CONTRIBUTION, /* one rank's input */
-  FORM_PARTIAL,      /* some ranks' inputs, folded, in the accumulator's type */
-  FORM_RESULT,
-  FORM_COUNT
+/* How much of the reduction a value contains. That decides its type in a message. */
+enum value_kind {
+  VALUE_INPUT,   /* one rank's input */
+  VALUE_PARTIAL, /* the reduction of some ranks' inputs, in the accumulator's type */
+  VALUE_RESULT,
+  VALUE_KIND_COUNT
 };
 
-/* A buffer has a block for each rank. This stands for all of it. */
+/* A buffer has a block for each rank. This block number means the whole buffer. */
 enum { WHOLE = -1 };
 
 struct operand {
   uint8_t place; /* enum place */
-  uint8_t form;  /* enum form; plan_finish works it out, unless it is marked wide */
+  uint8_t kind;  /* enum value_kind; plan_build infers it, unless partial() has set it */
   int16_t index; /* a block, or a peer */
-  int32_t after; /* the step that has this queue or scratch before this one, in cyclic order */
+  int32_t after; /* the previous step to use this queue or scratch, in cyclic order */
 };
 
 static inline struct operand input(int block) {
@@ -77,7 +78,7 @@ static inline struct operand output(int block) {
 
 /* Holds a partial value of this block of the input. One step may write it, and a later one read. */
 static inline struct operand scratch(int block) {
-  return (struct operand){.place = PLACE_SCRATCH, .form = FORM_PARTIAL, .index = (int16_t)block};
+  return (struct operand){.place = PLACE_SCRATCH, .kind = VALUE_PARTIAL, .index = (int16_t)block};
 }
 
 static inline struct operand to(int peer) {
@@ -86,8 +87,8 @@ static inline struct operand to(int peer) {
 
 static inline struct operand from(int peer) { return to(peer); }
 
-static inline struct operand wide(struct operand operand) {
-  operand.form = FORM_PARTIAL;
+static inline struct operand partial(struct operand operand) {
+  operand.kind = VALUE_PARTIAL;
   return operand;
 }
 
@@ -96,7 +97,7 @@ struct step {
   int first; /* in the plan's operands: the sources, then the sinks */
   int source_count, sink_count;
   struct operand extent; /* the local block whose length is the step's */
-  enum form form;        /* of what it writes */
+  enum value_kind kind;  /* of what it writes */
   bool reduces;          /* false if it only copies */
 };
 
@@ -104,10 +105,10 @@ struct plan {
   struct step *steps;
   struct operand *operands;
   int step_count, operand_count;
-  bool greets_next; /* a step sends to the next rank before anything can make it wait */
+  bool sends_to_next_first; /* a step sends to the next rank before anything can make it wait */
 
   /* Set by an algorithm that, in place, may overwrite an input block before a peer has read it. */
-  bool overtakes_peers;
+  bool overwrites_input_early;
 
   /* While it is being built. */
   int round, step_capacity, operand_capacity;
@@ -116,11 +117,12 @@ struct plan {
 
 typedef void (*algorithm_fn)(struct plan *plan, const struct topology *topology);
 
-/* NULL if memory is short. */
+/* Returns NULL if it runs out of memory. */
 struct plan *plan_build(algorithm_fn algorithm, const struct topology *topology);
 void plan_free(struct plan *plan);
 
-/* For algorithms. A step is plan_step, its sources, then its sinks; one of them must be local. */
+/* Algorithms call these. A step is plan_step, then its sources, then its sinks. At least one of its
+ * operands must be local. */
 void plan_step(struct plan *plan);
 void plan_read(struct plan *plan, struct operand source);
 void plan_write(struct plan *plan, struct operand sink);

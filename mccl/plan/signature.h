@@ -28,7 +28,7 @@ enum collective {
   COLLECTIVE_COUNT
 };
 
-/* Stands for any operator from mcclRedOpCreatePreMulSum. */
+/* The operator code of every operator made by mcclRedOpCreatePreMulSum. */
 enum { OPERATOR_PRE_MUL_SUM = 0x80 };
 
 union signature {
@@ -38,9 +38,9 @@ union signature {
     uint8_t collective, type, op;
     uint8_t wire; /* an MX format; 0: values travel as they are */
     uint16_t root;
-    uint16_t is_greeting; /* a message that carries only this header; no part of the agreement */
-    uint32_t detail;      /* a digest of whatever else must be equal; else 0 */
-    uint64_t count;       /* in an uneven form, the length of the message's block */
+    uint16_t signature_only; /* the message has no payload; ranks do not compare this field */
+    uint32_t detail;         /* a digest of whatever else must be equal; else 0 */
+    uint64_t count;          /* in an uneven collective, the length of the message's block */
   };
 };
 

@@ -1,11 +1,11 @@
-/* The sizes and the choice of algorithm. They are protocol: every rank must come to the same ones,
- * so they depend only on what all ranks know. */
+/* Chooses the sizes of links and the algorithm for a call. These choices are part of the protocol:
+ * every rank must make the same ones, so they depend only on what all ranks know. */
 #ifndef MCCL_PLAN_TUNING_H
 #define MCCL_PLAN_TUNING_H
 
 #include "mccl/base/settings.h"
-#include "mccl/exec/call.h"
 #include "mccl/plan/algorithms/algorithms.h"
+#include "mccl/plan/signature.h"
 
 struct tuning {
   struct link_capacity capacity[CHANNEL_COUNT]; /* a collective message holds one tile */
@@ -13,11 +13,12 @@ struct tuning {
   size_t round_cost_bytes; /* what a link moves in the time that one more round takes */
 };
 
-/* `crowded`: on some machine the ranks outnumber the cores. `tile_bytes` may be 0. */
-struct tuning tuning_settle(const struct topology *topology, enum algorithm_choice choice,
-                            size_t tile_bytes, bool oversubscribed);
+/* `oversubscribed` says that on some host the ranks outnumber the cores. A `tile_bytes` of 0 asks
+ * for the default. */
+struct tuning tuning_compute(const struct topology *topology, enum algorithm_choice choice,
+                             size_t tile_bytes, bool oversubscribed);
 
 enum algorithm tuning_choose(const struct tuning *tuning, const struct topology *topology,
-                             const struct call *call);
+                             const union signature *signature, size_t element_bytes);
 
 #endif

@@ -14,7 +14,7 @@ struct worker {
   int finished_calls;
   bool running;
   struct call call;
-  struct span *blocks;
+  struct element_range *blocks;
   char *memory[2];
 };
 
@@ -152,20 +152,20 @@ static const struct planned_call *current(const struct worker *worker) {
   return &worker->program->calls[worker->finished_calls];
 }
 
-static struct layout lay_out(const struct worker *worker, bool is_output) {
+static struct block_layout lay_out(const struct worker *worker, bool is_output) {
   const struct planned_call *planned = current(worker);
   int rank = worker->executor.topology.rank, ranks = worker->program->ranks;
-  struct layout layout = {0};
+  struct block_layout layout = {0};
   if (rank != planned->root && has(planned, is_output ? ROOT_OUTPUT : ROOT_INPUT)) return layout;
   if (!has(planned, is_output ? DIVIDED_OUTPUT : DIVIDED_INPUT)) {
     layout.total = block_count(planned, rank, rank);
     layout.stride = (layout.total / ranks / 64 + (layout.total % (64 * ranks) > 0)) * 64;
     return layout;
   }
-  struct span *blocks = worker->blocks + is_output * ranks;
+  struct element_range *blocks = worker->blocks + is_output * ranks;
   for (int other = 0; other < ranks; other++) {
     size_t count = block_count(planned, is_output ? other : rank, is_output ? rank : other);
-    blocks[other] = (struct span){layout.total, count};
+    blocks[other] = (struct element_range){layout.total, count};
     layout.total += count;
   }
   layout.stride = planned->count;
@@ -173,7 +173,7 @@ static struct layout lay_out(const struct worker *worker, bool is_output) {
   return layout;
 }
 
-static char *block_address(const struct call *call, const struct layout *layout, int block) {
+static char *block_address(const struct call *call, const struct block_layout *layout, int block) {
   return layout->base + layout_block(layout, block).offset * call->element_bytes;
 }
 
@@ -181,8 +181,8 @@ static void provide_memory(struct worker *worker) {
   struct call *call = &worker->call;
   const struct planned_call *planned = current(worker);
   bool output_is_larger = call->output.total > call->input.total;
-  struct layout *larger = output_is_larger ? &call->output : &call->input;
-  struct layout *smaller = output_is_larger ? &call->input : &call->output;
+  struct block_layout *larger = output_is_larger ? &call->output : &call->input;
+  struct block_layout *smaller = output_is_larger ? &call->input : &call->output;
   larger->base = worker->memory[0] = allocate(larger->total, call->element_bytes);
   if (!planned->in_place || smaller->total == 0) {
     smaller->base = worker->memory[1] = allocate(smaller->total, call->element_bytes);
@@ -261,7 +261,7 @@ static struct topology make_shape(const struct program *program, int rank) {
 
 struct worker *worker_create(const struct program *program, int rank, struct link_source links) {
   struct topology topology = make_shape(program, rank);
-  struct tuning tuning = tuning_settle(&topology, program->algorithm, 0, false);
+  struct tuning tuning = tuning_compute(&topology, program->algorithm, 0, false);
   for (int channel = 0; channel < CHANNEL_COUNT; channel++)
     if (program->capacity[channel].messages) tuning.capacity[channel] = program->capacity[channel];
   if (program->round_cost_bytes) tuning.round_cost_bytes = program->round_cost_bytes;

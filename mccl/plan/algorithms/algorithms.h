@@ -1,7 +1,8 @@
-/* The registry of algorithms. Each is a pure function from a shape to one rank's plan.
+/* The registry of algorithms. Each is a pure function from a topology to one rank's plan.
  *
- * Those named "once" fold the whole buffer in one place: fewer rounds, but more bytes. Only the
- * ring reductions fold out of rank order. The two-level ones need topology_has_two_levels. */
+ * Those named "once" reduce the whole buffer in one place, which takes fewer rounds but moves more
+ * bytes. Only the ring reductions depart from rank order. The two-level algorithms need
+ * topology_has_two_levels. */
 #ifndef MCCL_PLAN_ALGORITHMS_ALGORITHMS_H
 #define MCCL_PLAN_ALGORITHMS_ALGORITHMS_H
 

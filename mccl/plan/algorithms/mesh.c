@@ -1,7 +1,7 @@
 /* Mesh algorithms: every block goes straight to the rank that needs it. */
 #include "mccl/plan/algorithms/algorithms.h"
 
-/* Opens a step that folds this block from all ranks, in rank order. */
+/* Opens a step that reduces this block from all ranks, in rank order. */
 static void reduce_all(struct plan *plan, const struct topology *topology, int block) {
   plan_step(plan);
   for (int rank = 0; rank < topology->ranks; rank++)
@@ -27,7 +27,7 @@ static void receive_each_ones_block(struct plan *plan, const struct topology *to
   for_each_peer(peer, topology) plan_copy(plan, from(peer), output(peer));
 }
 
-/* Rank r owns block r. Leaves the step that folds it open, for its sinks. */
+/* Rank r owns block r. Leaves the step that reduces it open, for its sinks. */
 static void collect_own_block(struct plan *plan, const struct topology *topology) {
   send_each_its_block(plan, topology);
   plan_next_round(plan);
@@ -48,7 +48,7 @@ void mesh_all_reduce(struct plan *plan, const struct topology *topology) {
 }
 
 void mesh_all_reduce_once(struct plan *plan, const struct topology *topology) {
-  plan->overtakes_peers = true;
+  plan->overwrites_input_early = true;
   if (topology->ranks > 1) send_to_all(plan, topology);
   plan_next_round(plan);
   reduce_all(plan, topology, WHOLE);
@@ -89,9 +89,9 @@ void mesh_all_gather_in_turn(struct plan *plan, const struct topology *topology)
   }
 }
 
-/* Two rounds, because in place a block must leave before its replacement lands. */
+/* Two rounds, because in place a block must leave before its replacement arrives. */
 void mesh_all_to_all(struct plan *plan, const struct topology *topology) {
-  plan->overtakes_peers = true;
+  plan->overwrites_input_early = true;
   send_each_its_block(plan, topology);
   plan_copy(plan, input(topology->rank), output(topology->rank));
   plan_next_round(plan);

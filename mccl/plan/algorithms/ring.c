@@ -1,20 +1,20 @@
 /* Ring algorithms: few links are busy at a time, at the price of a round for each rank. */
 #include "mccl/plan/algorithms/algorithms.h"
 
-/* Opens a step that adds this rank's block to what `hops` ranks before it have folded. */
+/* Opens a step that adds this rank's block to what `hops` ranks before it have reduced. */
 static void reduce_onto_previous(struct plan *plan, const struct topology *topology, int block,
                                  int hops) {
   struct operand previous = from(topology_neighbour(topology, -1));
   plan_next_round(plan);
   plan_step(plan);
-  if (hops > 0) plan_read(plan, hops == 1 ? previous : wide(previous));
+  if (hops > 0) plan_read(plan, hops == 1 ? previous : partial(previous));
   plan_read(plan, input(block));
 }
 
 /* The first hop carries a plain input, and later ones a partial value. */
 static void pass_on(struct plan *plan, const struct topology *topology, int hops) {
   struct operand next = to(topology_neighbour(topology, 1));
-  plan_write(plan, hops == 0 ? next : wide(next));
+  plan_write(plan, hops == 0 ? next : partial(next));
 }
 
 /* Block r starts at rank r + 1 and ends at rank r. Leaves the last step open, for its sinks. */
@@ -77,7 +77,7 @@ void ring_broadcast(struct plan *plan, const struct topology *topology) {
 
 /* Swaps blocks with the two ranks at each distance round the ring, nearest first. */
 void ring_all_to_all(struct plan *plan, const struct topology *topology) {
-  plan->overtakes_peers = true;
+  plan->overwrites_input_early = true;
   plan_copy(plan, input(topology->rank), output(topology->rank));
   for (int distance = 1; distance <= topology->ranks / 2; distance++) {
     int ahead = topology_neighbour(topology, distance);

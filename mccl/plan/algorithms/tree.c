@@ -2,7 +2,7 @@
 #include "mccl/plan/algorithms/algorithms.h"
 
 /* A binomial tree: counted from the root, a rank's parent is itself without its lowest set bit. */
-static int span_of(const struct topology *topology) {
+static int subtree_size(const struct topology *topology) {
   int place = topology_neighbour(topology, -topology->root);
   return place == 0 ? topology->ranks : place & -place;
 }
@@ -10,14 +10,14 @@ static int span_of(const struct topology *topology) {
 static void write_to_children(struct plan *plan, const struct topology *topology) {
   int place = topology_neighbour(topology, -topology->root);
   int distance = 1;
-  while (distance < span_of(topology)) distance *= 2;
+  while (distance < subtree_size(topology)) distance *= 2;
   for (distance /= 2; distance > 0; distance /= 2)
     if (place + distance < topology->ranks)
       plan_write(plan, to(topology_neighbour(topology, distance)));
 }
 
 static void relay_from_parent(struct plan *plan, const struct topology *topology) {
-  plan_copy(plan, from(topology_neighbour(topology, -span_of(topology))), output(WHOLE));
+  plan_copy(plan, from(topology_neighbour(topology, -subtree_size(topology))), output(WHOLE));
 }
 
 void tree_broadcast(struct plan *plan, const struct topology *topology) {
@@ -28,8 +28,8 @@ void tree_broadcast(struct plan *plan, const struct topology *topology) {
   write_to_children(plan, topology);
 }
 
-/* Folding along the tree would change the order, so the root folds, and only the result fans out.
- */
+/* Reducing along the tree would change the order of the sum. So the root reduces, and only the
+ * result travels down the tree. */
 void tree_all_reduce(struct plan *plan, const struct topology *topology) {
   (topology_has_two_levels(topology) ? two_level_reduce_once : mesh_reduce_once)(plan, topology);
   if (topology->rank != topology->root) {
@@ -39,7 +39,8 @@ void tree_all_reduce(struct plan *plan, const struct topology *topology) {
   write_to_children(plan, topology);
 }
 
-/* Dissemination: after round k a rank has heard, at first or second hand, from 2^k others. */
+/* A dissemination barrier: after round k, a rank has heard directly or indirectly from 2^k
+ * ranks. */
 void tree_barrier(struct plan *plan, const struct topology *topology) {
   for (int distance = 1; distance < topology->ranks; distance *= 2) {
     plan_copy(plan, input(WHOLE), to(topology_neighbour(topology, distance)));

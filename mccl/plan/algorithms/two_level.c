@@ -1,6 +1,6 @@
 /* Algorithms for several hosts with several ranks: a block crosses the network once for each host.
  *
- * Every host has a delegate for each block. It folds its host's inputs for the block's owner, and
+ * Every host has a delegate for each block. It reduces its host's inputs for the block's owner, and
  * hands the owner's result to its host. */
 #include "mccl/plan/algorithms/algorithms.h"
 
@@ -8,7 +8,8 @@ static struct rank_list own_host(const struct topology *topology) {
   return topology_host(topology, topology->host_of[topology->rank]);
 }
 
-/* The owners of a host are dealt out to the ranks of another in turn. An owner serves its own. */
+/* Returns the rank on `host` that handles the block of `owner`. The owners on one host are assigned
+ * round-robin to the ranks of another, and on its own host an owner is its own delegate. */
 static int delegate(const struct topology *topology, int host, int owner) {
   struct rank_list members = topology_host(topology, host);
   int place = topology->position[owner] - topology->host_start[topology->host_of[owner]];
@@ -19,12 +20,12 @@ static int local_delegate(const struct topology *topology, int owner) {
   return delegate(topology, topology->host_of[topology->rank], owner);
 }
 
-/* A host of one rank has nothing to fold, and sends its plain input. */
+/* A host of one rank has nothing to reduce, and sends its plain input. */
 static struct operand across(struct rank_list sending_host, int peer) {
-  return sending_host.count > 1 ? wide(to(peer)) : to(peer);
+  return sending_host.count > 1 ? partial(to(peer)) : to(peer);
 }
 
-/* Opens a step that folds this block from the ranks of this host. */
+/* Opens a step that reduces this block from the ranks of this host. */
 static void reduce_host(struct plan *plan, const struct topology *topology, int block) {
   struct rank_list members = own_host(topology);
   plan_step(plan);
@@ -32,7 +33,7 @@ static void reduce_host(struct plan *plan, const struct topology *topology, int 
     plan_read(plan, members.ranks[i] == topology->rank ? input(block) : from(members.ranks[i]));
 }
 
-/* Opens a step that folds what the delegates for `owner` hold of this block, in host order. */
+/* Opens a step that reduces what the delegates for `owner` hold of this block, in host order. */
 static void reduce_hosts(struct plan *plan, const struct topology *topology, int block, int owner) {
   plan_next_round(plan);
   plan_step(plan);
@@ -52,16 +53,17 @@ static void write_to_host(struct plan *plan, const struct topology *topology) {
 }
 
 static void write_to_delegates(struct plan *plan, const struct topology *topology, int owner,
-                               bool folded) {
+                               bool reduced) {
   for (int host = 0; host < topology->hosts; host++) {
     if (host == topology->host_of[topology->rank]) continue;
     int peer = delegate(topology, host, owner);
-    plan_write(plan, folded ? to(peer) : across(own_host(topology), peer));
+    plan_write(plan, reduced ? to(peer) : across(own_host(topology), peer));
   }
 }
 
-/* Visits all owners, in batches that have one for each delegate here, so that a round puts one
- * message on each link. This host's own come first or last, as `start` is 0 or 1. */
+/* Visits all owners in batches that hold one owner for each delegate on this host, so that a round
+ * puts one message on each link. This host's own owners come first if `start` is 0, and last if it
+ * is 1. */
 static void for_each_batch(struct plan *plan, const struct topology *topology, int start,
                            void (*visit)(struct plan *, const struct topology *,
                                          struct rank_list)) {
@@ -167,9 +169,10 @@ void two_level_reduce_once(struct plan *plan, const struct topology *topology) {
   plan_write(plan, output(WHOLE));
 }
 
-/* The delegates for rank 0, who are the first ranks of their hosts, exchange and all fold. */
+/* The first rank of each host, which is its delegate for rank 0, exchanges its host's sum with the
+ * others. Each of them then reduces all the sums. */
 void two_level_all_reduce_once(struct plan *plan, const struct topology *topology) {
-  plan->overtakes_peers = true;
+  plan->overwrites_input_early = true;
   int leader = local_delegate(topology, 0);
   if (topology->rank != leader) {
     plan_copy(plan, input(WHOLE), to(leader));

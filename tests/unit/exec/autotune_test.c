@@ -13,57 +13,57 @@ static uint64_t read_virtual_clock(void) { return virtual_ns; }
 
 /* Returns how many of the calls took `counted`. Each waits for a late peer, longest on the
  * quickest way, and every 13th is interrupted. */
-static int run_calls(struct autotune *trials, size_t count, int calls, enum copy_mode quickest,
+static int run_calls(struct autotune *autotune, size_t count, int calls, enum copy_mode quickest,
                      enum copy_mode counted) {
   struct call call = {.signature = {.collective = COLLECTIVE_ALL_REDUCE, .count = count},
                       .input.base = buffer,
                       .element_bytes = 4};
   int taken = 0;
   for (int i = 0; i < calls; i++) {
-    enum copy_mode way = autotune_begin(trials, &call, read_virtual_clock);
-    virtual_ns += way == quickest ? 5000 : 1000;
-    if (trials->timed) autotune_note(trials, false, virtual_ns);
-    virtual_ns += (way == quickest ? 600 : 900) + (i % 13 == 0 ? 1000000 : 0);
-    if (trials->timed) autotune_end(trials, virtual_ns);
-    taken += way == counted;
+    enum copy_mode mode = autotune_begin(autotune, &call, read_virtual_clock);
+    virtual_ns += mode == quickest ? 5000 : 1000;
+    if (autotune->timed) autotune_note(autotune, false, virtual_ns);
+    virtual_ns += (mode == quickest ? 600 : 900) + (i % 13 == 0 ? 1000000 : 0);
+    if (autotune->timed) autotune_end(autotune, virtual_ns);
+    taken += mode == counted;
   }
   return taken;
 }
 
 static void each_size_takes_the_fastest_way_and_follows_a_change(void **state) {
   (void)state;
-  struct autotune trials;
-  autotune_init(&trials, COPY_AUTO, false);
-  assert_int_equal(run_calls(&trials, 1 << 14, 256, COPY_CACHED, COPY_CACHED), 252);
-  assert_int_equal(run_calls(&trials, 1 << 19, 256, COPY_ZERO, COPY_ZERO), 250);
-  assert_int_equal(run_calls(&trials, 1 << 14, 256, COPY_STREAMING, COPY_STREAMING), 250);
+  struct autotune autotune;
+  autotune_init(&autotune, COPY_AUTO, false);
+  assert_int_equal(run_calls(&autotune, 1 << 14, 256, COPY_CACHED, COPY_CACHED), 252);
+  assert_int_equal(run_calls(&autotune, 1 << 19, 256, COPY_ZERO, COPY_ZERO), 250);
+  assert_int_equal(run_calls(&autotune, 1 << 14, 256, COPY_STREAMING, COPY_STREAMING), 250);
 }
 
 static void long_calls_try_the_other_ways_once(void **state) {
   (void)state;
-  struct autotune trials;
-  autotune_init(&trials, COPY_AUTO, false);
-  assert_int_equal(run_calls(&trials, 1 << 22, 64, COPY_CACHED, COPY_CACHED), 62);
-  assert_int_equal(run_calls(&trials, (size_t)1 << 40, 64, COPY_STREAMING, COPY_STREAMING), 61);
+  struct autotune autotune;
+  autotune_init(&autotune, COPY_AUTO, false);
+  assert_int_equal(run_calls(&autotune, 1 << 22, 64, COPY_CACHED, COPY_CACHED), 62);
+  assert_int_equal(run_calls(&autotune, (size_t)1 << 40, 64, COPY_STREAMING, COPY_STREAMING), 61);
 }
 
 static void ranks_that_share_cores_copy_unless_told_otherwise(void **state) {
   (void)state;
-  struct autotune trials;
-  autotune_init(&trials, COPY_AUTO, true);
-  assert_int_equal(run_calls(&trials, 1 << 19, 100, COPY_ZERO, COPY_CACHED), 100);
-  autotune_init(&trials, COPY_ZERO, true);
-  assert_int_equal(run_calls(&trials, 1 << 19, 100, COPY_CACHED, COPY_ZERO), 100);
+  struct autotune autotune;
+  autotune_init(&autotune, COPY_AUTO, true);
+  assert_int_equal(run_calls(&autotune, 1 << 19, 100, COPY_ZERO, COPY_CACHED), 100);
+  autotune_init(&autotune, COPY_ZERO, true);
+  assert_int_equal(run_calls(&autotune, 1 << 19, 100, COPY_CACHED, COPY_ZERO), 100);
 }
 
 static void a_mapped_input_is_lent_unless_another_way_is_faster(void **state) {
   (void)state;
-  struct autotune trials;
+  struct autotune autotune;
   assert_int_equal(mcclMemAlloc(&buffer, 1 << 21), mcclSuccess);
-  autotune_init(&trials, COPY_AUTO, true);
-  assert_int_equal(run_calls(&trials, 1 << 19, 100, COPY_STREAMING, COPY_ZERO), 100);
-  autotune_init(&trials, COPY_AUTO, false);
-  assert_int_equal(run_calls(&trials, 1 << 19, 256, COPY_ZERO_INPUT, COPY_ZERO_INPUT), 250);
+  autotune_init(&autotune, COPY_AUTO, true);
+  assert_int_equal(run_calls(&autotune, 1 << 19, 100, COPY_STREAMING, COPY_ZERO), 100);
+  autotune_init(&autotune, COPY_AUTO, false);
+  assert_int_equal(run_calls(&autotune, 1 << 19, 256, COPY_ZERO_INPUT, COPY_ZERO_INPUT), 250);
   assert_int_equal(mcclMemFree(buffer), mcclSuccess);
   buffer = NULL;
 }

@@ -70,7 +70,7 @@ struct cell {
 struct queue {
   struct {
     struct symbol value;
-    enum form form;
+    enum value_kind kind;
     uint64_t heard;
     const struct cell *lent; /* where the peer may read the value instead */
   } messages[2];
@@ -153,7 +153,7 @@ static struct symbol take(struct game *game, int rank, const struct step *step,
   struct queue *queue = queue_of(game, source.index, rank);
   unsigned slot = queue->received++ % 2;
   if (game->subject->goal <= SCATTERED_REDUCED)
-    assert_int_equal(queue->messages[slot].form, source.form);
+    assert_int_equal(queue->messages[slot].kind, source.kind);
   if (queue->messages[slot].lent && game->subject->goal != MET)
     assert_int_equal(queue->messages[slot].lent->value.order, queue->messages[slot].value.order);
   player->heard |= queue->messages[slot].heard;
@@ -165,7 +165,8 @@ static const struct cell *lendable(const struct game *game, struct player *playe
   const struct operand *source = &player->plan->operands[step->first];
   if (step->source_count > 1 || source->place != PLACE_INPUT)
     return step->extent.place == PLACE_OUTPUT ? cell_of(game, player, step->extent) : NULL;
-  return game->in_place && player->plan->overtakes_peers ? NULL : cell_of(game, player, *source);
+  return game->in_place && player->plan->overwrites_input_early ? NULL
+                                                                : cell_of(game, player, *source);
 }
 
 static void give(struct game *game, int rank, const struct step *step, struct operand sink,
@@ -182,7 +183,7 @@ static void give(struct game *game, int rank, const struct step *step, struct op
   struct queue *queue = queue_of(game, rank, sink.index);
   unsigned slot = queue->sent++ % 2;
   queue->messages[slot].value = value;
-  queue->messages[slot].form = sink.form;
+  queue->messages[slot].kind = sink.kind;
   queue->messages[slot].heard = player->heard;
   queue->messages[slot].lent = lendable(game, player, step);
   game->messages++;
