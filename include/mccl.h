@@ -38,7 +38,7 @@ typedef struct mcclSemaphore *mcclSemaphore_t;
 #define MCCL_MAX_GROUP_CALLS 16384  /* between the outermost mcclGroupStart and mcclGroupEnd */
 #define MCCL_MAX_STREAM_DEPTH 65536 /* unfinished commands on one stream */
 
-/* Says where the ranks meet, and holds the secret that admits them: pass it on privately. */
+/* Holds the rendezvous address and the secret that admits ranks, so pass it on privately. */
 #define MCCL_UNIQUE_ID_BYTES 128
 typedef struct {
   char internal[MCCL_UNIQUE_ID_BYTES];
@@ -124,7 +124,7 @@ typedef struct {
 MCCL_API mcclResult_t mcclGetVersion(int *version);
 MCCL_API const char *mcclGetErrorString(mcclResult_t result);
 
-/* The sentence for this thread's latest error or, if it has had none, for the failure of `comm`,
+/* The message for this thread's latest error or, if it has had none, for the failure of `comm`,
  * which may be NULL. It is valid until this thread's next call. */
 MCCL_API const char *mcclGetLastError(mcclComm_t comm);
 
@@ -213,7 +213,7 @@ MCCL_API mcclResult_t mcclRedOpDestroy(mcclRedOp_t op, mcclComm_t comm);
  *
  * With a NULL stream a call finishes before it returns. Otherwise it is queued, and its buffers are
  * in use until the stream has passed it. Counts are in elements. A buffer that a rank does not use
- * may be NULL. The two buffers are either apart, or in place as each function states. */
+ * may be NULL. The two buffers must not overlap, except in place as each function states. */
 
 /* In place: sendbuff == recvbuff. */
 MCCL_API mcclResult_t mcclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
@@ -238,7 +238,7 @@ MCCL_API mcclResult_t mcclGather(const void *sendbuff, void *recvbuff, size_t co
                                  mcclDataType_t datatype, int root, mcclComm_t comm,
                                  mcclStream_t stream);
 /* An all-gather in which rank r gets whole blocks in the order r, r + 1, ... (modulo the number of
- * ranks), and adds 1 to `landed` after each. All ranks use this form. */
+ * ranks), and adds 1 to `landed` after each. All ranks must call this function. */
 MCCL_API mcclResult_t mcclAllGatherSignal(const void *sendbuff, void *recvbuff, size_t sendcount,
                                           mcclDataType_t datatype, mcclSemaphore_t landed,
                                           mcclComm_t comm, mcclStream_t stream);
@@ -253,9 +253,9 @@ MCCL_API mcclResult_t mcclScatter(const void *sendbuff, void *recvbuff, size_t c
 
 MCCL_API mcclResult_t mcclBarrier(mcclComm_t comm, mcclStream_t stream);
 
-/* Uneven forms. Each array has an entry for every rank, in elements, and may be reused as soon as
- * the call returns. NULL displacements pack the blocks in rank order. Blocks that are written must
- * not overlap. Only the root's arrays are read by mcclGatherv and mcclScatterv. */
+/* Uneven collectives. Each array has an entry for every rank, in elements, and may be reused as
+ * soon as the call returns. NULL displacements pack the blocks in rank order. Blocks that are
+ * written must not overlap. Only the root's arrays are read by mcclGatherv and mcclScatterv. */
 MCCL_API mcclResult_t mcclAllGatherv(const void *sendbuff, size_t sendcount, void *recvbuff,
                                      const size_t *recvcounts, const size_t *displs,
                                      mcclDataType_t datatype, mcclComm_t comm, mcclStream_t stream);
@@ -278,9 +278,10 @@ MCCL_API mcclResult_t mcclAlltoAllv(const void *sendbuff, const size_t *sendcoun
 
 /* ---- Point to point ----
  *
- * These progress apart from collectives. Between two ranks, messages with one tag match in the
- * order in which the calls start. A send may wait for its receive, so put an exchange in a group.
- * Until a receive has finished, no other call may use its buffer, not even a send in its group.
+ * These progress independently of collectives. Between two ranks, messages with one tag match in
+ * the order in which the calls start. A send may wait for its receive, so put an exchange in a
+ * group. Until a receive has finished, no other call may use its buffer, not even a send in its
+ * group.
  */
 
 /* Tag 0. The two ends must agree on count and type. */
@@ -330,7 +331,7 @@ MCCL_API mcclResult_t mcclStreamDestroy(mcclStream_t stream);
 MCCL_API mcclResult_t mcclStreamSynchronize(mcclStream_t stream);
 /* Like mcclStreamSynchronize, but gives mcclInProgress after `seconds`, and clears no error. */
 MCCL_API mcclResult_t mcclStreamWait(mcclStream_t stream, double seconds);
-/* mcclStreamWait for no time at all. */
+/* The same as mcclStreamWait with 0 seconds. */
 MCCL_API mcclResult_t mcclStreamQuery(mcclStream_t stream);
 
 /* Queues a function, which runs on a thread of the stream's own. It must not wait for this stream,

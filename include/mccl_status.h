@@ -17,8 +17,8 @@ typedef struct {
   int pid;
   int stopped;                        /* nonzero if a signal or a debugger has stopped it */
   int shmPeers, udpPeers, verbsPeers; /* how it reaches the other ranks */
-  int waitsFor;                       /* the rank that holds up `call`, or -1 */
-  double waitedSeconds;               /* for how long `call` has stood still */
+  int waitsFor;                       /* the rank for which `call` waits, or -1 */
+  double waitedSeconds;               /* for how long `call` has made no progress */
   uint64_t calls;                     /* collectives, sends and receives that have started */
   uint64_t payloadBytes;              /* in the larger buffer of each that has finished */
   /* On the network, in whole datagrams. */

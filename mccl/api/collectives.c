@@ -14,10 +14,10 @@ enum { BLOCK_ALIGNMENT = 64 };
 /* What a buffer holds, in terms of the call's count. */
 enum extent { ONE_BLOCK, ALL_BLOCKS };
 
-static const struct outline {
+static const struct buffer_rules {
   enum extent input, output;
   bool reduces, only_root_has_input, only_root_has_output;
-} outlines[COLLECTIVE_COUNT] = {
+} rules_by_collective[COLLECTIVE_COUNT] = {
     [COLLECTIVE_ALL_REDUCE] = {.input = ONE_BLOCK, .output = ONE_BLOCK, .reduces = true},
     [COLLECTIVE_REDUCE] = {.input = ONE_BLOCK,
                            .output = ONE_BLOCK,
@@ -34,8 +34,9 @@ static const struct outline {
     [COLLECTIVE_ALL_TO_ALL] = {.input = ALL_BLOCKS, .output = ALL_BLOCKS},
 };
 
-mcclResult_t collective_prepare(struct operation *operation, const struct request *request) {
-  const struct outline *outline = &outlines[request->collective];
+mcclResult_t collective_prepare(struct operation *operation,
+                                const struct collective_request *request) {
+  const struct buffer_rules *rules = &rules_by_collective[request->collective];
   mcclComm_t comm = request->comm;
   *operation = (struct operation){.comm = comm,
                                   .call.element_bytes = type_bytes(request->type),
@@ -47,10 +48,10 @@ mcclResult_t collective_prepare(struct operation *operation, const struct reques
   mcclResult_t result = comm_check(comm);
   if (result != mcclSuccess) return result;
   if (call->element_bytes == 0) return refuse_type(request->type);
-  bool for_every_rank = outline->input == ALL_BLOCKS || outline->output == ALL_BLOCKS;
+  bool for_every_rank = rules->input == ALL_BLOCKS || rules->output == ALL_BLOCKS;
   result = check_count(request->count, call->element_bytes, for_every_rank ? comm->ranks : 1);
   if (result == mcclSuccess) result = check_rank("root", request->root, comm->ranks);
-  if (result == mcclSuccess && outline->reduces)
+  if (result == mcclSuccess && rules->reduces)
     result = operators_bind(&comm->operators, request->op, call);
   return result;
 }
@@ -69,9 +70,9 @@ static mcclResult_t check_buffers(const struct operation *operation) {
   if (!ranges_overlap(call->input.base, input_bytes, call->output.base, output_bytes))
     return mcclSuccess;
 
-  const struct outline *outline = &outlines[call->signature.collective];
-  bool gathers = outline->input < outline->output;
-  bool scatters = outline->input > outline->output;
+  const struct buffer_rules *rules = &rules_by_collective[call->signature.collective];
+  bool gathers = rules->input < rules->output;
+  bool scatters = rules->input > rules->output;
   uintptr_t input = scatters ? own_block(operation, &call->input) : (uintptr_t)call->input.base;
   uintptr_t output = gathers ? own_block(operation, &call->output) : (uintptr_t)call->output.base;
   if (input == output) return mcclSuccess;
@@ -94,26 +95,27 @@ static void lay_out(struct block_layout *layout, const void *buffer, enum extent
   layout->total = extent == ALL_BLOCKS ? count * ranks : count;
   layout->stride = count;
   if (extent == ALL_BLOCKS) return;
-  /* An algorithm may still divide it. Dividing is slow, and the smallest calls need none. */
+  /* An algorithm may still split this buffer into blocks. Small calls skip the slow division. */
   size_t units = (count + BLOCK_ALIGNMENT - 1) / BLOCK_ALIGNMENT;
   layout->stride = (units <= ranks ? 1 : (units - 1) / ranks + 1) * BLOCK_ALIGNMENT;
 }
 
-mcclResult_t collective_prepare_even(struct operation *operation, const struct request *request,
-                                     const void *sendbuff, void *recvbuff) {
+mcclResult_t collective_prepare_even(struct operation *operation,
+                                     const struct collective_request *request, const void *sendbuff,
+                                     void *recvbuff) {
   mcclResult_t result = collective_prepare(operation, request);
   if (result != mcclSuccess) return result;
-  const struct outline *outline = &outlines[request->collective];
+  const struct buffer_rules *rules = &rules_by_collective[request->collective];
   size_t ranks = (size_t)request->comm->ranks;
   bool is_root = request->comm->rank == request->root;
-  if (is_root || !outline->only_root_has_input)
-    lay_out(&operation->call.input, sendbuff, outline->input, request->count, ranks);
-  if (is_root || !outline->only_root_has_output)
-    lay_out(&operation->call.output, recvbuff, outline->output, request->count, ranks);
+  if (is_root || !rules->only_root_has_input)
+    lay_out(&operation->call.input, sendbuff, rules->input, request->count, ranks);
+  if (is_root || !rules->only_root_has_output)
+    lay_out(&operation->call.output, recvbuff, rules->output, request->count, ranks);
   return check_buffers(operation);
 }
 
-__attribute__((flatten)) static mcclResult_t call_even(const struct request *request,
+__attribute__((flatten)) static mcclResult_t call_even(const struct collective_request *request,
                                                        const void *sendbuff, void *recvbuff,
                                                        mcclStream_t stream) {
   struct operation operation;
@@ -122,7 +124,7 @@ __attribute__((flatten)) static mcclResult_t call_even(const struct request *req
 }
 
 mcclResult_t collective_exchange(mcclComm_t comm, const void *mine, void *all, size_t bytes) {
-  struct request request = {COLLECTIVE_SPLIT, comm, mcclUint8, .count = bytes};
+  struct collective_request request = {COLLECTIVE_SPLIT, comm, mcclUint8, .count = bytes};
   struct operation operation;
   mcclResult_t result = collective_prepare_even(&operation, &request, mine, all);
   return result == mcclSuccess ? progress_run(&comm->progress, &operation) : result;
@@ -131,27 +133,29 @@ mcclResult_t collective_exchange(mcclComm_t comm, const void *mine, void *all, s
 mcclResult_t mcclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
                            mcclDataType_t datatype, mcclRedOp_t op, mcclComm_t comm,
                            mcclStream_t stream) {
-  struct request request = {COLLECTIVE_ALL_REDUCE, comm, datatype, op, .count = count};
+  struct collective_request request = {COLLECTIVE_ALL_REDUCE, comm, datatype, op, .count = count};
   return call_even(&request, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t mcclReduce(const void *sendbuff, void *recvbuff, size_t count, mcclDataType_t datatype,
                         mcclRedOp_t op, int root, mcclComm_t comm, mcclStream_t stream) {
-  struct request request = {COLLECTIVE_REDUCE, comm, datatype, op, root, count};
+  struct collective_request request = {COLLECTIVE_REDUCE, comm, datatype, op, root, count};
   return call_even(&request, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t mcclReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
                                mcclDataType_t datatype, mcclRedOp_t op, mcclComm_t comm,
                                mcclStream_t stream) {
-  struct request request = {COLLECTIVE_REDUCE_SCATTER, comm, datatype, op, .count = recvcount};
+  struct collective_request request = {COLLECTIVE_REDUCE_SCATTER, comm, datatype, op,
+                                       .count = recvcount};
   return call_even(&request, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t mcclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
                            mcclDataType_t datatype, int root, mcclComm_t comm,
                            mcclStream_t stream) {
-  struct request request = {COLLECTIVE_BROADCAST, comm, datatype, .root = root, .count = count};
+  struct collective_request request = {COLLECTIVE_BROADCAST, comm, datatype, .root = root,
+                                       .count = count};
   return call_even(&request, sendbuff, recvbuff, stream);
 }
 
@@ -162,14 +166,15 @@ mcclResult_t mcclBcast(void *buff, size_t count, mcclDataType_t datatype, int ro
 
 mcclResult_t mcclAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
                            mcclDataType_t datatype, mcclComm_t comm, mcclStream_t stream) {
-  struct request request = {COLLECTIVE_ALL_GATHER, comm, datatype, .count = sendcount};
+  struct collective_request request = {COLLECTIVE_ALL_GATHER, comm, datatype, .count = sendcount};
   return call_even(&request, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t mcclAllGatherSignal(const void *sendbuff, void *recvbuff, size_t sendcount,
                                  mcclDataType_t datatype, mcclSemaphore_t landed, mcclComm_t comm,
                                  mcclStream_t stream) {
-  struct request request = {COLLECTIVE_ALL_GATHER_SIGNAL, comm, datatype, .count = sendcount};
+  struct collective_request request = {COLLECTIVE_ALL_GATHER_SIGNAL, comm, datatype,
+                                       .count = sendcount};
   struct operation operation;
   mcclResult_t checked = collective_prepare_even(&operation, &request, sendbuff, recvbuff);
   if (checked == mcclSuccess) checked = semaphore_check(landed);
@@ -179,23 +184,25 @@ mcclResult_t mcclAllGatherSignal(const void *sendbuff, void *recvbuff, size_t se
 
 mcclResult_t mcclGather(const void *sendbuff, void *recvbuff, size_t count, mcclDataType_t datatype,
                         int root, mcclComm_t comm, mcclStream_t stream) {
-  struct request request = {COLLECTIVE_GATHER, comm, datatype, .root = root, .count = count};
+  struct collective_request request = {COLLECTIVE_GATHER, comm, datatype, .root = root,
+                                       .count = count};
   return call_even(&request, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t mcclScatter(const void *sendbuff, void *recvbuff, size_t count,
                          mcclDataType_t datatype, int root, mcclComm_t comm, mcclStream_t stream) {
-  struct request request = {COLLECTIVE_SCATTER, comm, datatype, .root = root, .count = count};
+  struct collective_request request = {COLLECTIVE_SCATTER, comm, datatype, .root = root,
+                                       .count = count};
   return call_even(&request, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t mcclAlltoAll(const void *sendbuff, void *recvbuff, size_t count,
                           mcclDataType_t datatype, mcclComm_t comm, mcclStream_t stream) {
-  struct request request = {COLLECTIVE_ALL_TO_ALL, comm, datatype, .count = count};
+  struct collective_request request = {COLLECTIVE_ALL_TO_ALL, comm, datatype, .count = count};
   return call_even(&request, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t mcclBarrier(mcclComm_t comm, mcclStream_t stream) {
-  struct request request = {COLLECTIVE_BARRIER, comm, mcclUint8, .count = 0};
+  struct collective_request request = {COLLECTIVE_BARRIER, comm, mcclUint8, .count = 0};
   return call_even(&request, NULL, NULL, stream);
 }

@@ -1,25 +1,27 @@
-/* Turns a caller's arguments into a collective operation. The parts that all forms share. */
+/* Turns a caller's arguments into a collective operation. All public collectives share this. */
 #ifndef MCCL_API_COLLECTIVES_H
 #define MCCL_API_COLLECTIVES_H
 
 #include "mccl/comm/operation.h"
 
 /* The arguments that say which call it is. */
-struct request {
+struct collective_request {
   enum collective collective;
   mcclComm_t comm;
   mcclDataType_t type;
   mcclRedOp_t op; /* if it reduces */
   int root;       /* 0 if it has none */
-  size_t count;   /* 0 in an uneven form */
+  size_t count;   /* 0 in an uneven collective */
 };
 
-/* Checks the request, and fills in all of `operation` but its two layouts, which are empty. */
-mcclResult_t collective_prepare(struct operation *operation, const struct request *request);
+/* Checks the request, and fills in all of `operation` except its two layouts, which stay empty. */
+mcclResult_t collective_prepare(struct operation *operation,
+                                const struct collective_request *request);
 
-/* The same with its layouts, for a collective whose blocks are all of one size. */
-mcclResult_t collective_prepare_even(struct operation *operation, const struct request *request,
-                                     const void *sendbuff, void *recvbuff);
+/* The same, but also fills in the layouts, for a collective whose blocks are all of one size. */
+mcclResult_t collective_prepare_even(struct operation *operation,
+                                     const struct collective_request *request, const void *sendbuff,
+                                     void *recvbuff);
 
 /* Submits the operation if `checked` is mcclSuccess, and otherwise refuses it. */
 mcclResult_t collective_submit(struct operation *operation, mcclResult_t checked,

@@ -11,7 +11,7 @@
 
 static mcclResult_t check_format(mcclMxFormat_t format) {
   if (mx_format_find(format)) return mcclSuccess;
-  return error_raise(mcclInvalidArgument, "%d is no MX format: pass a value of mcclMxFormat_t",
+  return error_raise(mcclInvalidArgument, "%d is not an MX format: pass a value of mcclMxFormat_t",
                      (int)format);
 }
 
@@ -49,7 +49,8 @@ static mcclResult_t format_from_name(const char *name, mcclMxFormat_t *format) {
     snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
              mx_format_find(each)->name);
   }
-  return error_raise(mcclInvalidArgument, "\"%.40s\" is no MX format: choose from %s", name, known);
+  return error_raise(mcclInvalidArgument, "\"%.40s\" is not an MX format: choose from %s", name,
+                     known);
 }
 
 mcclResult_t mcclMxFormatFromName(const char *name, mcclMxFormat_t *format) {

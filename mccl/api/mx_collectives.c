@@ -5,7 +5,7 @@
 #include "mccl/comm/semaphore.h"
 #include "mccl/exec/buffer_codec.h"
 
-static mcclResult_t prepare(struct operation *operation, const struct request *request,
+static mcclResult_t prepare(struct operation *operation, const struct collective_request *request,
                             mcclMxFormat_t format, const void *sendbuff, void *recvbuff) {
   mcclResult_t result = collective_prepare_even(operation, request, sendbuff, recvbuff);
   if (result == mcclSuccess) result = mx_check(format, request->type);
@@ -16,7 +16,7 @@ static mcclResult_t prepare(struct operation *operation, const struct request *r
   return result;
 }
 
-static mcclResult_t submit(const struct request *request, mcclMxFormat_t format,
+static mcclResult_t submit(const struct collective_request *request, mcclMxFormat_t format,
                            const void *sendbuff, void *recvbuff, mcclStream_t stream) {
   struct operation operation;
   mcclResult_t checked = prepare(&operation, request, format, sendbuff, recvbuff);
@@ -26,12 +26,12 @@ static mcclResult_t submit(const struct request *request, mcclMxFormat_t format,
 mcclResult_t mcclMxAllGather(const void *sendbuff, void *recvbuff, size_t sendcount,
                              mcclDataType_t datatype, mcclMxFormat_t format, mcclComm_t comm,
                              mcclStream_t stream) {
-  struct request request = {COLLECTIVE_ALL_GATHER, comm, datatype, .count = sendcount};
+  struct collective_request request = {COLLECTIVE_ALL_GATHER, comm, datatype, .count = sendcount};
   return submit(&request, format, sendbuff, recvbuff, stream);
 }
 
-/* In place, later rounds encode what the first has decoded. That gives the same bytes again, except
- * where MXINT8 has rounded to -2, which doubles the next scale. */
+/* In place, later rounds encode the values that the first round decoded. That gives the same bytes
+ * again, except where MXINT8 has rounded to -2, which doubles the next scale. */
 static mcclResult_t check_repeatable(const struct call *call) {
   if (call->signature.wire != mcclMxInt8 ||
       !ranges_overlap(call->input.base, call->input.total * call->element_bytes, call->output.base,
@@ -45,7 +45,8 @@ static mcclResult_t check_repeatable(const struct call *call) {
 mcclResult_t mcclMxAllGatherSignal(const void *sendbuff, void *recvbuff, size_t sendcount,
                                    mcclDataType_t datatype, mcclMxFormat_t format,
                                    mcclSemaphore_t landed, mcclComm_t comm, mcclStream_t stream) {
-  struct request request = {COLLECTIVE_ALL_GATHER_SIGNAL, comm, datatype, .count = sendcount};
+  struct collective_request request = {COLLECTIVE_ALL_GATHER_SIGNAL, comm, datatype,
+                                       .count = sendcount};
   struct operation operation;
   mcclResult_t checked = prepare(&operation, &request, format, sendbuff, recvbuff);
   if (checked == mcclSuccess) checked = check_repeatable(&operation.call);
@@ -57,20 +58,21 @@ mcclResult_t mcclMxAllGatherSignal(const void *sendbuff, void *recvbuff, size_t 
 mcclResult_t mcclMxAlltoAll(const void *sendbuff, void *recvbuff, size_t count,
                             mcclDataType_t datatype, mcclMxFormat_t format, mcclComm_t comm,
                             mcclStream_t stream) {
-  struct request request = {COLLECTIVE_ALL_TO_ALL, comm, datatype, .count = count};
+  struct collective_request request = {COLLECTIVE_ALL_TO_ALL, comm, datatype, .count = count};
   return submit(&request, format, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t mcclMxReduceScatter(const void *sendbuff, void *recvbuff, size_t recvcount,
                                  mcclDataType_t datatype, mcclRedOp_t op, mcclMxFormat_t format,
                                  mcclComm_t comm, mcclStream_t stream) {
-  struct request request = {COLLECTIVE_REDUCE_SCATTER, comm, datatype, op, .count = recvcount};
+  struct collective_request request = {COLLECTIVE_REDUCE_SCATTER, comm, datatype, op,
+                                       .count = recvcount};
   return submit(&request, format, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t mcclMxAllReduce(const void *sendbuff, void *recvbuff, size_t count,
                              mcclDataType_t datatype, mcclRedOp_t op, mcclMxFormat_t format,
                              mcclComm_t comm, mcclStream_t stream) {
-  struct request request = {COLLECTIVE_ALL_REDUCE, comm, datatype, op, .count = count};
+  struct collective_request request = {COLLECTIVE_ALL_REDUCE, comm, datatype, op, .count = count};
   return submit(&request, format, sendbuff, recvbuff, stream);
 }

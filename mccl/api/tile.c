@@ -72,8 +72,8 @@ static mcclResult_t set_swizzle(struct tensor *tensor, mcclTileSwizzle_t swizzle
   size_t row_bytes = tensor->box[0] * type_bytes(tensor->type);
   if (swizzle == mcclTileSwizzleNone) return mcclSuccess;
   if (swizzle != mcclTileSwizzle32 && swizzle != mcclTileSwizzle64 && swizzle != mcclTileSwizzle128)
-    return error_raise(mcclInvalidArgument, "%d is no swizzle: pass a value of mcclTileSwizzle_t",
-                       (int)swizzle);
+    return error_raise(mcclInvalidArgument,
+                       "swizzle %d is unknown: pass a value of mcclTileSwizzle_t", (int)swizzle);
   tensor->swizzle_bytes = swizzle;
   if (row_bytes > tensor->swizzle_bytes)
     return error_raise(
@@ -89,7 +89,7 @@ static mcclResult_t set_swizzle(struct tensor *tensor, mcclTileSwizzle_t swizzle
 static mcclResult_t set_fill(struct tensor *tensor, mcclTileFill_t fill) {
   if (fill == mcclTileFillZero) return mcclSuccess;
   if (fill != mcclTileFillNan)
-    return error_raise(mcclInvalidArgument, "%d is no fill: pass a value of mcclTileFill_t",
+    return error_raise(mcclInvalidArgument, "fill %d is unknown: pass a value of mcclTileFill_t",
                        (int)fill);
   tensor->fill = nan_pattern(tensor->type);
   if (tensor->fill) return mcclSuccess;

@@ -4,7 +4,8 @@
 
 #include "mccl/kernels/box.h"
 
-/* Raises mcclInvalidArgument unless `tile` came from mcclTileEncode and has `coordinates`. */
+/* Copies the descriptor into `tensor`. Raises mcclInvalidArgument if `tile` did not come from
+ * mcclTileEncode, or `coordinates` is NULL. */
 mcclResult_t tile_open(const mcclTile_t *tile, const int64_t *coordinates, struct tensor *tensor);
 
 #endif

@@ -9,7 +9,7 @@ struct tile_copy {
   struct tensor tensor;
   struct box box;
   void *buffer;
-  mcclSemaphore_t moved; /* held; may be NULL */
+  mcclSemaphore_t moved; /* a counted reference; may be NULL */
 };
 
 static mcclResult_t run(void *state) {

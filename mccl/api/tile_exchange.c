@@ -97,7 +97,8 @@ static mcclResult_t check_gather(const struct tensor *sent, const struct tensor 
 static mcclResult_t prepare_gather(struct operation *operation, const struct box_gather *boxes,
                                    mcclComm_t comm) {
   size_t count = box_elements(&boxes->tensor);
-  struct request request = {COLLECTIVE_ALL_GATHER, comm, boxes->tensor.type, .count = count};
+  struct collective_request request = {COLLECTIVE_ALL_GATHER, comm, boxes->tensor.type,
+                                       .count = count};
   mcclResult_t result = collective_prepare(operation, &request);
   if (result != mcclSuccess) return result;
   struct call *call = &operation->call;
@@ -127,7 +128,8 @@ mcclResult_t mcclTileAllGather(const mcclTile_t *sendTile, const int64_t *sendCo
   struct operation operation;
   mcclResult_t checked = prepare_gather(&operation, &boxes, comm);
   if (checked == mcclSuccess && !operation.call.boxes->in_place &&
-      box_meets_row(&sent, sendCoordinates, &boxes.tensor, recvCoordinates, dimension, comm->ranks))
+      box_overlaps_row(&sent, sendCoordinates, &boxes.tensor, recvCoordinates, dimension,
+                       comm->ranks))
     checked = error_raise(mcclInvalidArgument,
                           "the box that rank %d sends overlaps those that it receives: keep it "
                           "apart, or send the one at recvCoordinates + rank * box[%d]",

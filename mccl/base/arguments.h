@@ -5,7 +5,7 @@
 #include "mccl/base/error.h"
 
 /* More than any machine can address, and small enough that sums of sizes cannot overflow. */
-#define MOST_BYTES (SIZE_MAX >> 8)
+#define MAX_BUFFER_BYTES (SIZE_MAX >> 8)
 
 static inline mcclResult_t refuse_null(const char *name) {
   error_raise(mcclInvalidArgument, "%s is NULL", name);
@@ -19,7 +19,8 @@ mcclResult_t refuse_rank(const char *name, int rank, int ranks) __attribute__((c
 /* Whether `copies` blocks of `count` elements can be addressed. */
 static inline mcclResult_t check_count(size_t count, size_t element_bytes, int copies) {
   size_t bytes;
-  if (__builtin_mul_overflow(count, element_bytes * (size_t)copies, &bytes) || bytes > MOST_BYTES)
+  if (__builtin_mul_overflow(count, element_bytes * (size_t)copies, &bytes) ||
+      bytes > MAX_BUFFER_BYTES)
     return refuse_count(count, element_bytes, copies);
   return mcclSuccess;
 }
@@ -33,14 +34,14 @@ static inline int ranges_overlap(const void *a, size_t a_bytes, const void *b, s
          (uintptr_t)b < (uintptr_t)a + a_bytes;
 }
 
-/* A struct that callers allocate starts with its size. Any caller has the fields of the first
- * release, so check for those with this. A later field is there only if the size covers it. */
+/* A struct that callers allocate starts with its size. Every caller has the fields of the first
+ * release, so check its size against this. A later field exists only if the size covers it. */
 #define BYTES_THROUGH(type, field) (offsetof(type, field) + sizeof((type){0}.field))
 
-/* Copies the fields that both the caller's struct and the library's have, but for the size. */
+/* Copies the fields that both the caller's struct and the library's have, except the size. */
 void sized_struct_fill(void *callers, const void *own, size_t own_bytes);
 
-/* Converts a duration that is not negative. Anything beyond a century counts as one. */
+/* Converts a duration that is not negative. Anything longer than a century counts as a century. */
 mcclResult_t check_seconds(const char *name, double seconds, uint64_t *ns);
 
 #endif

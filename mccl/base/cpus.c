@@ -53,7 +53,7 @@ static int legacy_quota(void) {
 struct cpus cpus_read(void) {
   struct cpus cpus = {.quota = unified_quota()};
   if (cpus.quota == 0) cpus.quota = legacy_quota();
-  /* It fails only on a machine with more processors than the set holds. */
+  /* This fails if the machine has more processors than the set holds, or a filter denies it. */
   if (sched_getaffinity(0, sizeof cpus.allowed, &cpus.allowed) != 0)
     memset(&cpus.allowed, 0xff, sizeof cpus.allowed);
   return cpus;

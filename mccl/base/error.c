@@ -15,7 +15,7 @@ mcclResult_t error_raise(mcclResult_t code, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  /* Names and settings are quoted in sentences, and must not steer the user's terminal. */
+  /* Messages quote names and settings, whose control characters must not reach a terminal. */
   text_make_printable(text);
   memcpy(latest, text, sizeof latest);
   return code;

@@ -1,4 +1,4 @@
-/* The sentence behind an error code. Each thread keeps its latest one for mcclGetLastError. */
+/* The message that explains an error code. Each thread keeps its latest for mcclGetLastError. */
 #ifndef MCCL_BASE_ERROR_H
 #define MCCL_BASE_ERROR_H
 
@@ -12,7 +12,8 @@ struct error {
   char text[ERROR_TEXT_BYTES];
 };
 
-/* These set this thread's sentence, and return the code. Arguments may point into the old one. */
+/* These set this thread's error message, and return the code. Arguments may point into the old
+ * message. */
 mcclResult_t error_raise(mcclResult_t code, const char *format, ...)
     __attribute__((format(printf, 2, 3), cold));
 /* mcclSystemError: "cannot ACTION: " and errno's text. */
@@ -20,10 +21,10 @@ mcclResult_t error_from_errno(const char *action) __attribute__((cold));
 mcclResult_t error_no_memory(void) __attribute__((cold));
 mcclResult_t error_rethrow(const struct error *error) __attribute__((cold));
 
-/* Puts "CALL: " before this thread's sentence, unless `code` is mcclSuccess. Returns `code`. */
+/* Puts "CALL: " before this thread's message, unless `code` is mcclSuccess. Returns `code`. */
 mcclResult_t error_in(const char *call, mcclResult_t code);
 
-/* This thread's sentence; empty if it has had no error. */
+/* Returns this thread's message, which is empty if the thread has had no error. */
 const char *error_message(void);
 struct error error_capture(mcclResult_t code);
 

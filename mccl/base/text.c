@@ -6,8 +6,8 @@
 
 enum { REPLACEMENT = 0xfffd };
 
-/* Reads one character. What is not UTF-8 is one byte long, and gives `*code` -1. The C library's
- * decoder would depend on the program's locale. */
+/* Reads one character and returns its length. A byte that is not UTF-8 has length 1, and sets
+ * `*code` to -1. The C library's decoder would depend on the program's locale. */
 static int decode(const char *text, int32_t *code) {
   static const int32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
   const unsigned char *bytes = (const unsigned char *)text;

@@ -1,5 +1,5 @@
-/* Keeps users' text from meaning anything in a terminal or in JSON. The command has a copy built
- * in, so this depends on nothing. */
+/* Escapes users' text for a terminal or for JSON. The mccl command compiles this file too, so it
+ * depends on nothing else in the library. */
 #ifndef MCCL_BASE_TEXT_H
 #define MCCL_BASE_TEXT_H
 

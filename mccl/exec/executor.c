@@ -92,10 +92,10 @@ __attribute__((cold)) static mcclResult_t make_plan(struct executor *executor,
 
 static void set_value_sizes(struct execution *run) {
   const struct call *call = run->call;
-  size_t wide_bytes = call->kernel ? call->kernel->wide_bytes : call->element_bytes;
+  size_t accumulator_bytes = call->kernel ? call->kernel->accumulator_bytes : call->element_bytes;
   bool scaled = call->signature.op == OPERATOR_PRE_MUL_SUM;
-  run->value_bytes[VALUE_INPUT] = scaled ? wide_bytes : call->element_bytes;
-  run->value_bytes[VALUE_PARTIAL] = wide_bytes;
+  run->value_bytes[VALUE_INPUT] = scaled ? accumulator_bytes : call->element_bytes;
+  run->value_bytes[VALUE_PARTIAL] = accumulator_bytes;
   run->value_bytes[VALUE_RESULT] = call->element_bytes;
 }
 

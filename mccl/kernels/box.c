@@ -45,9 +45,9 @@ bool box_equals(const struct box *a, const struct box *b) {
          memcmp(a->levels, b->levels, (size_t)a->depth * sizeof *a->levels) == 0;
 }
 
-bool box_meets_row(const struct tensor *tensor, const int64_t *coordinates,
-                   const struct tensor *other, const int64_t *other_coordinates, int dimension,
-                   int boxes) {
+bool box_overlaps_row(const struct tensor *tensor, const int64_t *coordinates,
+                      const struct tensor *other, const int64_t *other_coordinates, int dimension,
+                      int boxes) {
   if (tensor->base != other->base || tensor->dimensions != other->dimensions) return false;
   for (int d = 0; d < tensor->dimensions; d++) {
     size_t shape = clamp(tensor->shape[d], 0, other->shape[d]);
@@ -64,25 +64,25 @@ bool box_meets_row(const struct tensor *tensor, const int64_t *coordinates,
 
 size_t box_span_bytes(const struct box *box) {
   if (!box->origin) return 0;
-  size_t span = 1;
+  size_t group = 1;
   for (int i = 0; i < box->depth; i++)
-    span += (box->levels[i].end - box->levels[i].first - 1) * box->levels[i].stride;
-  return span;
+    group += (box->levels[i].end - box->levels[i].first - 1) * box->levels[i].stride;
+  return group;
 }
 
-/* Rows that follow each other in the box and are clipped alike. In each, `before` bytes lie outside
+/* Consecutive rows of a box that are clipped in the same way. In each, `before` bytes lie outside
  * the tensor, then `inside` bytes within it, and the rest of `width` outside again. */
-struct run {
+struct row_run {
   size_t rows, width, before, inside;
   char *address; /* of the first byte inside */
   size_t stride;
 };
 
 /* The longest run that starts at `offset` and has at most `bytes`. */
-static struct run run_at(const struct box *box, size_t offset, size_t bytes) {
+static struct row_run run_at(const struct box *box, size_t offset, size_t bytes) {
   const struct box_level *row = &box->levels[0];
   size_t column = offset % row->extent, index = offset / row->extent;
-  struct run run = {.rows = 1, .width = clamp(bytes, 0, row->extent - column)};
+  struct row_run run = {.rows = 1, .width = clamp(bytes, 0, row->extent - column)};
   size_t first = clamp(row->first, column, column + run.width);
   size_t end = clamp(row->end, first, column + run.width);
   size_t distance = first - row->first;
@@ -117,7 +117,8 @@ static void fill(char *to, size_t bytes, uint64_t pattern, size_t offset) {
   for (; at < bytes; at++, pattern >>= 8) to[at] = (char)pattern;
 }
 
-static void fill_margins(const struct box *box, const struct run *run, size_t offset, char *to) {
+static void fill_margins(const struct box *box, const struct row_run *run, size_t offset,
+                         char *to) {
   size_t after = run->before + run->inside;
   for (size_t row = 0; row < run->rows; row++, to += run->width) {
     fill(to, run->before, box->fill, offset);
@@ -127,7 +128,7 @@ static void fill_margins(const struct box *box, const struct run *run, size_t of
 
 void box_read(const struct box *box, size_t offset, size_t bytes, void *to) {
   for (size_t done = 0; done < bytes;) {
-    struct run run = run_at(box, offset + done, bytes - done);
+    struct row_run run = run_at(box, offset + done, bytes - done);
     char *dense = (char *)to + done;
     if (run.inside)
       reduce_copy_rows(dense + run.before, run.width, run.address, run.stride, run.inside,
@@ -139,7 +140,7 @@ void box_read(const struct box *box, size_t offset, size_t bytes, void *to) {
 
 void box_write(const struct box *box, size_t offset, size_t bytes, const void *from) {
   for (size_t done = 0; done < bytes;) {
-    struct run run = run_at(box, offset + done, bytes - done);
+    struct row_run run = run_at(box, offset + done, bytes - done);
     const char *dense = (const char *)from + done;
     if (run.inside)
       reduce_copy_rows(run.address, run.stride, dense + run.before, run.width, run.inside,
@@ -149,15 +150,15 @@ void box_write(const struct box *box, size_t offset, size_t bytes, const void *f
 }
 
 void box_copy(const struct box *to, const struct box *from, size_t offset, size_t bytes) {
-  char piece[8192];
-  for (size_t done = 0; done < bytes; done += sizeof piece) {
-    size_t length = clamp(bytes - done, 0, sizeof piece);
-    box_read(from, offset + done, length, piece);
-    box_write(to, offset + done, length, piece);
+  char chunk[8192];
+  for (size_t done = 0; done < bytes; done += sizeof chunk) {
+    size_t length = clamp(bytes - done, 0, sizeof chunk);
+    box_read(from, offset + done, length, chunk);
+    box_write(to, offset + done, length, chunk);
   }
 }
 
-/* ---- Swizzles move chunks of a row, by way of a few plain rows in the first-level cache ---- */
+/* ---- A swizzle permutes a row's chunks, through a few plain rows in the first-level cache ---- */
 
 enum { CHUNK_BYTES = 16, STAGED_ROWS = 32, SWIZZLE_PERIOD_BYTES = 128 };
 

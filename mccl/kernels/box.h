@@ -41,10 +41,10 @@ void box_place(struct box *box, const struct tensor *tensor, const int64_t *coor
 bool box_equals(const struct box *a, const struct box *b);
 
 /* Whether a box shares an element with a row of `boxes` boxes along `dimension` of `other`. It can
- * tell only where both tensors have one base and the same strides, and says no otherwise. */
-bool box_meets_row(const struct tensor *tensor, const int64_t *coordinates,
-                   const struct tensor *other, const int64_t *other_coordinates, int dimension,
-                   int boxes);
+ * tell only if both tensors have the same base and strides, and returns false otherwise. */
+bool box_overlaps_row(const struct tensor *tensor, const int64_t *coordinates,
+                      const struct tensor *other, const int64_t *other_coordinates, int dimension,
+                      int boxes);
 
 /* How far the box reaches from its origin, gaps included. */
 size_t box_span_bytes(const struct box *box);

@@ -1,4 +1,4 @@
-/* The copies of a struct reduce_path, on vectors of SIMD_BYTES. */
+/* The copy functions of a struct reduce_path, on vectors of SIMD_BYTES. */
 #ifndef MCCL_KERNELS_COPY_TEMPLATE_H
 #define MCCL_KERNELS_COPY_TEMPLATE_H
 
@@ -36,36 +36,36 @@ SIMD_INLINE void copy_piece(char *to, const char *from, size_t bytes) {
       vec_store(to + at, vec_load(from + at, SIMD_BYTES), SIMD_BYTES);
 }
 
-/* Covers each row with pieces of a constant size, of which the last overlaps the one before. */
-SIMD_INLINE void copy_in_pieces(char *to, size_t to_stride, const char *from, size_t from_stride,
-                                size_t width, size_t rows, size_t piece) {
+/* Copies each row in chunks of a constant size. The last chunk overlaps the one before it. */
+SIMD_INLINE void copy_in_chunks(char *to, size_t to_stride, const char *from, size_t from_stride,
+                                size_t width, size_t rows, size_t chunk) {
   const char *sparse = to_stride > from_stride ? to : from;
   size_t sparse_stride = to_stride > from_stride ? to_stride : from_stride;
   for (size_t row = 0; row < rows; row++) {
     char *out = to + row * to_stride;
     const char *in = from + row * from_stride;
-    if (piece >= CACHE_LINE_BYTES) prefetch(sparse, (row + COPY_PREFETCH_ROWS) * sparse_stride);
-    for (size_t at = 0; at < width - piece; at += piece) copy_piece(out + at, in + at, piece);
-    copy_piece(out + width - piece, in + width - piece, piece);
+    if (chunk >= CACHE_LINE_BYTES) prefetch(sparse, (row + COPY_PREFETCH_ROWS) * sparse_stride);
+    for (size_t at = 0; at < width - chunk; at += chunk) copy_piece(out + at, in + at, chunk);
+    copy_piece(out + width - chunk, in + width - chunk, chunk);
   }
 }
 
 static void copy_rows(char *to, size_t to_stride, const char *from, size_t from_stride,
                       size_t width, size_t rows) {
-#define COPY_IN_PIECES(piece) copy_in_pieces(to, to_stride, from, from_stride, width, rows, piece)
+#define COPY_IN_CHUNKS(chunk) copy_in_chunks(to, to_stride, from, from_stride, width, rows, chunk)
   if (rows == 1)
     memcpy(to, from, width);
   else if (width % COPY_PASS_BYTES == 0)
-    COPY_IN_PIECES(COPY_PASS_BYTES);
+    COPY_IN_CHUNKS(COPY_PASS_BYTES);
   else if (width >= CACHE_LINE_BYTES)
-    COPY_IN_PIECES(CACHE_LINE_BYTES);
+    COPY_IN_CHUNKS(CACHE_LINE_BYTES);
   else if (width >= 16)
-    COPY_IN_PIECES(16);
+    COPY_IN_CHUNKS(16);
   else if (width >= 4)
-    COPY_IN_PIECES(4);
+    COPY_IN_CHUNKS(4);
   else
-    COPY_IN_PIECES(1);
-#undef COPY_IN_PIECES
+    COPY_IN_CHUNKS(1);
+#undef COPY_IN_CHUNKS
 }
 
 #endif

@@ -14,28 +14,28 @@ enum { BLOCK_ELEMENTS = 256 }; /* the sums stay in the first-level cache */
     (sums)[i] += value;                                                                            \
   }
 
-/* A double holds a sum of 32-bit values, and its quotient never rounds across an integer. Unlike
- * an integer division, this one is done in vectors. */
-#define DEFINE_AVERAGE(name, Narrow, Wide, Quotient)                                               \
-  _Static_assert(sizeof(Wide) == REDUCE_AVERAGE_BYTES(sizeof(Narrow)), "as the tables say");       \
+/* A double holds a sum of 32-bit values exactly, and the quotient never rounds across an integer.
+ * Dividing doubles is used because it can be vectorized, while integer division cannot. */
+#define DEFINE_AVERAGE(name, Input, Accumulator, Quotient)                                         \
+  _Static_assert(sizeof(Accumulator) == REDUCE_AVERAGE_BYTES(sizeof(Input)), "as the tables say"); \
   static void average_block_##name(const struct reduce_job *job, size_t at, size_t count) {        \
-    Wide sums[BLOCK_ELEMENTS];                                                                     \
-    memset(sums, 0, count * sizeof(Wide));                                                         \
+    Accumulator sums[BLOCK_ELEMENTS];                                                              \
+    memset(sums, 0, count * sizeof(Accumulator));                                                  \
     for (int source = 0; source < job->source_count; source++) {                                   \
       const char *data = job->sources[source].data;                                                \
-      if (job->sources[source].wide) {                                                             \
-        ADD_EACH(Wide, sums, data + at * sizeof(Wide), count)                                      \
+      if (job->sources[source].is_accumulator) {                                                   \
+        ADD_EACH(Accumulator, sums, data + at * sizeof(Accumulator), count)                        \
       } else {                                                                                     \
-        ADD_EACH(Narrow, sums, data + at * sizeof(Narrow), count)                                  \
+        ADD_EACH(Input, sums, data + at * sizeof(Input), count)                                    \
       }                                                                                            \
     }                                                                                              \
     if (job->partial) {                                                                            \
-      memcpy((char *)job->result + at * sizeof(Wide), sums, count * sizeof(Wide));                 \
+      memcpy((char *)job->result + at * sizeof(Accumulator), sums, count * sizeof(Accumulator));   \
       return;                                                                                      \
     }                                                                                              \
-    Narrow means[BLOCK_ELEMENTS];                                                                  \
-    for (size_t i = 0; i < count; i++) means[i] = (Narrow)((Quotient)sums[i] / job->ranks);        \
-    memcpy((char *)job->result + at * sizeof(Narrow), means, count * sizeof(Narrow));              \
+    Input means[BLOCK_ELEMENTS];                                                                   \
+    for (size_t i = 0; i < count; i++) means[i] = (Input)((Quotient)sums[i] / job->ranks);         \
+    memcpy((char *)job->result + at * sizeof(Input), means, count * sizeof(Input));                \
   }                                                                                                \
   void reduce_average_##name(const struct reduce_job *job) { by_blocks(job, average_block_##name); }
 

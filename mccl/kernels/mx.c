@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-/* Each bound is half a step at the bottom of the top binade, which is also what saturation can take
- * from its top, except in E4M3: there NaN has the last code. */
+/* Each error bound is half a quantization step at the bottom of the highest binade. Saturation at
+ * the top of that binade loses no more, except in E4M3, whose last code means NaN. */
 static const struct mx_format formats[MX_FORMAT_END] = {
     [mcclMx9] = {"mx9", 16, 18, 0x1p-7},
     [mcclMx6] = {"mx6", 16, 12, 0x1p-4},
@@ -35,13 +35,14 @@ static const struct mx_loops *loops_at(enum cpu_level level, mcclMxFormat_t form
   return &mx_portable[format];
 }
 
-struct side {
+struct mx_buffer_shape {
   size_t group_bytes, total_bytes;
 };
 
-/* The last group, whole or not, passes through buffers that pad it and absorb the overrun. */
-static void convert(mx_loop loop, mcclDataType_t type, size_t count, char *to, struct side out,
-                    const char *from, struct side in) {
+/* The last group is converted in temporary buffers, which pad it if it is partial, and have room
+ * for the bytes that the loops touch past its end. */
+static void convert(mx_loop loop, mcclDataType_t type, size_t count, char *to,
+                    struct mx_buffer_shape out, const char *from, struct mx_buffer_shape in) {
   if (count == 0) return;
   size_t groups = (count - 1) / MX_GROUP_ELEMENTS;
   char last_in[MX_GROUP_ELEMENTS * sizeof(float)] = {0};
@@ -54,13 +55,13 @@ static void convert(mx_loop loop, mcclDataType_t type, size_t count, char *to, s
   memcpy(to + groups * out.group_bytes, last_out, out.total_bytes - groups * out.group_bytes);
 }
 
-static struct side plain_side(mcclDataType_t type, size_t count) {
-  return (struct side){MX_GROUP_ELEMENTS * type_bytes(type), count * type_bytes(type)};
+static struct mx_buffer_shape plain_side(mcclDataType_t type, size_t count) {
+  return (struct mx_buffer_shape){MX_GROUP_ELEMENTS * type_bytes(type), count * type_bytes(type)};
 }
 
-static struct side encoded_side(mcclMxFormat_t format, size_t count) {
-  return (struct side){mx_encoded_bytes(format, MX_GROUP_ELEMENTS),
-                       mx_encoded_bytes(format, count)};
+static struct mx_buffer_shape encoded_side(mcclMxFormat_t format, size_t count) {
+  return (struct mx_buffer_shape){mx_encoded_bytes(format, MX_GROUP_ELEMENTS),
+                                  mx_encoded_bytes(format, count)};
 }
 
 void mx_encode_at(enum cpu_level level, mcclMxFormat_t format, mcclDataType_t type, void *encoded,

@@ -21,7 +21,7 @@ SIMD_INLINE vec largest_of_each(const vec *v) {
                  __builtin_shufflevector(low, high, 4, 5, 6, 7, 8, 9, 10, 11));
 }
 
-/* Bit i says whether pair i of two vectors is set in the mask that largest_of_pairs led to. */
+/* Bit i says whether pair i is set in `mask`, a comparison on the result of largest_of_pairs. */
 SIMD_INLINE uint32_t pair_bits(vec mask) {
   return (uint32_t)_mm256_movemask_ps((__m256)_mm256_permute4x64_epi64((__m256i)mask, 0xd8));
 }

@@ -21,20 +21,22 @@ enum family {
   INTEGERS /* OCP's MXINT8 */
 };
 
-struct layout {
+struct mx_encoding {
   enum family family;
   struct small_float element; /* only `bits` and `largest`, unless the family is FLOATS */
   uint32_t top_exponent;      /* of an element */
 };
 
-SIMD_INLINE int block_vectors(struct layout layout) {
+SIMD_INLINE int block_vectors(struct mx_encoding layout) {
   return (layout.family == PAIRED ? 16 : 32) / SIMD_LANES;
 }
-SIMD_INLINE int header_bytes(struct layout layout) { return layout.family == PAIRED ? 2 : 1; }
-SIMD_INLINE int block_bytes(struct layout layout) {
+SIMD_INLINE int header_bytes(struct mx_encoding layout) { return layout.family == PAIRED ? 2 : 1; }
+SIMD_INLINE int block_bytes(struct mx_encoding layout) {
   return header_bytes(layout) + block_vectors(layout) * SIMD_LANES * layout.element.bits / 8;
 }
-SIMD_INLINE int group_blocks(struct layout layout) { return GROUP_VECTORS / block_vectors(layout); }
+SIMD_INLINE int group_blocks(struct mx_encoding layout) {
+  return GROUP_VECTORS / block_vectors(layout);
+}
 
 SIMD_INLINE vec times(vec a, vec b) { return (vec)((vec_f32)a * (vec_f32)b); }
 
@@ -56,7 +58,7 @@ SIMD_INLINE vec load_values(const char *from, size_t vector, bool bfloat16) {
   return vec_load(from + vector * SIMD_BYTES, SIMD_BYTES);
 }
 
-SIMD_INLINE void find_scales(struct layout layout, struct scales *scales, const char *from,
+SIMD_INLINE void find_scales(struct mx_encoding layout, struct scales *scales, const char *from,
                              size_t blocks, bool bfloat16) {
   vec largest[BATCH_BLOCKS];
   SIMD_UNROLL for (size_t block = 0; block < blocks; block++) {
@@ -80,9 +82,9 @@ SIMD_INLINE void find_scales(struct layout layout, struct scales *scales, const 
 
 /* Rounds two vectors that have been divided by their scale, without saturating. Returns a bit for
  * each pair that has the finer step. */
-SIMD_INLINE uint32_t round_elements(struct layout layout, vec *codes, const vec *scaled) {
+SIMD_INLINE uint32_t round_elements(struct mx_encoding layout, vec *codes, const vec *scaled) {
   if (layout.family == INTEGERS) {
-    /* In the middle of its binade, the anchor counts both ways. */
+    /* The anchor is in the middle of its binade, so adding either sign keeps its step. */
     vec anchor =
         vec_splat(f32_power_of_two(F32_FRACTION_BITS - INT8_FRACTION_BITS) | F32_IMPLICIT_BIT / 2);
     SIMD_UNROLL for (int i = 0; i < 2; i++) codes[i] = count_steps(scaled[i], anchor);
@@ -104,8 +106,8 @@ SIMD_INLINE uint32_t round_elements(struct layout layout, vec *codes, const vec 
 }
 
 /* Encodes vectors `first` to `first + 3` of a batch. Whole words are written in ascending order, so
- * that each covers the excess of the one before. */
-SIMD_INLINE void encode_quad(struct layout layout, uint8_t *to, const char *from, int first,
+ * each overwrites the unused bytes of the one before. */
+SIMD_INLINE void encode_quad(struct mx_encoding layout, uint8_t *to, const char *from, int first,
                              const struct scales *scales, size_t first_block, bool bfloat16) {
   int bits = layout.element.bits, vectors = block_vectors(layout);
   vec scaled[4], codes[4];
@@ -129,7 +131,7 @@ SIMD_INLINE void encode_quad(struct layout layout, uint8_t *to, const char *from
   }
 }
 
-SIMD_INLINE void encode_as(struct layout layout, uint8_t *to, const char *from, size_t groups,
+SIMD_INLINE void encode_as(struct mx_encoding layout, uint8_t *to, const char *from, size_t groups,
                            bool bfloat16) {
   size_t plain_bytes = MX_GROUP_ELEMENTS * (bfloat16 ? 2 : 4);
   for (size_t left = groups * group_blocks(layout); left > 0;) {
@@ -152,7 +154,7 @@ SIMD_INLINE void encode_as(struct layout layout, uint8_t *to, const char *from, 
   }
 }
 
-SIMD_INLINE void encode(struct layout layout, uint8_t *to, const char *from, size_t groups,
+SIMD_INLINE void encode(struct mx_encoding layout, uint8_t *to, const char *from, size_t groups,
                         bool bfloat16) {
   if (bfloat16)
     encode_as(layout, to, from, groups, true);
@@ -166,8 +168,9 @@ SIMD_INLINE vec to_float(vec integers) {
   return (vec) __builtin_convertvector((vec_i32)integers, vec_f32);
 }
 
-/* Before the block's scale. `pairs` has the bits of this vector's pairs at its low end. */
-SIMD_INLINE vec decode_elements(struct layout layout, vec codes, vec pairs) {
+/* Returns the values before the block's scale is applied. `pairs` has the bits of this vector's
+ * pairs at its low end. */
+SIMD_INLINE vec decode_elements(struct mx_encoding layout, vec codes, vec pairs) {
   int bits = layout.element.bits;
   if (layout.family == FLOATS) return small_float_decode(layout.element, codes);
   if (layout.family == INTEGERS)
@@ -178,7 +181,8 @@ SIMD_INLINE vec decode_elements(struct layout layout, vec codes, vec pairs) {
   return times(to_float(magnitude), step) | (codes ^ magnitude) << (32 - bits);
 }
 
-SIMD_INLINE void decode_block(struct layout layout, char *to, const uint8_t *from, bool bfloat16) {
+SIMD_INLINE void decode_block(struct mx_encoding layout, char *to, const uint8_t *from,
+                              bool bfloat16) {
   vec values[GROUP_VECTORS];
   vec scale = scale_value(vec_splat((uint32_t)from[0] << F32_FRACTION_BITS));
   if (__builtin_expect(from[0] == SCALE_NAN, 0)) scale = vec_splat(F32_NAN);
@@ -196,7 +200,7 @@ SIMD_INLINE void decode_block(struct layout layout, char *to, const uint8_t *fro
   }
 }
 
-SIMD_INLINE void decode(struct layout layout, char *to, const uint8_t *from, size_t groups,
+SIMD_INLINE void decode(struct mx_encoding layout, char *to, const uint8_t *from, size_t groups,
                         bool bfloat16) {
   for (size_t block = 0; block < groups * group_blocks(layout); block++) {
     decode_block(layout, to, from, bfloat16);
@@ -220,10 +224,10 @@ SIMD_INLINE void decode(struct layout layout, char *to, const uint8_t *from, siz
 
 #define DEFINE_LOOPS(name, ...)                                                                    \
   static void encode_##name(void *to, const void *from, size_t groups, bool bfloat16) {            \
-    encode((struct layout){__VA_ARGS__}, to, from, groups, bfloat16);                              \
+    encode((struct mx_encoding){__VA_ARGS__}, to, from, groups, bfloat16);                         \
   }                                                                                                \
   static void decode_##name(void *to, const void *from, size_t groups, bool bfloat16) {            \
-    decode((struct layout){__VA_ARGS__}, to, from, groups, bfloat16);                              \
+    decode((struct mx_encoding){__VA_ARGS__}, to, from, groups, bfloat16);                         \
   }
 FOR_EACH_FORMAT(DEFINE_LOOPS)
 

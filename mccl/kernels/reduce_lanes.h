@@ -8,14 +8,14 @@
 #include "mccl/kernels/small_floats.h"
 #include "mccl/kernels/types.h"
 
-SIMD_INLINE size_t narrow_bytes(mcclDataType_t type) { return type_bytes(type); }
+SIMD_INLINE size_t input_bytes(mcclDataType_t type) { return type_bytes(type); }
 
-SIMD_INLINE size_t wide_bytes(mcclDataType_t type) {
+SIMD_INLINE size_t accumulator_bytes(mcclDataType_t type) {
   return type_is_float(type) && type != mcclFloat64 ? sizeof(float) : type_bytes(type);
 }
 
 SIMD_INLINE size_t full_lanes(mcclDataType_t type) {
-  return SIMD_BYTES >> __builtin_ctzll(wide_bytes(type));
+  return SIMD_BYTES >> __builtin_ctzll(accumulator_bytes(type));
 }
 
 SIMD_INLINE vec widen(mcclDataType_t type, vec v) {
@@ -38,8 +38,9 @@ SIMD_INLINE vec narrow(mcclDataType_t type, vec v) {
   }
 }
 
-/* Which NaN an instruction yields depends on the processor and on the compiler's operand order. */
-SIMD_INLINE vec tidy_nan(mcclDataType_t type, vec v) {
+/* Replaces every NaN with one pattern, because which NaN an instruction yields depends on the
+ * processor and on the compiler's operand order. */
+SIMD_INLINE vec canonical_nan(mcclDataType_t type, vec v) {
   if (!type_is_float(type)) return v;
   vec same = v;
   if (type != mcclFloat64)
@@ -51,12 +52,13 @@ SIMD_INLINE vec divide(mcclDataType_t type, vec v, int ranks) {
   return type == mcclFloat64 ? (vec)((vec_f64)v / (double)ranks) : (vec)((vec_f32)v / (float)ranks);
 }
 
-/* `Lanes` orders the values, and `Ring` adds and multiplies them: it is unsigned for integers,
- * which wrap. Where neither value is less, min and max merge the bits. That keeps a NaN and makes
- * -0 of two zeros, which max then undoes. */
-#define RETURN_COMBINED(Lanes, Ring)                                                               \
+/* `Lanes` is the type in which values are compared, and `Arithmetic` the one in which they are
+ * added and multiplied, which is unsigned for integers so that they wrap. Where neither value is
+ * less, min and max OR their bits. That keeps a NaN, and turns +0 and -0 into -0, which max then
+ * corrects. */
+#define RETURN_COMBINED(Lanes, Arithmetic)                                                         \
   switch (op) {                                                                                    \
-  case mcclProd: return (vec)((Ring)a * (Ring)b);                                                  \
+  case mcclProd: return (vec)((Arithmetic)a * (Arithmetic)b);                                      \
   case mcclMin:                                                                                    \
     if (!type_is_float(type)) return vec_select((vec)((Lanes)a < (Lanes)b), a, b);                 \
     return (a & ~(vec)((Lanes)b < (Lanes)a)) | (b & ~(vec)((Lanes)a < (Lanes)b));                  \
@@ -64,7 +66,7 @@ SIMD_INLINE vec divide(mcclDataType_t type, vec v, int ranks) {
     if (!type_is_float(type)) return vec_select((vec)((Lanes)a < (Lanes)b), b, a);                 \
     return ((a & ~(vec)((Lanes)a < (Lanes)b)) | (b & ~(vec)((Lanes)b < (Lanes)a))) ^               \
            ((a ^ b) & (vec)((Lanes)a == (Lanes)b));                                                \
-  default: return (vec)((Ring)a + (Ring)b);                                                        \
+  default: return (vec)((Arithmetic)a + (Arithmetic)b);                                            \
   }
 
 SIMD_INLINE vec combine(mcclDataType_t type, int op, vec a, vec b) {

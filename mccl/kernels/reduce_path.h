@@ -38,6 +38,6 @@ void reduce_average_int64(const struct reduce_job *job);
 void reduce_average_uint64(const struct reduce_job *job);
 
 /* Wide enough for the sum of MCCL_MAX_RANKS values. */
-#define REDUCE_AVERAGE_BYTES(narrow_bytes) ((size_t)((narrow_bytes) < 4 ? 4 : 2 * (narrow_bytes)))
+#define REDUCE_AVERAGE_BYTES(input_bytes) ((size_t)((input_bytes) < 4 ? 4 : 2 * (input_bytes)))
 
 #endif

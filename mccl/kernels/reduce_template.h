@@ -7,12 +7,12 @@
 #include "mccl/kernels/reduce_lanes.h"
 
 enum {
-  BODY_VECTORS = 4,     /* folded side by side, to hide latency and the loop over sources */
+  BODY_VECTORS = 4,     /* reduced side by side, to hide latency and the loop over sources */
   PREFETCH_BYTES = 512, /* sources are often in another core's cache, a long way off */
 };
 
-/* What one pass folds: `vectors` vectors, each of `lanes` elements, starting at element `at`. */
-struct span {
+/* What one pass reduces: `vectors` vectors, each of `lanes` elements, starting at element `at`. */
+struct vector_group {
   size_t at, lanes;
   int vectors;
 };
@@ -23,60 +23,61 @@ SIMD_INLINE size_t lanes_within(mcclDataType_t type, size_t count) {
   return most < full_lanes(type) ? most : full_lanes(type);
 }
 
-SIMD_INLINE void load_span(vec *values, const char *data, size_t element_bytes, struct span span) {
-  size_t bytes = span.lanes * element_bytes;
-  data += span.at * element_bytes;
-  if (span.vectors > 1)
-    for (size_t line = 0; line < span.vectors * bytes; line += CACHE_LINE_BYTES)
+SIMD_INLINE void load_group(vec *values, const char *data, size_t element_bytes,
+                            struct vector_group group) {
+  size_t bytes = group.lanes * element_bytes;
+  data += group.at * element_bytes;
+  if (group.vectors > 1)
+    for (size_t line = 0; line < group.vectors * bytes; line += CACHE_LINE_BYTES)
       prefetch(data, line + PREFETCH_BYTES);
-  SIMD_UNROLL for (int i = 0; i < span.vectors; i++) values[i] = vec_load(data + i * bytes, bytes);
+  SIMD_UNROLL for (int i = 0; i < group.vectors; i++) values[i] = vec_load(data + i * bytes, bytes);
 }
 
-SIMD_INLINE void load_wide(mcclDataType_t type, vec *values, struct reduce_source source,
-                           struct span span) {
-  if (wide_bytes(type) != narrow_bytes(type) && source.wide) {
-    load_span(values, source.data, wide_bytes(type), span);
+SIMD_INLINE void load_accumulator(mcclDataType_t type, vec *values, struct reduce_source source,
+                                  struct vector_group group) {
+  if (accumulator_bytes(type) != input_bytes(type) && source.is_accumulator) {
+    load_group(values, source.data, accumulator_bytes(type), group);
     return;
   }
-  load_span(values, source.data, narrow_bytes(type), span);
-  SIMD_UNROLL for (int i = 0; i < span.vectors; i++) values[i] = widen(type, values[i]);
+  load_group(values, source.data, input_bytes(type), group);
+  SIMD_UNROLL for (int i = 0; i < group.vectors; i++) values[i] = widen(type, values[i]);
 }
 
-SIMD_INLINE void store_span(char *data, const vec *values, size_t element_bytes, struct span span,
-                            bool streaming) {
-  size_t bytes = span.lanes * element_bytes;
-  data += span.at * element_bytes;
-  if (span.vectors > 1 && streaming) {
-    SIMD_UNROLL for (int i = 0; i < span.vectors; i++)
+SIMD_INLINE void store_group(char *data, const vec *values, size_t element_bytes,
+                             struct vector_group group, bool streaming) {
+  size_t bytes = group.lanes * element_bytes;
+  data += group.at * element_bytes;
+  if (group.vectors > 1 && streaming) {
+    SIMD_UNROLL for (int i = 0; i < group.vectors; i++)
         vec_stream(data + i * bytes, values[i], bytes);
   } else {
-    SIMD_UNROLL for (int i = 0; i < span.vectors; i++)
+    SIMD_UNROLL for (int i = 0; i < group.vectors; i++)
         vec_store(data + i * bytes, values[i], bytes);
   }
 }
 
-SIMD_INLINE void reduce_span(mcclDataType_t type, int op, const struct reduce_job *job,
-                             struct span span) {
+SIMD_INLINE void reduce_group(mcclDataType_t type, int op, const struct reduce_job *job,
+                              struct vector_group group) {
   vec totals[BODY_VECTORS], values[BODY_VECTORS];
-  load_wide(type, totals, job->sources[0], span);
+  load_accumulator(type, totals, job->sources[0], group);
   for (int source = 1; source < job->source_count; source++) {
-    load_wide(type, values, job->sources[source], span);
-    SIMD_UNROLL for (int i = 0; i < span.vectors; i++) totals[i] =
+    load_accumulator(type, values, job->sources[source], group);
+    SIMD_UNROLL for (int i = 0; i < group.vectors; i++) totals[i] =
         combine(type, op, totals[i], values[i]);
   }
-  SIMD_UNROLL for (int i = 0; i < span.vectors; i++) {
+  SIMD_UNROLL for (int i = 0; i < group.vectors; i++) {
     if (op == mcclAvg && !job->partial) totals[i] = divide(type, totals[i], job->ranks);
-    totals[i] = tidy_nan(type, totals[i]);
+    totals[i] = canonical_nan(type, totals[i]);
   }
-  if (wide_bytes(type) != narrow_bytes(type) && job->partial) {
-    store_span(job->result, totals, wide_bytes(type), span, job->streaming);
+  if (accumulator_bytes(type) != input_bytes(type) && job->partial) {
+    store_group(job->result, totals, accumulator_bytes(type), group, job->streaming);
     return;
   }
-  SIMD_UNROLL for (int i = 0; i < span.vectors; i++) totals[i] = narrow(type, totals[i]);
-  store_span(job->result, totals, narrow_bytes(type), span, job->streaming);
+  SIMD_UNROLL for (int i = 0; i < group.vectors; i++) totals[i] = narrow(type, totals[i]);
+  store_group(job->result, totals, input_bytes(type), group, job->streaming);
 }
 
-/* Folds whole passes from element `at` on, and returns where it stopped. */
+/* Reduces whole passes from element `at` on, and returns where it stopped. */
 typedef size_t (*body_fn)(const struct reduce_job *job, size_t at, bool streaming);
 
 SIMD_INLINE size_t reduce_body(mcclDataType_t type, int op, const struct reduce_job *shared,
@@ -84,7 +85,7 @@ SIMD_INLINE size_t reduce_body(mcclDataType_t type, int op, const struct reduce_
   struct reduce_job job = *shared; /* so that the compiler knows that no store changes it */
   job.streaming = streaming;
   for (size_t pass = BODY_VECTORS * full_lanes(type); job.count - at >= pass; at += pass)
-    reduce_span(type, op, &job, (struct span){at, full_lanes(type), BODY_VECTORS});
+    reduce_group(type, op, &job, (struct vector_group){at, full_lanes(type), BODY_VECTORS});
   return at;
 }
 
@@ -92,7 +93,7 @@ SIMD_INLINE void reduce_end(mcclDataType_t type, int op, const struct reduce_job
                             size_t end) {
   while (at < end) {
     size_t lanes = lanes_within(type, end - at);
-    reduce_span(type, op, job, (struct span){at, lanes, 1});
+    reduce_group(type, op, job, (struct vector_group){at, lanes, 1});
     at += lanes;
   }
 }
@@ -107,7 +108,7 @@ __attribute__((noinline)) static void reduce_any(mcclDataType_t type, int op,
                                                  const struct reduce_job *job, body_fn body) {
   uint64_t mode = cpu_enter_ieee_mode();
   /* Streaming starts at the result's first whole cache line. */
-  size_t element_bytes = job->partial ? wide_bytes(type) : narrow_bytes(type);
+  size_t element_bytes = job->partial ? accumulator_bytes(type) : input_bytes(type);
   size_t gap = -(uintptr_t)job->result % CACHE_LINE_BYTES;
   bool streaming = job->streaming && gap % element_bytes == 0 && gap / element_bytes < job->count;
   size_t head = streaming ? gap / element_bytes : 0;
@@ -118,7 +119,7 @@ __attribute__((noinline)) static void reduce_any(mcclDataType_t type, int op,
   cpu_leave_ieee_mode(mode);
 }
 
-/* Short sums are what latency is about, so they alone have code of their own. */
+/* Small sums decide the latency of most programs, so only they get specialized code. */
 SIMD_INLINE void reduce_sum(mcclDataType_t type, const struct reduce_job *job, body_fn body) {
   if (job->count >= BODY_VECTORS * full_lanes(type)) {
     reduce_any(type, mcclSum, job, body);
@@ -129,25 +130,25 @@ SIMD_INLINE void reduce_sum(mcclDataType_t type, const struct reduce_job *job, b
   cpu_leave_ieee_mode(mode);
 }
 
-SIMD_INLINE void scale_span(mcclDataType_t type, void *wide, const void *from, vec factor,
-                            struct span span) {
+SIMD_INLINE void scale_group(mcclDataType_t type, void *wide, const void *from, vec factor,
+                             struct vector_group group) {
   vec value;
-  load_wide(type, &value, (struct reduce_source){from, false}, span);
-  value = tidy_nan(type, combine(type, mcclProd, value, factor));
-  store_span(wide, &value, wide_bytes(type), span, false);
+  load_accumulator(type, &value, (struct reduce_source){from, false}, group);
+  value = canonical_nan(type, combine(type, mcclProd, value, factor));
+  store_group(wide, &value, accumulator_bytes(type), group, false);
 }
 
 SIMD_INLINE void scale(mcclDataType_t type, void *wide, const void *from, const void *scalar,
                        size_t count) {
   uint64_t mode = cpu_enter_ieee_mode();
   char repeated[SIMD_BYTES];
-  for (size_t at = 0; at < SIMD_BYTES; at += narrow_bytes(type))
-    memcpy(repeated + at, scalar, narrow_bytes(type));
+  for (size_t at = 0; at < SIMD_BYTES; at += input_bytes(type))
+    memcpy(repeated + at, scalar, input_bytes(type));
   vec factor = widen(type, vec_load(repeated, SIMD_BYTES));
   size_t at = 0;
   for (; count - at >= full_lanes(type); at += full_lanes(type))
-    scale_span(type, wide, from, factor, (struct span){at, full_lanes(type), 1});
-  for (; at < count; at++) scale_span(type, wide, from, factor, (struct span){at, 1, 1});
+    scale_group(type, wide, from, factor, (struct vector_group){at, full_lanes(type), 1});
+  for (; at < count; at++) scale_group(type, wide, from, factor, (struct vector_group){at, 1, 1});
   cpu_leave_ieee_mode(mode);
 }
 
@@ -194,7 +195,7 @@ DEFINE_FLOAT(Bfloat16)
 DEFINE_FLOAT(Float8e4m3)
 DEFINE_FLOAT(Float8e5m2)
 
-/* An unsigned type borrows all but its order and its average from the signed one. */
+/* An unsigned type shares the signed type's kernels, except for min, max and average. */
 #define COMMON_KERNELS(type, like, bytes)                                                          \
   [mcclSum] = {sum_##like, bytes}, [mcclProd] = {prod_##like, bytes},                              \
   [mcclMax] = {max_##type, bytes}, [mcclMin] = {min_##type, bytes}

@@ -38,7 +38,8 @@ SIMD_INLINE vec vec_above(vec v, uint32_t limit) {
 SIMD_INLINE vec vec_equals(vec v, uint32_t value) { return (vec)(v == vec_splat(value)); }
 SIMD_INLINE vec f32_magnitude(vec v) { return v & vec_splat(F32_MAGNITUDE); }
 
-/* The nearest count of steps. `anchor` is a float whose last bit is worth one step. */
+/* Rounds `value` to a whole number of steps. `anchor` is a float whose last bit is worth one
+ * step. */
 SIMD_INLINE vec count_steps(vec value, vec anchor) {
   return (vec)((vec_f32)value + (vec_f32)anchor) - anchor;
 }
@@ -56,7 +57,7 @@ SIMD_INLINE vec small_float_round(struct small_float format, vec magnitude) {
 SIMD_INLINE vec small_float_value(struct small_float format, vec magnitude) {
   vec normal = (magnitude << (F32_FRACTION_BITS - format.fraction_bits)) +
                vec_splat(f32_power_of_two(-format.bias));
-  /* This is right for subnormals, and only for them is it the smaller. */
+  /* This formula is right for subnormals, and gives the smaller result only for them. */
   vec_f32 subnormal =
       (vec_f32)normal + (vec_f32)normal - (vec_f32)vec_splat(f32_power_of_two(1 - format.bias));
   return vec_min(normal, (vec)subnormal);

@@ -23,7 +23,7 @@ static ssize_t read_file(int directory, const char *name, void *bytes, size_t si
   return length;
 }
 
-/* The state follows the command's name, which may hold anything. */
+/* In /proc/PID/stat the state follows the command's name, which may itself contain parentheses. */
 static bool is_stopped(int process) {
   char line[128] = "";
   read_file(process, "stat", line, sizeof line - 1);
@@ -31,7 +31,7 @@ static bool is_stopped(int process) {
   return end && end[1] && (end[2] == 'T' || end[2] == 't');
 }
 
-/* Another visitor may have a rank's page open too, but only for reading. */
+/* Another `mccl smi` may have a rank's page open too, but only for reading. */
 static bool is_open_for_writing(int descriptors, const char *name) {
   struct stat link;
   return fstatat(descriptors, name, &link, AT_SYMLINK_NOFOLLOW) == 0 && (link.st_mode & S_IWUSR);

@@ -134,7 +134,7 @@ static void run_form(const struct trial *trial, const struct reduce_kernel *kern
   memcpy(sources, trial->sources, sizeof sources);
   struct reduce_job job = {result, sources,           trial->source_count, trial->count,
                            false,  form == STREAMING, trial->source_count};
-  char *wide = malloc(trial->count * kernel->wide_bytes + 1);
+  char *wide = malloc(trial->count * kernel->accumulator_bytes + 1);
   int chosen = (int)random_below(trial->source_count);
   if (form == IN_PLACE) {
     memcpy(result, sources[chosen].data, trial->count * type_bytes(trial->type));
