@@ -270,6 +270,11 @@ MCCL_API mcclResult_t mcclScatterv(const void *sendbuff, const size_t *sendcount
 MCCL_API mcclResult_t mcclReduceScatterv(const void *sendbuff, void *recvbuff,
                                          const size_t *recvcounts, mcclDataType_t datatype,
                                          mcclRedOp_t op, mcclComm_t comm, mcclStream_t stream);
+/* Like mcclReduceScatterv, but the block for rank r starts at element displs[r] of sendbuff. */
+MCCL_API mcclResult_t mcclReduceScatterIndexed(const void *sendbuff, void *recvbuff,
+                                               const size_t *recvcounts, const size_t *displs,
+                                               mcclDataType_t datatype, mcclRedOp_t op,
+                                               mcclComm_t comm, mcclStream_t stream);
 /* In place: the same buffer, counts and displacements on both sides. */
 MCCL_API mcclResult_t mcclAlltoAllv(const void *sendbuff, const size_t *sendcounts,
                                     const size_t *sdispls, void *recvbuff, const size_t *recvcounts,
@@ -333,6 +338,10 @@ MCCL_API mcclResult_t mcclStreamSynchronize(mcclStream_t stream);
 MCCL_API mcclResult_t mcclStreamWait(mcclStream_t stream, double seconds);
 /* The same as mcclStreamWait with 0 seconds. */
 MCCL_API mcclResult_t mcclStreamQuery(mcclStream_t stream);
+/* While `suspended` is nonzero, the stream's sends and receives do not time out, which suits a
+ * receive that is posted long before its message is due. They still fail if their peer dies or
+ * leaves. Passing 0 starts their timeout anew. Collectives are not affected. */
+MCCL_API mcclResult_t mcclStreamSuspendTimeout(mcclStream_t stream, int suspended);
 
 /* Queues a function, which runs on a thread of the stream's own. It must not wait for this stream,
  * nor make a blocking collective call on a communicator that has calls queued behind it. */

@@ -28,6 +28,7 @@ typedef struct {
   char call[160];           /* the call in progress; empty if there is none */
   char failure[512];        /* empty unless the communicator has failed */
   char recentCalls[3072];   /* the latest 16, oldest first, one a line */
+  int deadRank;             /* the rank whose death caused `failure`, or -1 */
 } mcclStatus_t;
 
 #ifdef __cplusplus

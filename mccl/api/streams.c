@@ -31,6 +31,12 @@ mcclResult_t mcclStreamWait(mcclStream_t stream, double seconds) {
 
 mcclResult_t mcclStreamQuery(mcclStream_t stream) { return mcclStreamWait(stream, 0); }
 
+mcclResult_t mcclStreamSuspendTimeout(mcclStream_t stream, int suspended) {
+  if (!stream) return error_in(__func__, refuse_null("stream"));
+  stream_suspend_timeout(stream, suspended != 0);
+  return mcclSuccess;
+}
+
 mcclResult_t mcclStreamDestroy(mcclStream_t stream) {
   if (!stream) return mcclSuccess;
   mcclResult_t result = check_waitable(stream);

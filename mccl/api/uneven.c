@@ -173,9 +173,16 @@ mcclResult_t mcclScatterv(const void *sendbuff, const size_t *sendcounts, const 
 mcclResult_t mcclReduceScatterv(const void *sendbuff, void *recvbuff, const size_t *recvcounts,
                                 mcclDataType_t datatype, mcclRedOp_t op, mcclComm_t comm,
                                 mcclStream_t stream) {
+  return mcclReduceScatterIndexed(sendbuff, recvbuff, recvcounts, NULL, datatype, op, comm, stream);
+}
+
+mcclResult_t mcclReduceScatterIndexed(const void *sendbuff, void *recvbuff,
+                                      const size_t *recvcounts, const size_t *displs,
+                                      mcclDataType_t datatype, mcclRedOp_t op, mcclComm_t comm,
+                                      mcclStream_t stream) {
   struct collective_request request = {COLLECTIVE_REDUCE_SCATTER_V, comm, datatype, .op = op};
   /* The output's length is that of this rank's block, once the counts have been checked. */
-  return call_uneven(&request, divided(sendbuff, recvcounts, NULL), single(recvbuff, 0), stream);
+  return call_uneven(&request, divided(sendbuff, recvcounts, displs), single(recvbuff, 0), stream);
 }
 
 mcclResult_t mcclAlltoAllv(const void *sendbuff, const size_t *sendcounts, const size_t *sdispls,

@@ -3,6 +3,7 @@
 #define MCCL_BASE_ERROR_H
 
 #include <mccl.h>
+#include <stdbool.h>
 
 enum { ERROR_TEXT_BYTES = 512 };
 
@@ -10,6 +11,9 @@ enum { ERROR_TEXT_BYTES = 512 };
 struct error {
   mcclResult_t code;
   char text[ERROR_TEXT_BYTES];
+  /* Whether the error says that `dead_rank` has died. Neither field is sent to other ranks. */
+  bool is_death;
+  int dead_rank;
 };
 
 /* These set this thread's error message, and return the code. Arguments may point into the old

@@ -21,6 +21,9 @@ static const struct setting_word shm_ways[] = {{"auto", COPY_AUTO},
                                                {"bypass", COPY_STREAMING},
                                                {"lend", COPY_ZERO},
                                                {NULL, 0}};
+static const struct setting_word switches[] = {{"0", 0},    {"1", 1},   {"false", 0},
+                                               {"true", 1}, {"off", 0}, {"on", 1},
+                                               {"no", 0},   {"yes", 1}, {NULL, 0}};
 /* The last three are NCCL's. */
 static const struct setting_word log_levels[] = {{"none", LOG_LEVEL_NONE},
                                                  {"warn", LOG_LEVEL_WARN},
@@ -48,6 +51,7 @@ static const struct setting table[] = {
     {"MCCL_TILE_BYTES", FIELD(tile_bytes), &setting_tile_bytes, "auto", NULL},
     {"MCCL_DEBUG", FIELD(debug), &setting_choice, "none", log_levels},
     {"MCCL_TRACE", FIELD(trace), &setting_text, "", NULL},
+    {"MCCL_REPLACE_GLOO", FIELD(replace_gloo), &setting_choice, "0", switches},
 };
 enum { SETTING_COUNT = sizeof table / sizeof *table, PREFIX_LENGTH = sizeof "MCCL_" - 1 };
 

@@ -35,6 +35,7 @@ struct settings {
   uint64_t timeout_ns;
   enum log_level debug;
   char trace[PATH_MAX];
+  int replace_gloo;                /* only checked and shown here; the PyTorch package acts on it */
   char hostid[SETTING_TEXT_BYTES]; /* ranks that differ in it never share memory */
   enum aead_provider cipher;
   enum copy_mode copy_mode;

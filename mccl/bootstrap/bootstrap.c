@@ -84,8 +84,8 @@ static void on_message(void *context, const struct message *message) {
   } else if (message->type == MESSAGE_GOODBYE) {
     /* This is recorded without being logged, because a goodbye often follows the last reply, and
      * start-up then succeeds. */
-    static const struct error ended = {mcclRemoteError,
-                                       "another rank ended start-up before this one"};
+    static const struct error ended = {.code = mcclRemoteError,
+                                       .text = "another rank ended start-up before this one"};
     if (bootstrap->failure.code == mcclSuccess) bootstrap->failure = ended;
   } else {
     fail(bootstrap,

@@ -31,7 +31,8 @@ void health_learn_failure(struct health *health, const struct error *error) {
 }
 
 bool health_close(struct health *health) {
-  static const struct error closed = {mcclInvalidUsage, "the communicator has been closed"};
+  static const struct error closed = {.code = mcclInvalidUsage,
+                                      .text = "the communicator has been closed"};
   if (atomic_exchange(&health->closed, true)) return false;
   record(health, &closed, HEALTH_FAILED, false);
   return true;

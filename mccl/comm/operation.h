@@ -14,6 +14,7 @@
 struct stall {
   uint64_t activity;
   uint64_t for_ns;
+  uint64_t untimed_ns; /* the part of `for_ns` that does not count towards the timeout */
   bool seen;
 };
 
@@ -27,6 +28,7 @@ struct operation {
   /* Called once it has finished, on any thread, without the communicator's lock. May be NULL. */
   void (*on_finish)(struct operation *operation);
   mcclStream_t stream;
+  const atomic_bool *timeout_suspended; /* Its stream's switch, if it is a queued transfer. */
   struct operation *next_in_batch;
   TAILQ_ENTRY(operation) queue; /* in the communicator's */
   struct stall stall;

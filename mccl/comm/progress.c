@@ -185,7 +185,7 @@ static bool end_everything(struct progress *progress) {
     finish(progress, operation, progress->health->failure.code);
   if (any && !progress->health->closed)
     recorder_publish(progress->recorder,
-                     &(struct status_snapshot){.failure = progress->health->failure.text});
+                     &(struct status_snapshot){.failure = &progress->health->failure});
   wake_sleepers(progress);
   return announce_finished(progress) || any;
 }

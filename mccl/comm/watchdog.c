@@ -203,7 +203,10 @@ static void check_for_senders(struct watchdog *watchdog, const struct operation 
 
 static uint64_t stalled_for(struct stall *stall, uint64_t activity, uint64_t elapsed_ns) {
   bool still = stall->seen && stall->activity == activity;
-  *stall = (struct stall){activity, still ? stall->for_ns + elapsed_ns : 0, true};
+  if (still)
+    stall->for_ns += elapsed_ns;
+  else
+    *stall = (struct stall){.activity = activity, .seen = true};
   return stall->for_ns;
 }
 
@@ -212,7 +215,10 @@ static bool watch(struct watchdog *watchdog, struct operation *operation, uint64
                   uint64_t elapsed_ns) {
   uint64_t now_ns = watchdog->checked_ns;
   uint64_t stalled_ns = stalled_for(&operation->stall, activity, elapsed_ns);
-  bool timed_out = stalled_ns >= watchdog->progress->health->timeout_ns;
+  if (operation->timeout_suspended && *operation->timeout_suspended)
+    operation->stall.untimed_ns = stalled_ns;
+  bool timed_out =
+      stalled_ns - operation->stall.untimed_ns >= watchdog->progress->health->timeout_ns;
   if (!timed_out && stalled_ns < ASK_AFTER_NS) return false;
   int awaited = awaited_rank(watchdog, operation);
   if (timed_out)
@@ -270,7 +276,7 @@ void watchdog_publish_status(struct watchdog *watchdog) {
   if (!operation || !progress->running || operation->stall.for_ns == 0)
     operation = TAILQ_FIRST(&progress->transfers);
   if (health_has_failed(progress->health)) {
-    snapshot.failure = progress->health->closed ? NULL : progress->health->failure.text;
+    snapshot.failure = progress->health->closed ? NULL : &progress->health->failure;
   } else if (operation && operation->stall.for_ns > 0) {
     operation_record(operation, &snapshot.stalled);
     snapshot.waits_for = awaited_rank(watchdog, operation);

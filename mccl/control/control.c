@@ -120,6 +120,8 @@ static void announce_death(struct control *control, int rank) {
   struct error error = error_capture(error_raise(
       mcclRemoteError, "%s died: its connection closed without a goodbye; see its output for why",
       rank_name(rank, &address.process).text));
+  error.is_death = true;
+  error.dead_rank = rank;
   control->hooks.on_failure(control->hooks.context, &error);
 }
 

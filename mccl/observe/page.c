@@ -43,6 +43,7 @@ void page_describe(const struct page *page, mcclStatus_t *status) {
                            .udpPeers = page->udp_peers,
                            .verbsPeers = page->verbs_peers,
                            .waitsFor = -1,
+                           .deadRank = page->failure[0] ? page->dead_rank : -1,
                            .calls = page->calls,
                            .payloadBytes = page->payload_bytes,
                            .bytesSent = page->network.bytes_sent,

@@ -12,7 +12,7 @@
 #include "transport/net/network.h"
 
 /* The name changes with the layout, so that versions pass over each other's pages. */
-#define PAGE_NAME "mccl-status-1"
+#define PAGE_NAME "mccl-status-2"
 
 enum { RECORDED_CALLS = 16 };
 
@@ -39,6 +39,7 @@ struct page {
   struct call_record stalled;
   struct network_counters network;
   char failure[ERROR_TEXT_BYTES];
+  int32_t dead_rank; /* valid only with a failure; -1 if no death caused it */
 
   uint64_t calls, payload_bytes;
   struct call_record recent[RECORDED_CALLS]; /* call n is at n % RECORDED_CALLS */

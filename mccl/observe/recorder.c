@@ -76,9 +76,10 @@ void recorder_count_peer(struct recorder *recorder, const char *kind) {
   page->verbs_peers += strcmp(kind, "verbs") == 0;
 }
 
-static void publish_failure(struct recorder *recorder, const char *failure) {
+static void publish_failure(struct recorder *recorder, const struct error *failure) {
   struct page *page = recorder->page;
-  snprintf(page->failure, sizeof page->failure, "%s", failure);
+  page->dead_rank = failure->is_death ? failure->dead_rank : -1;
+  snprintf(page->failure, sizeof page->failure, "%s", failure->text);
   mcclStatus_t status;
   page_describe(page, &status);
   char *rest = NULL;

@@ -43,7 +43,7 @@ void recorder_count_peer(struct recorder *recorder, const char *kind);
 /* The part of the page that changes without a call starting or ending. */
 struct status_snapshot {
   const struct network_counters *network; /* NULL if there is no network */
-  const char *failure;                    /* NULL unless the communicator has failed */
+  const struct error *failure;            /* NULL unless the communicator has failed */
   uint64_t waiting_since_ns;              /* 0 unless `stalled` is making no progress */
   struct call_record stalled;
   int waits_for;

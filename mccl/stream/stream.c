@@ -27,6 +27,7 @@ struct mcclStream {
   int depth;
   bool busy;                 /* the first command has started */
   _Atomic uint32_t finishes; /* of operations, so far */
+  atomic_bool timeout_suspended;
   struct error failure;
   bool has_worker, stopping;
   pthread_t worker;
@@ -78,6 +79,7 @@ static bool start_batch(mcclStream_t stream, struct command *command) {
        operation = operation->next_in_batch) {
     operation->stream = stream;
     operation->on_finish = on_finish;
+    if (operation->is_transfer) operation->timeout_suspended = &stream->timeout_suspended;
     mcclResult_t result = dropped ? stream->failure.code
                                   : progress_start(&operation->comm->progress, operation, true);
     if (dropped) progress_drop(&operation->comm->progress, operation, &stream->failure);
@@ -219,6 +221,10 @@ mcclResult_t stream_check_waitable(mcclStream_t stream) {
   pthread_mutex_unlock(&stream->lock);
   return is_worker ? error_raise(mcclInvalidUsage, "a function cannot wait for its own stream")
                    : mcclSuccess;
+}
+
+void stream_suspend_timeout(mcclStream_t stream, bool suspended) {
+  stream->timeout_suspended = suspended;
 }
 
 mcclStream_t stream_create(void) {

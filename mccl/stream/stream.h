@@ -22,6 +22,9 @@ mcclStream_t stream_create(void);
 /* The stream must be empty. */
 void stream_destroy(mcclStream_t stream);
 
+/* See mcclStreamSuspendTimeout. */
+void stream_suspend_timeout(mcclStream_t stream, bool suspended);
+
 /* Raises an error if the stream was made before a fork, or if this is the stream's own thread. */
 mcclResult_t stream_check_waitable(mcclStream_t stream);
 

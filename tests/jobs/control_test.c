@@ -89,7 +89,7 @@ static void a_flood_outruns_the_goodbye(struct rank *self) {
   struct watcher watcher;
   start(self, &watcher);
   if (self->index == 1) {
-    control_flood(watcher.control, &(struct error){mcclTimeout, "a flooded error"});
+    control_flood(watcher.control, &(struct error){.code = mcclTimeout, .text = "a flooded error"});
     control_stop(watcher.control);
   } else {
     expect_failure(&watcher, mcclTimeout, "a flooded error");
@@ -105,7 +105,7 @@ static void the_ring_closes_over_ranks_that_left(struct rank *self) {
   }
   for (int rank = 1; rank < self->ranks; rank += 2) rank_await_end(self, rank);
   if (self->index == 0) {
-    control_flood(watcher.control, &(struct error){mcclTimeout, "a flooded error"});
+    control_flood(watcher.control, &(struct error){.code = mcclTimeout, .text = "a flooded error"});
     rank_await_end(self, 2);
     control_stop(watcher.control);
   } else {

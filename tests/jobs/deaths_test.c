@@ -1,6 +1,7 @@
 /* Ranks that die, leave or give up: the others learn promptly who it was.
  * Labels: threads
  */
+#include <mccl_status.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -47,6 +48,9 @@ static void a_death_reaches_ranks_that_are_idle_or_wait_for_someone_else(struct 
     for (; failure == mcclSuccess; sleep_seconds(0.001))
       OK(mcclCommGetAsyncError(self->comm, &failure));
     CHECK_SAYS(mcclGetLastError(self->comm), "rank 3 ", "died");
+    mcclStatus_t status = MCCL_STATUS_INITIALIZER;
+    OK(mcclCommGetStatus(self->comm, &status));
+    CHECK_EQUAL(status.deadRank, 3);
     CHECK_BELOW(rank_seconds_since_mark(self), PROMPT_SECONDS);
     return;
   }

@@ -203,6 +203,24 @@ static void a_failure_drops_what_is_queued_behind_it_until_reported(struct rank 
   CHECK_EQUAL(counter, 1);
 }
 
+static void a_receive_times_out_only_while_its_stream_is_timed(struct rank *self) {
+  const double timeout = 0.2;
+  int value = 0;
+  mcclStream_t stream = create_stream();
+  if (self->index == 0) {
+    OK(mcclCommSetTimeout(self->comm, timeout));
+    OK(mcclStreamSuspendTimeout(stream, 1));
+    OK(mcclRecv(&value, 1, mcclInt, 1, self->comm, stream));
+    CHECK_EQUAL(mcclStreamWait(stream, 3 * timeout), mcclInProgress);
+    rank_mark_time(self);
+    OK(mcclStreamSuspendTimeout(stream, 0));
+    FAILS(mcclStreamSynchronize(stream), mcclTimeout, "recv", "rank 1");
+    CHECK(rank_seconds_since_mark(self) >= timeout / 2);
+  }
+  rank_meet(self);
+  OK(mcclStreamDestroy(stream));
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_EVERY_FABRIC(each_command_sees_what_the_one_before_wrote, .ranks = 3),
@@ -215,6 +233,7 @@ int main(int argc, char **argv) {
       ON_SHM(a_full_stream_refuses_a_command_and_loses_none, .ranks = 2),
       ON_SHM_AND_UDP(destroying_a_communicator_finishes_its_queued_calls, .ranks = 3),
       ON_SHM_AND_UDP(a_failure_drops_what_is_queued_behind_it_until_reported, .ranks = 2),
+      ON_SHM_AND_UDP(a_receive_times_out_only_while_its_stream_is_timed, .ranks = 2),
   };
   return RUN_TESTS(tests, argc, argv);
 }

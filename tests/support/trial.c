@@ -59,7 +59,7 @@ static size_t pair_count(const struct test_call *call, int from, int to) {
 }
 
 static bool is_displaced(const struct test_call *call) {
-  return call->uneven && call->displaced && !reduces(call);
+  return call->uneven && call->displaced && (sends_blocks(call) || receives_blocks(call));
 }
 
 static void lay_out(struct blocks *layout, const struct trial *trial, int rank, bool sending) {
@@ -185,6 +185,8 @@ static mcclResult_t issue_with(struct trial *trial, mcclRedOp_t op, mcclStream_t
   case BROADCAST: return mcclBroadcast(in, out, count, type, root, comm, stream);
   case REDUCE_SCATTER:
     if (!call->uneven) return mcclReduceScatter(in, out, count, type, op, comm, stream);
+    if (in_starts)
+      return mcclReduceScatterIndexed(in, out, send->counts, in_starts, type, op, comm, stream);
     return mcclReduceScatterv(in, out, send->counts, type, op, comm, stream);
   case ALL_GATHER:
     if (!call->uneven) return mcclAllGather(in, out, count, type, comm, stream);
