@@ -158,7 +158,7 @@ MCCL_API mcclResult_t mcclCommSplit(mcclComm_t comm, int color, int key, mcclCom
                                     mcclConfig_t *config);
 
 /* Waits for this rank's queued calls, and up to 10 s more for their data to leave this host. From
- * then on it refuses new calls. */
+ * then on it refuses new calls. Like destroy, abort and revoke, it does nothing for NULL. */
 MCCL_API mcclResult_t mcclCommFinalize(mcclComm_t comm);
 /* Finalizes, gives unacknowledged data up to a second, and frees. Needs no other rank. */
 MCCL_API mcclResult_t mcclCommDestroy(mcclComm_t comm);
@@ -285,9 +285,8 @@ MCCL_API mcclResult_t mcclAlltoAllv(const void *sendbuff, const size_t *sendcoun
  *
  * These progress independently of collectives. Between two ranks, messages with one tag match in
  * the order in which the calls start. A send may wait for its receive, so put an exchange in a
- * group. Until a receive has finished, no other call may use its buffer, not even a send in its
- * group.
- */
+ * group. Until a receive has finished, no other call may use its buffer. A group in which a send
+ * overlaps a receive is refused. */
 
 /* Tag 0. The two ends must agree on count and type. */
 MCCL_API mcclResult_t mcclSend(const void *sendbuff, size_t count, mcclDataType_t datatype,

@@ -68,6 +68,7 @@ static mcclResult_t check_endable(mcclComm_t comm) {
 }
 
 mcclResult_t mcclCommFinalize(mcclComm_t comm) {
+  if (!comm) return mcclSuccess;
   mcclResult_t result = check_endable(comm);
   if (result == mcclSuccess) result = progress_drain(&comm->progress, true);
   return error_in(__func__, result);
@@ -97,14 +98,15 @@ static void give_up(mcclComm_t comm, const char *verb) {
   struct error before = error_capture(mcclInternalError);
   health_fail(&comm->health,
               error_raise(mcclRemoteError, "rank %d %s the communicator", comm->rank, verb));
-  progress_lock(
-      &comm->progress); /* once the lock has been free, nothing touches the caller's buffers */
+  /* After this pass, no thread touches the caller's buffers. */
+  progress_lock(&comm->progress);
   progress_pass(&comm->progress);
   progress_unlock(&comm->progress);
   error_rethrow(&before);
 }
 
 mcclResult_t mcclCommRevoke(mcclComm_t comm, int revokeFlags) {
+  if (!comm) return mcclSuccess;
   mcclResult_t result = comm_check(comm);
   if (result == mcclSuccess && revokeFlags != MCCL_REVOKE_DEFAULT)
     result = error_raise(mcclInvalidArgument, "revokeFlags is %d, and must be 0", revokeFlags);

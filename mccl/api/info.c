@@ -13,6 +13,7 @@
 #include "mccl/bootstrap/key_file.h"
 #include "mccl/kernels/cpu.h"
 #include "transport/os/interfaces.h"
+#include "transport/os/standard_streams.h"
 #include "transport/ports/verbs/verbs.h"
 
 static void report_library(FILE *out, const struct settings *settings) {
@@ -113,11 +114,13 @@ static mcclResult_t write_report(char **report) {
   size_t length = 0;
   FILE *out = open_memstream(&text, &length);
   if (!out) return error_no_memory();
+  standard_streams_reserve();
   report_library(out, &settings);
   report_interfaces(out, &settings);
   report_transport(out, &settings);
   report_settings(out, &settings);
   report_key(out, &settings);
+  standard_streams_release();
   if (fclose(out) != 0 || !text) {
     free(text);
     return error_no_memory();

@@ -5,12 +5,16 @@
 #include "mccl/comm/comm.h"
 #include "mccl/comm/join.h"
 #include "mccl/stream/group.h"
+#include "transport/os/standard_streams.h"
 
 static mcclResult_t make_id(mcclUniqueId *id, bool one_machine) {
   struct settings settings;
   mcclResult_t result = settings_read(&settings);
   if (result != mcclSuccess) return result;
-  return bootstrap_make_id(id, &settings, one_machine, settings.timeout_ns);
+  standard_streams_reserve();
+  result = bootstrap_make_id(id, &settings, one_machine, settings.timeout_ns);
+  standard_streams_release();
+  return result;
 }
 
 mcclResult_t mcclGetUniqueId(mcclUniqueId *uniqueId) {

@@ -1,9 +1,10 @@
 #include "mccl/base/process.h"
 
+#include <openssl/crypto.h>
 #include <pthread.h>
-#include <stdlib.h>
 
 #include "mccl/base/error.h"
+#include "transport/os/fork_guard.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, exit_hook) hooks;
@@ -31,20 +32,29 @@ mcclResult_t process_check(unsigned generation, const char *thing) {
                      thing);
 }
 
-static void run_exit_hooks(void) {
+/* A destructor runs after every exit handler, and this priority puts it after the other destructors
+ * of a static program too. So the program's own may still use its communicators. */
+__attribute__((destructor(FIRST_PRIORITY))) static void run_exit_hooks(void) {
+  if (fork_guard_is_exiting()) return;
   uint64_t linger_until_ns = clock_now_ns() + LINGER_NS;
   pthread_mutex_lock(&lock);
   for (struct exit_hook *hook = LIST_FIRST(&hooks); hook; hook = LIST_NEXT(hook, entry))
     hook->run(hook, linger_until_ns);
   pthread_mutex_unlock(&lock);
+  fork_guard_begin_exit();
 }
 
-/* Registered after OpenSSL has been used, so that it runs before OpenSSL's own handler. */
-static void watch_exit(void) { atexit(run_exit_hooks); }
+#if OPENSSL_VERSION_MAJOR < 4
+/* OpenSSL 3 frees its state in an exit handler, unless its first caller says otherwise. If the
+ * program used it before loading this library, or cleans it up itself, the hooks must run first. */
+__attribute__((constructor(FIRST_PRIORITY))) static void keep_openssl_until_exit(void) {
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+  OPENSSL_atexit(run_exit_hooks);
+}
+#endif
 
 void process_add_exit_hook(struct exit_hook *hook) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_exit);
+  process_generation(); /* installs the fork handler */
   pthread_mutex_lock(&lock);
   LIST_INSERT_HEAD(&hooks, hook, entry);
   pthread_mutex_unlock(&lock);

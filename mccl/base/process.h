@@ -10,14 +10,18 @@
 /* How long a rank that leaves keeps resending what has not been acknowledged. */
 #define LINGER_NS NS_PER_S
 
+/* Of the priorities open to programs, this constructor runs first and this destructor last. */
+#define FIRST_PRIORITY 101
+
 /* A number that differs between this process and each process from which it was forked. */
 unsigned process_generation(void);
 
 /* Raises an error unless the `thing` of that generation was made in this process. */
 mcclResult_t process_check(unsigned generation, const char *thing);
 
-/* A function that runs if the process exits while the hook is listed. All hooks share one deadline
- * for resending. A forked child starts with an empty list. */
+/* A function that runs if the process exits while the hook is listed, after the program's own exit
+ * handlers and destructors. All hooks share one deadline for resending. A forked child starts with
+ * an empty list. */
 struct exit_hook {
   void (*run)(struct exit_hook *hook, uint64_t linger_until_ns);
   LIST_ENTRY(exit_hook) entry;

@@ -6,8 +6,8 @@
 #include <pthread.h>
 #include <stdbool.h>
 
-/* Starts a joinable thread that takes none of the program's signals. `name` has at most 15 bytes.
- */
+/* Starts a joinable thread that takes none of the program's signals, and that does not keep the
+ * process alive once the program's own threads have ended. `name` has at most 15 bytes. */
 mcclResult_t thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                           void *argument);
 

@@ -5,9 +5,10 @@
 
 #include "mccl/base/error.h"
 #include "transport/os/clock.h"
+#include "transport/os/standard_streams.h"
 
 mcclResult_t waker_init(struct waker *waker) {
-  waker->event = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  waker->event = ABOVE_STANDARD_STREAMS(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   return waker->event >= 0 ? mcclSuccess : error_from_errno("make an event descriptor");
 }
 

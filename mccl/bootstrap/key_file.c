@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "mccl/base/error.h"
+#include "transport/os/standard_streams.h"
 
 enum { KEY_DIGITS = 2 * SECRET_BYTES, MAX_FILE_BYTES = 4096 };
 
@@ -76,7 +77,7 @@ static mcclResult_t read_open_file(struct secret *key, int file, const char *pat
 
 mcclResult_t key_file_read(struct secret *key, const char *path) {
   /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+  int file = ABOVE_STANDARD_STREAMS(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
   if (file < 0) return cannot_read(path);
   mcclResult_t result = read_open_file(key, file, path);
   close(file);

@@ -1,7 +1,6 @@
 #include "mccl/cli/launch.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,14 +41,7 @@ static int relay(const sigset_t *signals, pid_t supervisor, int channel, bool *i
   return status;
 }
 
-/* libuv must not be given a descriptor below 3, as it would be if the caller had closed one. */
-static void fill_standard_streams(void) {
-  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
-    if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) return;
-}
-
 int launch(const struct job *job) {
-  fill_standard_streams();
   sigset_t signals = signals_to_relay();
   sigset_t original_mask;
   sigaddset(&signals, SIGCHLD);

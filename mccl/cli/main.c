@@ -1,8 +1,10 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <mccl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "mccl/cli/command.h"
 
@@ -47,7 +49,14 @@ static int dispatch(int argc, char **argv) {
   return EXIT_USAGE;
 }
 
+/* If the caller has closed a standard stream, the next file or socket would take its number. */
+static void fill_standard_streams(void) {
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+    if (fcntl(stream, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDWR) < 0) return;
+}
+
 int main(int argc, char **argv) {
+  fill_standard_streams();
   if (argc < 2) {
     print_usage(stderr);
     return EXIT_USAGE;

@@ -4,6 +4,7 @@
 
 #include "mccl/base/process.h"
 #include "mccl/comm/comm.h"
+#include "transport/os/standard_streams.h"
 
 /* All ranks are known to be probing by then, so this is ample for any path that works. */
 static const uint64_t REACH_WITHIN_NS = 10 * NS_PER_S;
@@ -144,7 +145,9 @@ mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
   mcclResult_t result = comm_create(&joining.comm, &options->config);
   if (result != mcclSuccess) return result;
   struct mcclComm *comm = joining.comm;
+  standard_streams_reserve();
   struct error outcome = error_capture(meet(&joining, options));
+  standard_streams_release();
   if (outcome.code != mcclSuccess) {
     comm_close(comm, 0);
     comm_unref(comm);
@@ -164,5 +167,9 @@ mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
 }
 
 mcclResult_t join_make_child_id(mcclComm_t parent, mcclUniqueId *id) {
-  return bootstrap_make_id(id, &parent->settings, parent->one_machine, parent->health.timeout_ns);
+  standard_streams_reserve();
+  mcclResult_t result =
+      bootstrap_make_id(id, &parent->settings, parent->one_machine, parent->health.timeout_ns);
+  standard_streams_release();
+  return result;
 }

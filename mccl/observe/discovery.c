@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "mccl/observe/page.h"
+#include "transport/os/standard_streams.h"
 
 struct visitor {
   void (*visit)(const mcclStatus_t *status, void *context);
@@ -67,18 +68,24 @@ static void visit_process(int process, int pid, const struct visitor *visitor) {
   closedir(listing);
 }
 
-mcclResult_t discovery_visit(void (*visit)(const mcclStatus_t *status, void *context),
-                             void *context) {
-
+static mcclResult_t visit_processes(const struct visitor *visitor) {
   DIR *processes = opendir("/proc");
   if (!processes) return error_from_errno("list /proc");
   for (struct dirent *entry; (entry = readdir(processes));) {
     int pid = (int)strtol(entry->d_name, NULL, 10);
     int process = pid > 0 ? openat(dirfd(processes), entry->d_name, O_PATH | O_CLOEXEC) : -1;
     if (process < 0) continue;
-    visit_process(process, pid, &(struct visitor){visit, context});
+    visit_process(process, pid, visitor);
     close(process);
   }
   closedir(processes);
   return mcclSuccess;
+}
+
+mcclResult_t discovery_visit(void (*visit)(const mcclStatus_t *status, void *context),
+                             void *context) {
+  standard_streams_reserve();
+  mcclResult_t result = visit_processes(&(struct visitor){visit, context});
+  standard_streams_release();
+  return result;
 }

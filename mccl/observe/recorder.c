@@ -13,9 +13,7 @@
 #include "transport/os/fork_guard.h"
 
 static mcclResult_t make_page(struct recorder *recorder) {
-  fork_guard_hold();
   int descriptor = fork_guard_own(memfd_create(PAGE_NAME, MFD_CLOEXEC));
-  fork_guard_release();
   void *page = MAP_FAILED;
   if (descriptor >= 0 && TEMP_FAILURE_RETRY(fallocate(descriptor, 0, 0, sizeof(struct page))) == 0)
     page = mmap(NULL, sizeof(struct page), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "mccl/base/log.h"
+#include "mccl/base/process.h"
 #include "mccl/base/text.h"
 #include "mccl/observe/trace_file.h"
 #include "transport/os/clock.h"
@@ -90,16 +91,17 @@ static void forget_parent(void) {
   trace.used = 0;
 }
 
-static void watch_process(void) {
-  pthread_atfork(NULL, NULL, forget_parent);
-  atexit(trace_flush);
+static void watch_forks(void) { pthread_atfork(NULL, NULL, forget_parent); }
+
+__attribute__((destructor(FIRST_PRIORITY))) static void flush_at_exit(void) {
+  if (is_on) trace_flush();
 }
 
 static mcclResult_t start(const char *path, int rank) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   mcclResult_t result = trace_file_open(&trace.file, path);
   if (result != mcclSuccess) return result;
-  pthread_once(&once, watch_process);
+  pthread_once(&once, watch_forks);
   trace.process = rank + 1;
   is_on = true;
   char name[NAME_BYTES];

@@ -70,9 +70,7 @@ static mcclResult_t join_or_start(struct trace_file *file, const char *path) {
 }
 
 mcclResult_t trace_file_open(struct trace_file *file, const char *path) {
-  fork_guard_hold();
   file->descriptor = fork_guard_own(open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
-  fork_guard_release();
   if (file->descriptor < 0) return refuse(path, strerror(errno));
   struct stat status;
   mcclResult_t result;

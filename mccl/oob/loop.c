@@ -11,7 +11,6 @@
 #include "transport/os/fork_guard.h"
 
 enum {
-  STANDARD_DESCRIPTORS = 3,
   LIBUV_DESCRIPTORS = 6, /* four for a loop, and two more for the process's first */
 };
 
@@ -39,22 +38,16 @@ uint64_t deadline_after(uint64_t span_ns) {
   return span_ns > NEVER_NS - now_ns ? NEVER_NS : now_ns + span_ns;
 }
 
-/* libuv aborts if its first loop finds too few descriptors, and when it closes one that has the
- * number of a standard stream. So count them first, and keep those numbers taken meanwhile. */
+/* libuv aborts if its first loop finds too few descriptors, so count them first. */
 static int init_without_abort(uv_loop_t *uv) {
-  int probes[STANDARD_DESCRIPTORS + LIBUV_DESCRIPTORS];
-  int count = 0, status = 0;
-  for (int usable = 0; usable < LIBUV_DESCRIPTORS && status == 0;) {
-    int probe = eventfd(0, EFD_CLOEXEC);
-    if (probe < 0) status = -errno;
-    if (probe >= 0) probes[count++] = probe;
-    usable += probe >= STANDARD_DESCRIPTORS;
-  }
-  for (int i = 0; i < count; i++)
-    if (probes[i] >= STANDARD_DESCRIPTORS) close(probes[i]);
+  int probes[LIBUV_DESCRIPTORS];
+  int count = 0;
+  standard_streams_reserve();
+  while (count < LIBUV_DESCRIPTORS && (probes[count] = eventfd(0, EFD_CLOEXEC)) >= 0) count++;
+  int status = count == LIBUV_DESCRIPTORS ? 0 : -errno;
+  while (count > 0) close(probes[--count]);
   if (status == 0) status = uv_loop_init(uv);
-  for (int i = 0; i < count; i++)
-    if (probes[i] < STANDARD_DESCRIPTORS) close(probes[i]);
+  standard_streams_release();
   return status;
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "mccl/comm/comm.h"
+#include "mccl/stream/overlap.h"
 #include "mccl/stream/stream.h"
 
 /* The operations that a group has recorded for one stream, which may be NULL. */
@@ -133,6 +134,7 @@ static void finish_here(struct group *group, struct operation *first) {
 }
 
 static mcclResult_t launch(struct group *group) {
+  if (group->first != group->last) note_result(group, overlap_check(group->first));
   if (group->failure.code == mcclSuccess)
     note_result(group, jobs_run(group->jobs, group->job_count));
   for (int i = 0; i < group->job_count; i++) {

@@ -194,12 +194,35 @@ static void a_copy_goes_ahead_of_its_group_and_a_function_cancels_it(struct rank
   CHECK_EQUAL(values[0], 7);
 }
 
+/* Sends elements 0 to 3 and 8 to 11, and receives four elements at each of the two offsets. */
+static mcclResult_t exchange_within(struct rank *self, int *values, int first, int second) {
+  int peer = 1 - self->index;
+  OK(mcclGroupStart());
+  OK(mcclRecv(values + first, 4, mcclInt, peer, self->comm, NULL));
+  OK(mcclSend(values, 4, mcclInt, peer, self->comm, NULL));
+  OK(mcclSend(values + 8, 4, mcclInt, peer, self->comm, NULL));
+  OK(mcclRecv(values + second, 4, mcclInt, peer, self->comm, NULL));
+  return mcclGroupEnd();
+}
+
+static void a_send_that_overlaps_a_receive_is_refused(struct rank *self) {
+  int values[16] = {[0] = self->index, [8] = 10 + self->index};
+  FAILS(exchange_within(self, values, 0, 12), mcclInvalidArgument, "send to", "recv from",
+        "overlap");
+  FAILS(exchange_within(self, values, 12, 5), mcclInvalidArgument, "overlap");
+  FAILS(exchange_within(self, values, 4, 11), mcclInvalidArgument, "overlap");
+  OK(exchange_within(self, values, 4, 12));
+  CHECK_EQUAL(values[4], 1 - self->index);
+  CHECK_EQUAL(values[12], 11 - self->index);
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM(only_the_outermost_end_runs_the_calls, .ranks = 2),
       ON_EVERY_FABRIC(a_group_mixes_communicators_sends_and_collectives, .ranks = 3),
       ON_EVERY_FABRIC(a_group_mixes_communicators_sends_and_collectives, .ranks = 3, .variant = 1),
       ON_SHM(arrays_of_counts_may_be_reused_before_the_group_ends, .ranks = 2),
+      ON_SHM(a_send_that_overlaps_a_receive_is_refused, .ranks = 2),
       ON_SHM(a_refused_call_cancels_its_group, .ranks = 2),
       ON_SHM(a_group_holds_its_stated_number_of_calls_and_no_more, .ranks = 2),
       ON_SHM_AND_UDP(thousands_of_sends_in_one_group_match_in_order, .ranks = 2),

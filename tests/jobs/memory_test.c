@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -162,6 +163,27 @@ static void a_rank_that_exits_with_a_buffer_lent_is_named(struct rank *self) {
         "rank 0 has left");
 }
 
+static void lock_all_memory(int flags) {
+  if (SANITIZED) job_skip("sanitizers ignore mlockall");
+  if (mlockall(flags) != 0) job_skip("no right to lock memory");
+}
+
+/* The limit on the address space keeps a failure from filling the machine. */
+static void under_mlockall_a_page_costs_about_a_page(struct rank *self) {
+  bool locks_first = self->job->variant;
+  const rlim_t space = 2000 * MI;
+  if (locks_first || SANITIZED) lock_all_memory(MCL_CURRENT | MCL_FUTURE);
+  CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){space, space}) == 0);
+  double before = usage_resident_mib();
+  OK(mcclMemFree(shareable(64 * MI)));
+  char *page = shareable(4096);
+  if (!locks_first) lock_all_memory(MCL_CURRENT);
+  CHECK_BELOW(usage_resident_mib() - before, locks_first ? 1 : 32);
+  unsigned char resident = 0;
+  CHECK(mincore(page, 1, &resident) == 0 && resident);
+  CHECK(madvise(page, 1, MADV_DONTNEED) != 0); /* which the kernel refuses for a locked page */
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_EVERY_FABRIC(shareable_buffers_give_the_same_bits, .ranks = 4),
@@ -171,6 +193,9 @@ int main(int argc, char **argv) {
       ON_SHM(freed_memory_comes_back_zeroed, .ranks = 3),
       ON_SHM(peers_map_little_more_than_is_in_use, .ranks = 4),
       ON_SHM(the_program_keeps_half_of_its_address_space, .ranks = 4, .manual_start = true),
+      ON_SHM(under_mlockall_a_page_costs_about_a_page, .ranks = 1, .manual_start = true),
+      ON_SHM(under_mlockall_a_page_costs_about_a_page, .ranks = 1, .manual_start = true,
+             .variant = 1),
       ON_SHM(bad_requests_are_refused, .ranks = 1, .manual_start = true),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .settings = "MCCL_SHM_WAY=lend"),
       ON_SHM(a_buffer_taken_back_is_never_a_result, .ranks = 2, .variant = 1),

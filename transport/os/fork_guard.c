@@ -44,16 +44,13 @@ static void enter_child(void) {
   holds = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 }
 
-static void before_teardown(void) {
+void fork_guard_begin_exit(void) {
   await_holders();
   exiting = true;
   unblock_holders();
 }
 
-static void install_handlers(void) {
-  pthread_atfork(await_holders, unblock_holders, enter_child);
-  OPENSSL_atexit(before_teardown);
-}
+static void install_handlers(void) { pthread_atfork(await_holders, unblock_holders, enter_child); }
 
 void fork_guard_hold(void) {
   pthread_once(&handlers_once, install_handlers);
@@ -92,11 +89,14 @@ static bool set_owned(int descriptor, bool value) {
   return fits;
 }
 
-int fork_guard_own(int descriptor) {
-  if (descriptor < 0 || set_owned(descriptor, true)) return descriptor;
-  close(descriptor);
-  errno = ENOMEM;
-  return -1;
+int fork_guard_finish_owning(int descriptor) {
+  if (descriptor >= 0 && !set_owned(descriptor, true)) {
+    close(descriptor);
+    descriptor = -1;
+    errno = ENOMEM;
+  }
+  fork_guard_release();
+  return descriptor;
 }
 
 void fork_guard_disown(int descriptor) {

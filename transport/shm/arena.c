@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "transport/os/standard_streams.h"
+
 /* Under `ulimit -v`, the arena may take a quarter of the address space, and the mappings of other
  * arenas together another quarter. */
 enum { ADDRESS_SPACE_PARTS = 4 };
@@ -64,27 +66,74 @@ static size_t choose_size(size_t page) {
   return bytes / page * page;
 }
 
+/* After mlockall(MCL_FUTURE), every new mapping is filled and counts against `ulimit -l`. So this
+ * maps one page and unlocks it, and the caller lets it grow. */
+static void *map_unlocked_page(size_t page, int protection, int flags, int descriptor) {
+  void *base = mmap(NULL, page, protection, flags | MAP_NORESERVE, descriptor, 0);
+  if (base == MAP_FAILED) return base;
+  munlock(base, page);
+  madvise(base, page, MADV_DONTFORK);
+  madvise(base, page, MADV_DONTDUMP); /* a core dump would fill all its holes */
+  return base;
+}
+
+/* Addresses that are not in a block are inaccessible, so that a later mlockall skips them too. */
+static void *reserve_addresses(size_t page, size_t bytes) {
+  void *first = map_unlocked_page(page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+  if (first == MAP_FAILED) return first;
+  void *base = mremap(first, page, bytes, MREMAP_MAYMOVE);
+  if (base == MAP_FAILED) munmap(first, page);
+  return base;
+}
+
 static bool open_arena(size_t page, struct error_text *reason) {
   watch_forks();
   size_t bytes = choose_size(page);
-  int descriptor = memfd_create("mccl-buffers", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  int descriptor =
+      ABOVE_STANDARD_STREAMS(memfd_create("mccl-buffers", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   struct stat status;
   void *base = MAP_FAILED;
   if (descriptor >= 0 && ftruncate(descriptor, (off_t)bytes) == 0 &&
       fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0 &&
       fstat(descriptor, &status) == 0)
-    base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
+    base = reserve_addresses(page, bytes);
   if (base == MAP_FAILED) {
     error_text_from_errno(reason, "make shared memory");
     if (descriptor >= 0) close(descriptor);
     return false;
   }
-  madvise(base, bytes, MADV_DONTFORK);
-  madvise(base, bytes, MADV_DONTDUMP); /* a core dump would fill all its holes */
   arena.bytes = bytes;
   arena.inode = status.st_ino;
   arena.descriptor = descriptor;
   arena.base = base;
+  return true;
+}
+
+static void unmap_block(size_t offset, size_t bytes) {
+  char *start = arena.base + offset;
+  munlock(start, bytes);
+  mprotect(start, bytes, PROT_NONE);
+  fallocate(arena.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+            (off_t)bytes);
+}
+
+/* A block is a new mapping, so it is locked if the program has asked for that. */
+static bool map_block(size_t offset, size_t bytes, struct error_text *reason) {
+  char *start = arena.base + offset;
+  if (TEMP_FAILURE_RETRY(fallocate(arena.descriptor, 0, (off_t)offset, (off_t)bytes)) != 0)
+    return error_text_from_errno(reason, "allocate shared memory");
+  if (mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, arena.descriptor,
+           (off_t)offset) == MAP_FAILED) {
+    if (errno == EAGAIN)
+      error_text_set(reason, "cannot lock %zu more bytes, as mlockall demands: raise `ulimit -l`",
+                     bytes);
+    else
+      error_text_from_errno(reason, "map shared memory");
+    unmap_block(offset, bytes);
+    return false;
+  }
+  madvise(start, bytes, MADV_DONTFORK);
+  madvise(start, bytes, MADV_DONTDUMP);
   return true;
 }
 
@@ -100,8 +149,8 @@ static void *take_first_gap(size_t bytes, struct error_text *reason) {
     return NULL;
   }
   struct block *block = malloc(sizeof *block);
-  if (!block || TEMP_FAILURE_RETRY(fallocate(arena.descriptor, 0, (off_t)offset, (off_t)bytes))) {
-    error_text_from_errno(reason, "allocate shared memory");
+  if (!block) error_text_set(reason, "out of memory");
+  if (!block || !map_block(offset, bytes, reason)) {
     free(block);
     return NULL;
   }
@@ -128,8 +177,7 @@ bool arena_release(void *start) {
   bool found = block != NULL;
   if (found) {
     *next = block->next;
-    fallocate(arena.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->offset,
-              (off_t)block->bytes);
+    unmap_block(block->offset, block->bytes);
     free(block);
   }
   pthread_mutex_unlock(&lock);
@@ -150,18 +198,16 @@ static void open_view(struct arena_view *view, int pid, struct arena_place place
   /* In another PID namespace the path names some other file, which must not even be opened. */
   struct stat status;
   if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_ino != place.inode) return;
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  int descriptor = ABOVE_STANDARD_STREAMS(open(path, O_RDONLY | O_CLOEXEC));
   if (descriptor < 0) return;
   size_t page = (size_t)sysconf(_SC_PAGESIZE);
   void *base = MAP_FAILED;
   int seals = fcntl(descriptor, F_GET_SEALS);
   if (seals >= 0 && (seals & F_SEAL_SHRINK))
-    base = mmap(NULL, page, PROT_READ, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
+    base = map_unlocked_page(page, PROT_READ, MAP_SHARED, descriptor);
   close(descriptor);
   if (base == MAP_FAILED) return;
   watch_forks();
-  madvise(base, page, MADV_DONTFORK);
-  madvise(base, page, MADV_DONTDUMP);
   view->base = base;
   view->bytes = page;
   view->arena_bytes = (size_t)status.st_size;
