@@ -22,6 +22,7 @@ mapfile -t c_files < <(files -name '*.[ch]' -o -name '*.[ch]pp')
 mapfile -t shell_files < <(shell_scripts)
 
 check clang-format clang-format --dry-run --Werror "${c_files[@]}"
+check layers scripts/check_layers.py
 check shellcheck shellcheck --external-sources "${shell_files[@]}"
 
 tools=$work/lint-tools
