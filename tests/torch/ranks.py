@@ -18,6 +18,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
+import mccl_torch
+
 JOB_SECONDS = 90
 # For what should happen at once: far below any timeout that could stand in for it.
 PROMPT_SECONDS = 15
@@ -41,10 +43,16 @@ class Job:
     def right(self):
         return (self.rank + 1) % self.size
 
-    def join(self, **options):
+    def join(self, backend="mccl", **options):
         dist.init_process_group(
-            "mccl", store=self.store, rank=self.rank, world_size=self.size, **options
+            backend, store=self.store, rank=self.rank, world_size=self.size, **options
         )
+
+    def join_as_gloo(self, backend="gloo", **options):
+        """Join as a program would that had been started with MCCL_REPLACE_GLOO=1."""
+        os.environ["MCCL_REPLACE_GLOO"] = "1"
+        mccl_torch._on_torch_import()
+        self.join(backend, **options)
 
     def meet(self, name, ranks=None):
         """A barrier that does not use the backend."""
@@ -55,6 +63,10 @@ class Job:
         total = torch.ones(3)
         dist.all_reduce(total, group=group)
         assert total.tolist() == [dist.get_world_size(group)] * 3
+
+
+def cpu_backend(group=None):
+    return (group or dist.group.WORLD)._get_backend(torch.device("cpu"))
 
 
 def seconds(count):
@@ -117,12 +129,12 @@ class Launcher:
         if dist.is_initialized():
             dist.destroy_process_group()
 
-    def program(self, source, size=2):
+    def program(self, source, size=2, backend="mccl"):
         """Run `source` in new interpreters, with `rank` and `store` set and the group joined."""
         start = f"""
             import sys, torch, torch.distributed as dist
             rank, store = int(sys.argv[1]), dist.FileStore({str(self.folder / "store")!r})
-            dist.init_process_group("mccl", store=store, rank=rank, world_size={size})
+            dist.init_process_group({backend!r}, store=store, rank=rank, world_size={size})
         """
         command = [sys.executable, "-c", textwrap.dedent(start) + textwrap.dedent(source)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

@@ -1,20 +1,17 @@
 """Mistakes raise before any data moves, and leave the group usable."""
 
 import pytest
-import torch
 import torch.distributed as dist
 from torch import ones
 from torch.distributed import ReduceOp
+
+from ranks import cpu_backend
 
 
 def freed():
     tensor = ones(4)
     tensor.untyped_storage().resize_(0)
     return tensor
-
-
-def backend():
-    return dist.group.WORLD._get_backend(torch.device("cpu"))
 
 
 VALUE_ERRORS = {
@@ -30,16 +27,20 @@ VALUE_ERRORS = {
     "elements share memory": lambda: dist.all_reduce(ones(1).expand(4)),
     "storage has been freed": lambda: dist.all_reduce(freed()),
     "only be reduced with ReduceOp.SUM": lambda: dist.all_reduce(ones(2).to_sparse(), ReduceOp.MAX),
-    "takes one entry in its list, not 2": lambda: dist.group.WORLD.allreduce([ones(1), ones(1)]),
-    "works on CPU tensors": lambda: backend().allreduce([ones(1, device="meta")]),
+    "takes one entry in its list, not 2": lambda: dist.group.WORLD.send([ones(1), ones(1)], 1, 0),
+    "tensors of a list must be alike": lambda: dist.group.WORLD.allreduce([ones(1), ones(2)]),
+    "an output list needs 4 entries": lambda: cpu_backend().allgather(
+        [[ones(1)]] * 2, [ones(1)] * 2
+    ),
+    "works on CPU tensors": lambda: cpu_backend().allreduce([ones(1, device="meta")]),
 }
 TYPE_ERRORS = {
     "BAND has no meaning for Float": lambda: dist.all_reduce(ones(4), ReduceOp.BAND),
     "AVG has no meaning for Bool": lambda: dist.all_reduce(ones(4).bool(), ReduceOp.AVG),
     "PREMUL_SUM has no meaning": lambda: dist.all_reduce(ones(4).int(), ReduceOp.PREMUL_SUM(0.5)),
-    "MAX has no meaning for Complex": lambda: backend().allreduce([ones(1) * 1j], ReduceOp.MAX),
+    "MAX has no meaning for Complex": lambda: cpu_backend().allreduce([ones(1) * 1j], ReduceOp.MAX),
     "must have one dtype": lambda: dist.all_gather_single(ones(8).double(), ones(4)),
-    "plain dense tensors": lambda: backend().send([ones(4).to_sparse()], 0, 0),
+    "plain dense tensors": lambda: cpu_backend().send([ones(4).to_sparse()], 0, 0),
 }
 
 

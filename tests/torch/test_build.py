@@ -66,10 +66,10 @@ def test_a_missing_compiler(cache, monkeypatch, tmp_path):
         compiled_backend()
 
 
-@pytest.mark.parametrize("version", ["2.13.0", "2.17.0a0+git1", "3.0"])
+@pytest.mark.parametrize("version", ["2.9.1", "2.17.0a0+git1", "3.0"])
 def test_an_unsupported_torch(monkeypatch, version):
     monkeypatch.setattr(_build.torch, "__version__", version)
-    with pytest.raises(BuildError, match=r"works with torch 2\.14 to 2\.16"):
+    with pytest.raises(BuildError, match=r"works with torch 2\.10 to 2\.16"):
         compiled_backend()
 
 

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import DistBackendError, ReduceOp
 
-from ranks import die, eventually, raises_promptly, seconds
+from ranks import cpu_backend, die, eventually, raises_promptly, seconds
 
 
 def others(job, rank):
@@ -52,7 +52,7 @@ def test_a_new_group_does_not_wait_for_a_dead_rank(launch):
         job.meet("ready")
         if job.rank == 1:
             die()
-        with raises_promptly(DistBackendError, "rank 1 .*died"):
+        with raises_promptly(DistBackendError, "dead rank.*rank 1 "):
             dist.new_group()
         job.check_group_works(dist.new_group([0, 2]))
 
@@ -86,6 +86,9 @@ def test_survivors_shrink_the_group_and_go_on(launch):
         group = dist.shrink_group([0], shrink_flags=dist.distributed_c10d.SHRINK_ABORT)
         assert (group.rank(), group.size()) == (job.rank - 1, 3)
         job.check_group_works(group)
+        # Torch gives this group the type GLOO, which DDP's logger takes literally.
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        model(torch.ones(1)).backward()
 
     launch(body, 4, killed=[0])
 
@@ -229,7 +232,7 @@ def test_abort_from_another_thread_ends_a_call(launch):
             with pytest.raises(DistBackendError, match="aborted"):
                 dist.barrier()
         else:
-            backend = dist.group.WORLD._get_backend(torch.device("cpu"))
+            backend = cpu_backend()
             eventually(lambda: backend.get_error().name != "SUCCESS")
 
     launch(body, 2)

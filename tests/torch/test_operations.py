@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
+from torch.profiler import ProfilerActivity, profile
 
 INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -294,5 +295,21 @@ def test_tags_any_source_and_self(launch):
             assert sorted(senders) == [(r, r) for r in job.ranks]
         for send in sends:
             send.wait()
+
+    launch(body)
+
+
+def test_reduce_scatter_reads_a_list_without_copying_it(launch):
+    def body(job):
+        blocks = [torch.full((50_000 + rank,), job.rank + rank + 0.0) for rank in job.ranks]
+        output = torch.empty_like(blocks[job.rank])
+        with profile(activities=[ProfilerActivity.CPU]) as profiler:
+            dist.reduce_scatter(output, blocks)
+        assert (output == sum(job.ranks) + job.size * job.rank).all()
+        assert not {"aten::empty", "aten::copy_"} & {event.name for event in profiler.events()}
+        dist.reduce_scatter(blocks[job.rank], blocks)
+        assert torch.equal(blocks[job.rank], output)
+        dist.reduce_scatter(output[:9], [torch.ones(9)] * job.size)
+        assert (output[:9] == job.size).all()
 
     launch(body)

@@ -15,6 +15,16 @@ template <class T> const T &only(const char *operation, const std::vector<T> &li
   return list.front();
 }
 
+// Gloo takes several tensors of one shape and dtype from each rank in some calls.
+inline void check_alike(const char *operation, at::TensorList tensors) {
+  TORCH_CHECK_VALUE(!tensors.empty(), "mccl: ", operation, " got an empty list of tensors");
+  for (const auto &tensor : tensors.slice(1))
+    TORCH_CHECK_VALUE(
+        tensor.sizes() == tensors[0].sizes() && tensor.options().type_equal(tensors[0].options()),
+        "mccl: ", operation, ": the tensors of a list must be alike, but these are ",
+        tensors[0].toString(), tensors[0].sizes(), " and ", tensor.toString(), tensor.sizes());
+}
+
 inline int checked_rank(const char *operation, const char *role, int64_t rank, int size) {
   TORCH_CHECK_VALUE(rank >= 0 && rank < size, "mccl: ", operation, ": ", role, " ", rank,
                     " is not in this group, whose ranks are 0 to ", size - 1);

@@ -3,28 +3,52 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include <algorithm>
+#include <cstring>
 
 #include "arguments.hpp"
 #include "errors.hpp"
+#include "gloo_replacement.hpp"
 
 namespace mccl_torch {
-namespace {
 
-std::string arrivals_key(int rank) { return c10::str("monitored_barriers/", rank); }
+c10::intrusive_ptr<Backend> Backend::create(std::shared_ptr<Communicator> communicator,
+                                            StorePtr store, const std::string &name,
+                                            OptionsPtr options) {
+  if (options->backend == "gloo")
+    return c10::make_intrusive<GlooReplacement>(std::move(communicator), std::move(store), name,
+                                                std::move(options));
+  return c10::make_intrusive<Backend>(std::move(communicator), std::move(store), name,
+                                      std::move(options));
+}
 
-} // namespace
-
-Backend::Backend(std::shared_ptr<Communicator> communicator, StorePtr store,
-                 const std::string &name)
+Backend::Backend(std::shared_ptr<Communicator> communicator, StorePtr store, std::string name,
+                 OptionsPtr options)
     : TorchBackend(communicator->rank(), communicator->size()),
-      communicator_(std::move(communicator)), store_(std::move(store)), name_(name) {}
+      communicator_(std::move(communicator)), store_(std::move(store)), name_(std::move(name)),
+      options_(std::move(options)), replaces_gloo_(options_->backend == "gloo"),
+      flight_recorder_(replaces_gloo_) {}
 
 Backend::~Backend() { communicator_->drain_and_close(); }
 
-c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
+WorkPtr Backend::run(Call &call, at::TensorList inputs, at::TensorList outputs, Issue issue) {
+  const WithoutGil unlocked;
+  communicator_->check_caller();
+  std::string gloo_title;
+  if (replaces_gloo_) {
+    gloo_title = std::string("gloo") + std::strchr(call.title, ':');
+    call.title = gloo_title.c_str();
+  }
+  if (flight_recorder_.enabled())
+    call.on_success = flight_recorder_.record(*this, call, inputs, outputs);
+  return communicator_->run(call, inputs, outputs, issue);
+}
+
+// Programs write to these options, so every call returns the same object. Torch's split_group
+// overwrites the timeout with that of the new group, which is why it is restored here.
+OptionsPtr Backend::getBackendOptions() {
   const auto timeout = communicator_->timeout();
-  return c10::make_intrusive<Options>("mccl",
-                                      timeout > kNoTimeout ? timeout : kBackendDefaultTimeout);
+  options_->timeout = timeout > kNoTimeout ? timeout : kBackendDefaultTimeout;
+  return options_;
 }
 
 c10d::ErrorType Backend::getError() {
@@ -36,28 +60,36 @@ c10d::ErrorType Backend::getError() {
   }
 }
 
-std::string Backend::remote_failure() {
-  return communicator_->failure() == mcclRemoteError ? mcclGetLastError(nullptr) : "";
-}
-
 // This uses the store and not mcclCommSplit, because torch does not require the ranks outside the
 // new group to call.
 BackendPtr Backend::split(const StorePtr &store, const std::vector<int> &ranks,
-                          const c10::intrusive_ptr<Options> &options) {
+                          const OptionsPtr &options) {
   for (const int rank : ranks) checked_rank("split_group", "member", rank, size_);
   const auto place = std::ranges::find(ranks, rank_);
   if (place == ranks.end()) return nullptr;
   // The groups of one split may have the same name, and torch then gives them the same store keys.
   const size_t members = std::hash<std::string>()(c10::Join(",", ranks));
-  const StorePtr own = c10::make_intrusive<c10d::PrefixStore>(c10::str(members), store);
+  return join_new_group(c10::make_intrusive<c10d::PrefixStore>(c10::str(members), store),
+                        static_cast<int>(place - ranks.begin()), static_cast<int>(ranks.size()),
+                        *options);
+}
+
+BackendPtr Backend::merge(const StorePtr &store, const OptionsPtr &options, const int &rank,
+                          const int &size) {
+  return join_new_group(store, rank, size, *options);
+}
+
+BackendPtr Backend::join_new_group(const StorePtr &store, int rank, int size,
+                                   const Options &options) const {
+  const auto own = c10::make_intrusive<Options>(options_->backend, options.timeout);
   const py::gil_scoped_acquire gil;
   const auto join = py::module_::import("mccl_torch._group").attr("join");
-  return join(own, place - ranks.begin(), ranks.size(), options->timeout, options->group_name)
+  return join(store, rank, size, options.timeout, options.group_name, py::arg("options") = own)
       .cast<BackendPtr>();
 }
 
 BackendPtr Backend::shrink(const std::vector<int64_t> &excluded, int flags,
-                           const c10::intrusive_ptr<Options> &options) {
+                           const OptionsPtr &options) {
   const WithoutGil unlocked;
   std::vector<int> ranks;
   for (const int64_t rank : excluded)
@@ -69,45 +101,8 @@ BackendPtr Backend::shrink(const std::vector<int64_t> &excluded, int flags,
                           flags);
   });
   auto store = c10::make_intrusive<c10d::PrefixStore>("shrunk", store_);
-  return c10::make_intrusive<Backend>(std::move(shrunk), std::move(store), name_);
-}
-
-WorkPtr Backend::barrier(const c10d::BarrierOptions &options) {
-  Call call("mccl:barrier", c10d::OpType::BARRIER, options);
-  return communicator_->run(
-      call, {}, {}, [](mcclComm_t comm, mcclStream_t stream) { check(mcclBarrier(comm, stream)); });
-}
-
-// Lists the ranks that have entered fewer than `arrivals` monitored barriers, as in "Ranks 1, 3".
-// Returns an empty string if there are none.
-std::string Backend::absent_ranks(int64_t arrivals) try {
-  std::vector<int> absent;
-  for (int rank = 0; rank < size_; rank++)
-    if (store_->add(arrivals_key(rank), 0) < arrivals) absent.push_back(rank);
-  if (absent.empty()) return "";
-  return c10::str(absent.size() > 1 ? "Ranks " : "Rank ", c10::Join(", ", absent));
-} catch (const c10::DistError &) {
-  return ""; // The store's host has died, and MCCL's own error names that rank.
-}
-
-// MCCL's error for a failed barrier names only one rank. So each rank counts its arrivals in the
-// store, from which any rank can list all that are missing.
-void Backend::monitoredBarrier(const c10d::BarrierOptions &options, bool /*wait_all_ranks*/) {
-  communicator_->check_caller();
-  const WithoutGil unlocked;
-  auto blocking = options;
-  blocking.asyncOp = false;
-  // If the group has already failed, the store may be gone too. The barrier then throws the cause.
-  if (communicator_->failure() != mcclSuccess) barrier(blocking);
-  const int64_t arrivals = store_->add(arrivals_key(rank_), 1);
-  try {
-    barrier(blocking);
-  } catch (const c10::DistBackendError &error) {
-    const std::string absent = absent_ranks(arrivals);
-    if (absent.empty()) throw;
-    C10_THROW_ERROR(DistBackendError, c10::str(absent, " failed to pass monitoredBarrier in ",
-                                               options.timeout.count(), " ms: ", error.msg()));
-  }
+  return create(std::move(shrunk), std::move(store), name_,
+                c10::make_intrusive<Options>(options_->backend));
 }
 
 } // namespace mccl_torch

@@ -7,6 +7,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "communicator.hpp"
+#include "flight_recorder.hpp"
 #include "torch_versions.hpp"
 
 namespace mccl_torch {
@@ -14,32 +15,45 @@ namespace mccl_torch {
 using Tensors = std::vector<at::Tensor>;
 using StorePtr = c10::intrusive_ptr<c10d::Store>;
 using BackendPtr = c10::intrusive_ptr<c10d::Backend>;
+using OptionsPtr = c10::intrusive_ptr<c10d::Backend::Options>;
 
 // Looks up an MX format. For an unknown name it throws a ValueError that lists the known ones.
 mcclMxFormat_t mx_format(const std::string &name);
 
-class Backend final : public TorchBackend {
+class Backend : public TorchBackend {
 public:
-  // The keys of `store` belong to this group alone.
-  Backend(std::shared_ptr<Communicator> communicator, StorePtr store, const std::string &name);
+  // The keys of `store` belong to this group alone. If `options` are Gloo's, the result is a
+  // GlooReplacement.
+  static c10::intrusive_ptr<Backend> create(std::shared_ptr<Communicator> communicator,
+                                            StorePtr store, const std::string &name,
+                                            OptionsPtr options);
+
+  Backend(std::shared_ptr<Communicator> communicator, StorePtr store, std::string name,
+          OptionsPtr options);
   ~Backend() override;
 
   // backend.cpp
   const std::string getBackendName() const override { return "mccl"; }
-  c10::intrusive_ptr<Options> getBackendOptions() override;
+  OptionsPtr getBackendOptions() override;
+  // As in Gloo, sequence numbers start at 0 on every rank, and timing needs no preparation.
+  void setSequenceNumberForGroup() override {}
+  void enableCollectivesTiming() override {}
   uint64_t getSequenceNumberForGroup() override { return communicator_->collectives_issued(); }
   void setTimeout(milliseconds timeout) override { communicator_->set_timeout(timeout); }
   c10d::ErrorType getError() override;
-  // The message for a failure that another rank caused, or nothing.
-  std::string remote_failure();
+  mcclStatus_t status() { return communicator_->status(); }
   void shutdown() override { communicator_->shutdown(); }
   void abort() override { communicator_->abort(); }
   bool supportsSplitting() const override { return true; }
   BackendPtr split(const StorePtr &store, const std::vector<int> &ranks,
-                   const c10::intrusive_ptr<Options> &options) override;
+                   const OptionsPtr &options) override;
+  BackendPtr merge(const StorePtr &store, const OptionsPtr &options, const int &rank,
+                   const int &size) override;
   bool supportsShrinking() const override { return true; }
   BackendPtr shrink(const std::vector<int64_t> &excluded, int flags,
-                    const c10::intrusive_ptr<Options> &options) override;
+                    const OptionsPtr &options) override;
+
+  // barriers.cpp
   WorkPtr barrier(const c10d::BarrierOptions &options) override;
   void monitoredBarrier(const c10d::BarrierOptions &options, bool wait_all_ranks) override;
 
@@ -99,19 +113,29 @@ public:
   WorkPtr mx_reduce_scatter(const at::Tensor &output, const at::Tensor &input,
                             const std::string &format_name);
 
+protected:
+  const StorePtr &store() const { return store_; }
+
 private:
-  WorkPtr all_reduce_each(Call call, at::TensorList tensors, const c10d::ReduceOp &op);
+  // Names the call for the profiler, adds it to the flight recorder, and runs it.
+  WorkPtr run(Call &call, at::TensorList inputs, at::TensorList outputs, Issue issue);
+  BackendPtr join_new_group(const StorePtr &store, int rank, int size,
+                            const Options &options) const;
   WorkPtr reduce_scatter_each(Call call, at::TensorList outputs, at::TensorList inputs,
                               const c10d::ReduceOp &op);
   WorkPtr all_gather_each(Call call, at::TensorList outputs, at::TensorList inputs);
+  WorkPtr all_gather_several(std::vector<Tensors> &outputs, Tensors &inputs,
+                             const c10d::AllgatherOptions &options);
   WorkPtr all_gather_lists(Call call, c10::ArrayRef<Tensors> lists, at::TensorList inputs,
                            at::TensorList outputs);
   WorkPtr receive(Call call, Tensors &tensors, int peer, int tag);
-  std::string absent_ranks(int64_t arrivals);
 
   const std::shared_ptr<Communicator> communicator_;
   const StorePtr store_;
   const std::string name_;
+  const OptionsPtr options_;
+  const bool replaces_gloo_;
+  FlightRecorder flight_recorder_;
 };
 
 } // namespace mccl_torch

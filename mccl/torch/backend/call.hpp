@@ -5,6 +5,7 @@
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include <chrono>
+#include <functional>
 #include <memory>
 
 #include "staging.hpp"
@@ -23,10 +24,12 @@ struct Call {
   // For a call that is always asynchronous, as torch's sends and receives are.
   Call(const char *title, c10d::OpType type) : title(title), type(type) {}
 
-  const char *title; // the name of the profiler's event
+  const char *title; // the name of the profiler's event, which starts with "mccl:"
   c10d::OpType type;
   bool async = true;
   milliseconds timeout = c10d::kUnsetTimeout;
+  int peer = -1;                    // of a send or a receive
+  std::function<void()> on_success; // may be empty; runs on the thread that finalizes the call
   Staging staging;
   std::unique_ptr<mcclRecvStatus_t> status; // only a receive has one
 };

@@ -2,7 +2,6 @@
 
 #include <ATen/record_function.h>
 #include <pthread.h>
-#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include <vector>
 
@@ -30,11 +29,6 @@ Registry *registry = new Registry;
     pthread_atfork(nullptr, nullptr, [] { registry = new Registry; });
 
 double seconds_of(milliseconds timeout) { return std::chrono::duration<double>(timeout).count(); }
-
-// The result of a blocking call under torch.compile, which does not accept a null work object.
-struct FinishedWork final : c10d::Work {
-  FinishedWork() { finish(); }
-};
 
 } // namespace
 
@@ -111,10 +105,10 @@ WorkPtr Communicator::run(Call &call, at::TensorList inputs, at::TensorList outp
   Handle handle = acquire();
   pending_.finalize_completed();
   if (call.timeout > kNoTimeout) handle = with_timeout(std::move(handle), call.timeout);
-  if (!c10d::isP2POp(call.type)) collectives_++;
+  const uint64_t number = c10d::isP2POp(call.type) ? collectives_.load() : ++collectives_;
   if (call.async) {
-    auto work = c10::make_intrusive<Work>(shared_from_this(), std::move(handle), call, inputs,
-                                          outputs, issue);
+    auto work = c10::make_intrusive<Work>(shared_from_this(), std::move(handle), number, call,
+                                          inputs, outputs, issue);
     pending_.add(work);
     return work;
   }
@@ -122,8 +116,8 @@ WorkPtr Communicator::run(Call &call, at::TensorList inputs, at::TensorList outp
   issue(handle.get(), nullptr);
   pending_.finalize_completed();
   call.staging.copy_back();
-  if (c10d::allow_inflight_collective_as_graph_input()) return c10::make_intrusive<FinishedWork>();
-  return nullptr;
+  if (call.on_success) call.on_success();
+  return c10::make_intrusive<FinishedWork>(rank_, call.type, number, outputs);
 }
 
 void Communicator::set_timeout(milliseconds timeout) {
@@ -139,6 +133,15 @@ mcclResult_t Communicator::failure() {
   mcclResult_t failure = mcclInvalidUsage;
   if (const Handle handle = handle_if_open()) check(mcclCommGetAsyncError(handle.get(), &failure));
   return failure;
+}
+
+mcclStatus_t Communicator::status() {
+  check_caller();
+  const WithoutGil unlocked;
+  mcclStatus_t status = MCCL_STATUS_INITIALIZER;
+  status.deadRank = -1;
+  if (const Handle handle = handle_if_open()) check(mcclCommGetStatus(handle.get(), &status));
+  return status;
 }
 
 void Communicator::revoke() {

@@ -3,6 +3,8 @@
 // without closing it.
 #pragma once
 
+#include <mccl_status.h>
+
 #include <atomic>
 #include <mutex>
 #include <string>
@@ -35,11 +37,13 @@ public:
   // also once the communicator is closed.
   Handle acquire();
 
-  // Returns null for a blocking call, which is how torch knows that it has finished.
+  // A blocking call runs on this thread, and returns work that is already complete.
   WorkPtr run(Call &call, at::TensorList inputs, at::TensorList outputs, Issue issue);
 
   void set_timeout(milliseconds timeout);
   mcclResult_t failure();
+  // Once the communicator is closed, the status is empty.
+  mcclStatus_t status();
   // Fails the group on all ranks.
   void revoke();
 

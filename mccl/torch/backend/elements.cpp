@@ -91,6 +91,22 @@ Elements elements_of(const at::Tensor &tensor) {
   return {dtype, dtype, mcclUint8, c10::elementSize(dtype)};
 }
 
+at::Tensor reduce_locally(at::TensorList tensors, const ReduceOp &reduce_op) {
+  at::Tensor total = tensors[0].clone();
+  for (const auto &tensor : tensors.slice(1)) {
+    switch (reduce_op.op_) {
+    case ReduceOp::PRODUCT: total.mul_(tensor); break;
+    case ReduceOp::MIN: total = at::minimum(total, tensor); break;
+    case ReduceOp::MAX: total = at::maximum(total, tensor); break;
+    case ReduceOp::BAND: total.bitwise_and_(tensor); break;
+    case ReduceOp::BOR: total.bitwise_or_(tensor); break;
+    case ReduceOp::BXOR: total.bitwise_xor_(tensor); break;
+    default: total.add_(tensor);
+    }
+  }
+  return total;
+}
+
 Reduction::Reduction(const at::Tensor &tensor, const ReduceOp &reduce_op)
     : elements(elements_of(tensor)) {
   const auto dtype = elements.dtype;

@@ -20,6 +20,10 @@ struct Elements {
 // For calls that only move data, which take any dtype.
 Elements elements_of(const at::Tensor &tensor);
 
+// Reduces tensors of this rank alone into a new one. For AVG and PREMUL_SUM it returns their sum,
+// since the collective that follows divides or scales.
+at::Tensor reduce_locally(at::TensorList tensors, const c10d::ReduceOp &reduce_op);
+
 struct Reduction {
   // Throws TypeError if the operator has no meaning for the dtype.
   Reduction(const at::Tensor &tensor, const c10d::ReduceOp &reduce_op);

@@ -22,9 +22,11 @@ std::exception_ptr backend_error(const std::string &message) {
       c10::DistBackendError({__func__, __FILE__, __LINE__}, "mccl: " + message));
 }
 
-std::exception_ptr last_error() {
+std::exception_ptr last_error(mcclResult_t result) {
   auto error = std::exchange(raised_by_handler, nullptr);
-  if (!error) error = backend_error(mcclGetLastError(nullptr));
+  // Programs tell a timeout from other failures by looking for Gloo's words " Timed out ".
+  const std::string prefix = result == mcclTimeout ? "Timed out waiting for a rank: " : "";
+  if (!error) error = backend_error(prefix + mcclGetLastError(nullptr));
   for (const auto &action : std::exchange(deferred_actions, {})) action();
   return error;
 }

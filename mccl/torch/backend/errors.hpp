@@ -19,10 +19,10 @@ std::exception_ptr backend_error(const std::string &message);
 
 // Returns the exception for this thread's latest failed MCCL call. If a signal handler ended the
 // call, it is what the handler raised. Otherwise it is a DistBackendError.
-std::exception_ptr last_error();
+std::exception_ptr last_error(mcclResult_t result);
 
 inline void check(mcclResult_t result) {
-  if (result != mcclSuccess) std::rethrow_exception(last_error());
+  if (result != mcclSuccess) std::rethrow_exception(last_error(result));
 }
 
 // For mcclConfig_t.interrupted: runs Python's signal handlers, and ends the call if one raises.

@@ -21,7 +21,7 @@ WorkPtr Backend::all_gather_lists(Call call, c10::ArrayRef<Tensors> lists, at::T
     const Blocks to = call.staging.outputs(lists[i], elements, rank_);
     parts.push_back({elements, call.staging.input(inputs[i], elements, to.own), to});
   }
-  return communicator_->run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
     for (const auto &[elements, from, to] : parts)
       check(mcclAllGatherv(from, to.counts[rank_], to.base, to.counts.data(),
                            to.displacements.data(), elements.type, comm, stream));
@@ -30,8 +30,40 @@ WorkPtr Backend::all_gather_lists(Call call, c10::ArrayRef<Tensors> lists, at::T
 
 WorkPtr Backend::allgather(std::vector<Tensors> &outputs, Tensors &inputs,
                            const c10d::AllgatherOptions &options) {
-  return all_gather_lists({"mccl:all_gather", c10d::OpType::ALLGATHER, options}, outputs,
-                          only("all_gather", inputs), only("all_gather", outputs));
+  if (inputs.size() != 1) return all_gather_several(outputs, inputs, options);
+  return all_gather_lists({"mccl:all_gather", c10d::OpType::ALLGATHER, options}, outputs, inputs,
+                          only("all_gather", outputs));
+}
+
+// As in Gloo, each output list gets all inputs of rank 0, then all inputs of rank 1, and so on.
+WorkPtr Backend::all_gather_several(std::vector<Tensors> &outputs, Tensors &inputs,
+                                    const c10d::AllgatherOptions &options) {
+  check_alike("all_gather", inputs);
+  check_paired("all_gather", outputs.size(), inputs.size());
+  const int64_t blocks = std::ssize(inputs) * size_;
+  const auto elements = elements_of(inputs[0]);
+  Call call("mccl:all_gather", c10d::OpType::ALLGATHER, options);
+  const Untracked untracked;
+  const at::Tensor mine = at::stack(inputs);
+  auto shape = mine.sizes().vec();
+  shape[0] = blocks;
+  const at::Tensor all = at::empty(shape, mine.options());
+  char *to = call.staging.output(all, elements);
+  const char *from = call.staging.input(mine, elements);
+  Tensors flat;
+  for (const auto &list : outputs) {
+    TORCH_CHECK_VALUE(std::ssize(list) == blocks, "mccl: all_gather: with ", inputs.size(),
+                      " inputs on each of ", size_, " ranks, an output list needs ", blocks,
+                      " entries, but one has ", list.size());
+    for (int64_t i = 0; i < blocks; i++) {
+      check_fits("all_gather", list[i], inputs[0]);
+      call.staging.copy_afterwards(list[i], all[i].view(list[i].sizes()));
+    }
+    flat.insert(flat.end(), list.begin(), list.end());
+  }
+  return run(call, inputs, flat, [&](mcclComm_t comm, mcclStream_t stream) {
+    check(mcclAllGather(from, to, elements.count(mine), elements.type, comm, stream));
+  });
 }
 
 // Here `outputs` has a list for each rank, not for each input.
@@ -64,7 +96,7 @@ WorkPtr Backend::all_gather_each(Call call, at::TensorList outputs, at::TensorLi
     const char *from = call.staging.input(inputs[i], elements, to + rank_ * inputs[i].nbytes());
     parts.push_back({from, to, elements.count(inputs[i]), elements.type});
   }
-  return communicator_->run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
     for (const auto &[from, to, count, type] : parts)
       check(mcclAllGather(from, to, count, type, comm, stream));
   });
@@ -78,7 +110,8 @@ WorkPtr Backend::all_gather_single(at::Tensor &output, at::Tensor &input,
 
 WorkPtr Backend::all_gather_single_coalesced(Tensors &outputs, Tensors &inputs,
                                              const c10d::AllgatherOptions &options) {
-  return all_gather_each({"mccl:all_gather", c10d::OpType::COALESCED, options}, outputs, inputs);
+  return all_gather_each({"mccl:all_gather", c10d::OpType::ALLGATHER_COALESCED, options}, outputs,
+                         inputs);
 }
 
 WorkPtr Backend::gather(std::vector<Tensors> &outputs, Tensors &inputs,
@@ -96,7 +129,7 @@ WorkPtr Backend::gather(std::vector<Tensors> &outputs, Tensors &inputs,
     to = call.staging.outputs(list, elements, rank_);
   }
   const char *from = call.staging.input(input, elements, to.own);
-  return communicator_->run(call, inputs, list, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, inputs, list, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclGatherv(from, elements.count(input), to.base, to.counts.data(),
                       to.displacements.data(), elements.type, root, comm, stream));
   });
@@ -113,7 +146,7 @@ WorkPtr Backend::gather_single(at::Tensor &output, at::Tensor &input,
     to = call.staging.output(output, elements);
   }
   const char *from = call.staging.input(input, elements, to ? to + rank_ * input.nbytes() : to);
-  return communicator_->run(call, input, output, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, input, output, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclGather(from, to, elements.count(input), elements.type, root, comm, stream));
   });
 }

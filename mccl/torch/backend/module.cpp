@@ -5,6 +5,7 @@
 
 #include "backend.hpp"
 #include "errors.hpp"
+#include "gloo_replacement.hpp"
 
 namespace mccl_torch {
 namespace {
@@ -17,7 +18,7 @@ py::bytes make_unique_id() {
 
 c10::intrusive_ptr<Backend> make_backend(const std::string &unique_id, int rank, int size,
                                          milliseconds timeout, const std::string &name,
-                                         const StorePtr &store) {
+                                         const StorePtr &store, OptionsPtr options) {
   mcclUniqueId id;
   TORCH_CHECK_VALUE(unique_id.size() == sizeof id.internal, "mccl: the store held a damaged id");
   std::memcpy(id.internal, unique_id.data(), sizeof id.internal);
@@ -25,7 +26,13 @@ c10::intrusive_ptr<Backend> make_backend(const std::string &unique_id, int rank,
       Communicator::create(name, timeout, [&](mcclComm_t *comm, mcclConfig_t *config) {
         return mcclCommInitRankConfig(comm, size, id, rank, config);
       });
-  return c10::make_intrusive<Backend>(std::move(communicator), store, name);
+  return Backend::create(std::move(communicator), store, name, std::move(options));
+}
+
+// Returns the rank whose death has failed the group, or -1, and the failure's message.
+std::pair<int, std::string> dead_rank(Backend &backend) {
+  const mcclStatus_t status = backend.status();
+  return {status.deadRank, status.failure};
 }
 
 // On the main thread SIGINT is still pending, so running its handler raises KeyboardInterrupt. On
@@ -42,10 +49,17 @@ void translate_interrupted(std::exception_ptr error) {
 
 PYBIND11_MODULE(_mccl_backend, module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
-      .def("_remote_failure", &Backend::remote_failure)
+      .def_property_readonly("options", &Backend::getBackendOptions)
+      .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"))
+      .def("_dead_rank", dead_rank)
       .def("_mx_all_gather", &Backend::mx_all_gather, py::call_guard<WithoutGil>())
       .def("_mx_reduce_scatter", &Backend::mx_reduce_scatter, py::call_guard<WithoutGil>())
       .def("_mx_average", &Backend::mx_average, py::call_guard<WithoutGil>());
+  const py::class_<GlooReplacement, Backend, c10::intrusive_ptr<GlooReplacement>> replacement(
+      module, "GlooReplacement");
+  replacement.attr("_replaces_gloo") = true;
+  module.def("exchange_gloo_typed_backend", exchange_gloo_typed_backend);
+  module.def("make_options", [] { return c10::make_intrusive<c10d::Backend::Options>("mccl"); });
   module.def("check_mx_format", [](const std::string &name) { mx_format(name); });
   module.def("make_unique_id", make_unique_id);
   module.def("make_backend", make_backend);

@@ -68,7 +68,7 @@ WorkPtr Backend::mx_average(const at::Tensor &values, const at::Tensor &send_res
   float *mine = all + rank_ * share;
   Feedback sending{all, floats_of(send_residual), share * size_, format};
   auto *sharing = call.staging.keep(Feedback{mine, floats_of(mean_residual), share, format});
-  return communicator_->run(call, values, values, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, values, values, [&](mcclComm_t comm, mcclStream_t stream) {
     feed_back(&sending);
     check(mcclMxReduceScatter(all, mine, share, mcclFloat32, mcclAvg, format, comm, stream));
     check(mcclLaunchHostFunc(stream, feed_back, sharing));

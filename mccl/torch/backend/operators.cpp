@@ -63,7 +63,7 @@ WorkPtr Backend::mx_all_gather(const at::Tensor &output, const at::Tensor &input
   Call call("mccl:mx_all_gather", c10d::OpType::_ALLGATHER_BASE);
   char *to = call.staging.output(output, elements);
   const char *from = call.staging.input(input, elements);
-  return communicator_->run(call, input, output, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, input, output, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclMxAllGather(from, to, elements.count(input), elements.type, format, comm, stream));
   });
 }
@@ -75,8 +75,8 @@ WorkPtr Backend::mx_reduce_scatter(const at::Tensor &output, const at::Tensor &i
   const auto elements = elements_of(input);
   Call call("mccl:mx_reduce_scatter", c10d::OpType::_REDUCE_SCATTER_BASE);
   char *to = call.staging.output(output, elements);
-  const char *from = call.staging.input(input, elements);
-  return communicator_->run(call, input, output, [&](mcclComm_t comm, mcclStream_t stream) {
+  const char *from = call.staging.input(input, elements, to, rank_ * output.nbytes());
+  return run(call, input, output, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclMxReduceScatter(from, to, elements.count(output), elements.type, mcclSum, format,
                               comm, stream));
   });

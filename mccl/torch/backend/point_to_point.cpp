@@ -10,8 +10,9 @@ WorkPtr Backend::send(Tensors &tensors, int peer, int tag) {
   checked_rank("send", "destination", peer, size_);
   const auto elements = elements_of(tensor);
   Call call("mccl:send", c10d::OpType::SEND);
+  call.peer = peer;
   const char *data = call.staging.input(tensor, elements);
-  return communicator_->run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclSendTagged(data, elements.count(tensor), elements.type, peer, tag, comm, stream));
   });
 }
@@ -21,9 +22,10 @@ WorkPtr Backend::receive(Call call, Tensors &tensors, int peer, int tag) {
   const auto elements = elements_of(tensor);
   // Read as well as written: a shorter message leaves the rest of the tensor as it was.
   char *data = call.staging.in_place(tensor, elements);
+  call.peer = peer;
   call.status = std::make_unique<mcclRecvStatus_t>(mcclRecvStatus_t MCCL_RECV_STATUS_INITIALIZER);
   mcclRecvStatus_t *status = call.status.get();
-  return communicator_->run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclRecvTagged(data, elements.count(tensor), elements.type, peer, tag, status, comm,
                          stream));
   });

@@ -25,28 +25,40 @@ void issue_reductions(Collective collective, c10::ArrayRef<StagedReduction> part
 
 } // namespace
 
-WorkPtr Backend::all_reduce_each(Call call, at::TensorList tensors, const c10d::ReduceOp &op) {
-  c10::SmallVector<StagedReduction, 1> parts;
-  for (const auto &tensor : tensors) {
-    const Reduction reduction(tensor, op);
-    char *data = call.staging.in_place(tensor, reduction.elements);
-    parts.push_back({reduction, data, data, reduction.elements.count(tensor)});
-  }
-  return communicator_->run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
-    issue_reductions(mcclAllReduce, parts, comm, stream);
-  });
-}
-
 WorkPtr Backend::allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) {
-  if (only("all_reduce", tensors).is_sparse()) return allreduce_sparse(tensors, options);
-  return all_reduce_each({"mccl:all_reduce", c10d::OpType::ALLREDUCE, options}, tensors,
-                         options.reduceOp);
+  check_alike("all_reduce", tensors);
+  if (tensors[0].is_sparse()) return allreduce_sparse(tensors, options);
+  Call call("mccl:all_reduce", c10d::OpType::ALLREDUCE, options);
+  const Reduction reduction(tensors[0], options.reduceOp);
+  const auto &elements = reduction.elements;
+  char *data = nullptr;
+  if (tensors.size() == 1) {
+    data = call.staging.in_place(tensors[0], elements);
+  } else {
+    // As in Gloo, every tensor of the list gets the reduction over all tensors of all ranks.
+    const Untracked untracked;
+    const at::Tensor total = reduce_locally(tensors, options.reduceOp);
+    data = call.staging.in_place(total, elements);
+    for (const auto &tensor : tensors) call.staging.copy_afterwards(tensor, total);
+  }
+  return run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
+    check(mcclAllReduce(data, data, elements.count(tensors[0]), elements.type,
+                        Operator(reduction, comm), comm, stream));
+  });
 }
 
 WorkPtr Backend::allreduce_coalesced(Tensors &tensors,
                                      const c10d::AllreduceCoalescedOptions &options) {
-  return all_reduce_each({"mccl:all_reduce", c10d::OpType::ALLREDUCE_COALESCED, options}, tensors,
-                         options.reduceOp);
+  Call call("mccl:all_reduce", c10d::OpType::ALLREDUCE_COALESCED, options);
+  c10::SmallVector<StagedReduction, 1> parts;
+  for (const auto &tensor : tensors) {
+    const Reduction reduction(tensor, options.reduceOp);
+    char *data = call.staging.in_place(tensor, reduction.elements);
+    parts.push_back({reduction, data, data, reduction.elements.count(tensor)});
+  }
+  return run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
+    issue_reductions(mcclAllReduce, parts, comm, stream);
+  });
 }
 
 WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &options) {
@@ -57,7 +69,7 @@ WorkPtr Backend::reduce(Tensors &tensors, const c10d::ReduceOptions &options) {
   Call call("mccl:reduce", c10d::OpType::REDUCE, options);
   char *data = rank_ == root ? call.staging.in_place(tensor, elements)
                              : call.staging.input(tensor, elements);
-  return communicator_->run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclReduce(data, rank_ == root ? data : nullptr, elements.count(tensor), elements.type,
                      Operator(reduction, comm), root, comm, stream));
   });
@@ -73,12 +85,10 @@ WorkPtr Backend::reduce_scatter(Tensors &outputs, std::vector<Tensors> &inputs,
   const auto &elements = reduction.elements;
   Call call("mccl:reduce_scatter", c10d::OpType::REDUCE_SCATTER, options);
   char *to = call.staging.output(output, elements);
-  const char *from = call.staging.packed_inputs(list, elements);
-  Sizes counts;
-  for (const auto &block : list) counts.push_back(elements.count(block));
-  return communicator_->run(call, list, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
-    check(mcclReduceScatterv(from, to, counts.data(), elements.type, Operator(reduction, comm),
-                             comm, stream));
+  const Blocks from = call.staging.inputs(list, elements, rank_, to);
+  return run(call, list, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
+    check(mcclReduceScatterIndexed(from.base, to, from.counts.data(), from.displacements.data(),
+                                   elements.type, Operator(reduction, comm), comm, stream));
   });
 }
 
@@ -94,7 +104,7 @@ WorkPtr Backend::reduce_scatter_each(Call call, at::TensorList outputs, at::Tens
     const char *from = call.staging.input(inputs[i], elements, to, rank_ * outputs[i].nbytes());
     parts.push_back({reduction, from, to, elements.count(outputs[i])});
   }
-  return communicator_->run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
     issue_reductions(mcclReduceScatter, parts, comm, stream);
   });
 }
@@ -107,8 +117,8 @@ WorkPtr Backend::reduce_scatter_single(at::Tensor &output, at::Tensor &input,
 
 WorkPtr Backend::reduce_scatter_single_coalesced(Tensors &outputs, Tensors &inputs,
                                                  const c10d::ReduceScatterOptions &options) {
-  return reduce_scatter_each({"mccl:reduce_scatter", c10d::OpType::COALESCED, options}, outputs,
-                             inputs, options.reduceOp);
+  return reduce_scatter_each({"mccl:reduce_scatter", c10d::OpType::_REDUCE_SCATTER_BASE, options},
+                             outputs, inputs, options.reduceOp);
 }
 
 } // namespace mccl_torch

@@ -31,13 +31,19 @@ Sizes split_counts(const char *side, const at::Tensor &tensor, c10::IntArrayRef 
 } // namespace
 
 WorkPtr Backend::broadcast(Tensors &tensors, const c10d::BroadcastOptions &options) {
-  const auto &tensor = only("broadcast", tensors);
+  check_alike("broadcast", tensors);
+  TORCH_CHECK_VALUE(options.rootTensor >= 0 && options.rootTensor < std::ssize(tensors),
+                    "mccl: broadcast: rootTensor is ", options.rootTensor, ", but the list has ",
+                    tensors.size(), " tensors");
+  const auto &tensor = tensors[options.rootTensor];
   const int root = checked_rank("broadcast", "source", options.rootRank, size_);
   const auto elements = elements_of(tensor);
   Call call("mccl:broadcast", c10d::OpType::BROADCAST, options);
   char *data =
       rank_ == root ? call.staging.input(tensor, elements) : call.staging.output(tensor, elements);
-  return communicator_->run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
+  for (const auto &other : tensors)
+    if (&other != &tensor) call.staging.copy_afterwards(other, tensor);
+  return run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclBcast(data, elements.count(tensor), elements.type, root, comm, stream));
   });
 }
@@ -57,7 +63,7 @@ WorkPtr Backend::scatter(Tensors &outputs, std::vector<Tensors> &inputs,
     check_fits("scatter", output, list[rank_]);
     from = call.staging.inputs(list, elements, rank_, to);
   }
-  return communicator_->run(call, list, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, list, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclScatterv(from.base, from.counts.data(), from.displacements.data(), to,
                        elements.count(output), elements.type, root, comm, stream));
   });
@@ -70,7 +76,7 @@ WorkPtr Backend::alltoall(Tensors &outputs, Tensors &inputs, const c10d::AllToAl
   Call call("mccl:all_to_all", c10d::OpType::ALLTOALL, options);
   const Blocks to = call.staging.outputs(outputs, elements, rank_);
   const Blocks from = call.staging.inputs(inputs, elements, rank_);
-  return communicator_->run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, inputs, outputs, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclAlltoAllv(from.base, from.counts.data(), from.displacements.data(), to.base,
                         to.counts.data(), to.displacements.data(), elements.type, comm, stream));
   });
@@ -88,7 +94,7 @@ WorkPtr Backend::all_to_all_single(at::Tensor &output, at::Tensor &input,
   Call call("mccl:all_to_all", c10d::OpType::ALLTOALL_BASE, options);
   char *to = call.staging.output(output, elements);
   const char *from = call.staging.input(input, elements, sent == received ? to : nullptr);
-  return communicator_->run(call, input, output, [&](mcclComm_t comm, mcclStream_t stream) {
+  return run(call, input, output, [&](mcclComm_t comm, mcclStream_t stream) {
     check(mcclAlltoAllv(from, sent.data(), nullptr, to, received.data(), nullptr, elements.type,
                         comm, stream));
   });

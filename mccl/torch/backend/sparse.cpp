@@ -45,20 +45,23 @@ std::vector<int64_t> gather_entry_counts(const at::Tensor &mine, int size, mcclC
 // The sizes of the second all-gather depend on the result of the first, and later collectives must
 // not be issued between the two. So even an asynchronous call does all its work before it returns.
 WorkPtr Backend::allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &options) {
-  const auto &tensor = only("all_reduce", tensors);
+  check_alike("all_reduce", tensors);
+  const auto &tensor = tensors[0];
   TORCH_CHECK_VALUE(tensor.is_sparse() && tensor.is_cpu(),
                     "mccl: sparse all_reduce takes a sparse COO tensor on the CPU");
   TORCH_CHECK_VALUE(options.reduceOp.op_ == c10d::ReduceOp::SUM,
                     "mccl: sparse tensors can only be reduced with ReduceOp.SUM");
   const at::NoGradGuard no_grad;
-  const auto mine = tensor.coalesce();
+  const auto mine =
+      (tensors.size() > 1 ? reduce_locally(tensors, options.reduceOp) : tensor).coalesce();
   Call call("mccl:sparse_all_reduce", c10d::OpType::_ALLREDUCE_SPARSE, options);
-  return communicator_->run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t) {
+  return run(call, tensors, tensors, [&](mcclComm_t comm, mcclStream_t) {
     const auto counts = gather_entry_counts(mine, size_, comm);
     const auto indices = gather_rows(mine._indices().t(), counts, comm).t();
     const auto values = gather_rows(mine._values(), counts, comm);
-    tensor.copy_(at::_sparse_coo_tensor_unsafe(indices, values, tensor.sizes(), tensor.options())
-                     .coalesce());
+    const auto sum =
+        at::_sparse_coo_tensor_unsafe(indices, values, tensor.sizes(), tensor.options()).coalesce();
+    for (const auto &output : tensors) output.copy_(sum);
   });
 }
 

@@ -1,19 +1,11 @@
 #include "staging.hpp"
 
 #include <ATen/MemoryOverlap.h>
-#include <c10/core/InferenceMode.h>
 
 #include <algorithm>
 
 namespace mccl_torch {
 namespace {
-
-// Staging copies are part of the collective, so they must bypass autograd and version counters too.
-// They may run on another thread, which needs inference mode to write to an inference tensor.
-struct Untracked {
-  c10::InferenceMode inference;
-  at::AutoDispatchBelowADInplaceOrView below_autograd;
-};
 
 uintptr_t address_of(const void *data) { return reinterpret_cast<uintptr_t>(data); }
 
@@ -31,6 +23,12 @@ void check_tensor(const at::Tensor &tensor, const Elements &elements) {
                    elements.dtype, " and ", tensor.scalar_type());
   TORCH_CHECK_VALUE(tensor.numel() == 0 || tensor.storage().nbytes() > 0,
                     "mccl: this tensor's storage has been freed");
+}
+
+void check_writable(const at::Tensor &tensor) {
+  TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
+                    "mccl: cannot write to a tensor whose elements share memory, as after "
+                    "expand(): clone() it first");
 }
 
 bool usable_as_is(const at::Tensor &tensor, const Elements &elements) {
@@ -82,9 +80,7 @@ char *Staging::writable(const at::Tensor &tensor, const Elements &elements, bool
       return data;
     }
   }
-  TORCH_CHECK_VALUE(at::has_internal_overlap(tensor) != at::MemOverlap::Yes,
-                    "mccl: cannot write to a tensor whose elements share memory, as after "
-                    "expand(): clone() it first");
+  check_writable(tensor);
   const Untracked untracked;
   copies_.emplace_back(tensor.alias(), temporary(tensor, elements, filled));
   return data_of(copies_.back().second);
@@ -123,29 +119,11 @@ Blocks Staging::inputs(at::TensorList tensors, const Elements &elements, int ran
   return blocks_at(starts, tensors, elements, rank);
 }
 
-char *Staging::packed_inputs(at::TensorList tensors, const Elements &elements) {
-  bool packed = true;
-  int64_t total = 0;
-  for (const auto &tensor : tensors) {
-    check_tensor(tensor, elements);
-    const uintptr_t expected = address_of(data_of(tensors[0])) + total * tensor.element_size();
-    packed = packed && usable_as_is(tensor, elements) && address_of(data_of(tensor)) == expected &&
-             !overlaps_output(data_of(tensor), tensor.nbytes());
-    total += tensor.numel();
-  }
-  if (packed) {
-    for (const auto &tensor : tensors) held_.push_back(tensor.storage());
-    return data_of(tensors[0]);
-  }
+void Staging::copy_afterwards(const at::Tensor &to, const at::Tensor &from) {
+  check_tensor(to, elements_of(from));
+  check_writable(to);
   const Untracked untracked;
-  const auto copy = at::empty({total}, elements.buffer_dtype);
-  held_.push_back(copy.storage());
-  int64_t offset = 0;
-  for (const auto &tensor : tensors) {
-    copy.narrow(0, offset, tensor.numel()).view(tensor.sizes()).copy_(tensor);
-    offset += tensor.numel();
-  }
-  return data_of(copy);
+  copies_.emplace_back(to.alias(), from.alias());
 }
 
 void Staging::copy_back() const {

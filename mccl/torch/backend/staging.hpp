@@ -3,6 +3,7 @@
 #pragma once
 
 #include <ATen/ATen.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/util/SmallVector.h>
 
 #include <cstdint>
@@ -13,6 +14,13 @@
 #include "elements.hpp"
 
 namespace mccl_torch {
+
+// Copies are part of the collective, so they must bypass autograd and version counters too. They
+// may run on another thread, which needs inference mode to write to an inference tensor.
+struct Untracked {
+  c10::InferenceMode inference;
+  at::AutoDispatchBelowADInplaceOrView below_autograd;
+};
 
 using Sizes = c10::SmallVector<size_t, 16>;
 
@@ -38,8 +46,8 @@ public:
   Blocks outputs(at::TensorList tensors, const Elements &elements, int rank);
   Blocks inputs(at::TensorList tensors, const Elements &elements, int rank,
                 const void *shared = nullptr);
-  // Returns the tensors as one buffer. They are copied unless they are already adjacent in memory.
-  char *packed_inputs(at::TensorList tensors, const Elements &elements);
+  // Has copy_back() also copy `from` to the output `to`, after the outputs declared so far.
+  void copy_afterwards(const at::Tensor &to, const at::Tensor &from);
 
   // Keeps a host function's argument for as long as the buffers.
   template <class T> T *keep(T value) {

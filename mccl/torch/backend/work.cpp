@@ -24,13 +24,22 @@ std::shared_ptr<mcclStream> make_stream() {
 
 } // namespace
 
-Work::Work(std::shared_ptr<Communicator> communicator, Handle handle, Call &call,
+Work::Work(std::shared_ptr<Communicator> communicator, Handle handle, uint64_t number, Call &call,
            at::TensorList inputs, at::TensorList outputs, Issue issue)
     : c10d::Work(communicator->rank(), call.type, call.title, inputs.vec()),
-      communicator_(std::move(communicator)), number_(communicator_->collectives_issued()),
-      outputs_(outputs.vec()), status_(std::move(call.status)), staging_(std::move(call.staging)),
-      handle_(std::move(handle)), stream_(make_stream()) {
+      communicator_(std::move(communicator)), number_(number), outputs_(outputs.vec()),
+      status_(std::move(call.status)), staging_(std::move(call.staging)),
+      on_success_(std::move(call.on_success)), handle_(std::move(handle)), stream_(make_stream()) {
+  suspend_timeout(true);
   issue(handle_.get(), stream_.get());
+}
+
+// As in Gloo, the group's timeout applies to a send or a receive only while the program awaits it,
+// and a timeout that is given to wait() replaces it.
+void Work::suspend_timeout(bool suspended) {
+  if (!c10d::isP2POp(opType_)) return;
+  const std::lock_guard lock(state_mutex_);
+  if (stream_) check(mcclStreamSuspendTimeout(stream_.get(), suspended));
 }
 
 bool Work::advance(double seconds) {
@@ -43,7 +52,7 @@ bool Work::advance(double seconds) {
   if (result == mcclSuccess)
     finalize(nullptr);
   else
-    finalize(interrupted_ ? std::make_exception_ptr(Interrupted()) : last_error());
+    finalize(interrupted_ ? std::make_exception_ptr(Interrupted()) : last_error(result));
   return true;
 }
 
@@ -52,12 +61,14 @@ void Work::finalize(std::exception_ptr error) {
   if (!stream_) return;
   try {
     if (!error) staging_.copy_back();
+    if (!error && on_success_) on_success_();
   } catch (const std::exception &) {
     error = std::current_exception();
   }
   error_ = std::move(error);
   stream_ = nullptr;
   staging_ = {};
+  on_success_ = nullptr;
   handle_ = nullptr;
   if (!future_) finish(error_);
   communicator_->pending().remove(*this);
@@ -68,7 +79,7 @@ bool Work::advance_until(Clock::time_point deadline) {
     const double left = std::chrono::duration<double>(deadline - now).count();
     if (advance(std::clamp(left, 0.0, kSignalPollSeconds))) return true;
     if (poll_interrupt(nullptr)) {
-      const auto raised = last_error();
+      const auto raised = last_error(mcclInvalidUsage);
       communicator_->revoke();
       std::rethrow_exception(raised);
     }
@@ -96,6 +107,7 @@ void Work::complete_future() { fill(*future_); }
 c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
   communicator_->check_caller();
   const WithoutGil unlocked;
+  suspend_timeout(false);
   const std::lock_guard lock(state_mutex_);
   if (future_) return future_;
   auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
@@ -123,15 +135,19 @@ bool Work::wait(milliseconds timeout) {
   // In milliseconds, because timedelta.max overflows the clock's own unit.
   constexpr milliseconds kForever = std::chrono::years(100);
   const bool limited = timeout > kNoTimeout && timeout < kForever;
+  suspend_timeout(timeout > kNoTimeout);
   if (!advance_until(Clock::now() + (limited ? timeout : kForever))) {
     wait_timed_out_ = true;
     std::rethrow_exception(backend_error(c10::str(
-        c10d::opTypeToString(opType_), " did not finish within the ", timeout.count(),
+        "Timed out waiting for ", c10d::opTypeToString(opType_),
+        ", which did not finish within the ", timeout.count(),
         " ms given to wait(). It is still pending: wait again, or abort the process group")));
   }
   communicator_->pending().finalize_completed();
   return c10d::Work::wait(kNoTimeout);
 }
+
+milliseconds Work::getTimeout() const { return communicator_->timeout(); }
 
 void Work::abort() { communicator_->abort(); }
 
@@ -146,6 +162,17 @@ std::vector<at::Tensor> Work::result() {
   TORCH_CHECK(isCompleted(), "mccl: wait for the work before asking for its result");
   if (error_) std::rethrow_exception(error_);
   return outputs_;
+}
+
+FinishedWork::FinishedWork(int rank, c10d::OpType type, uint64_t number, at::TensorList outputs)
+    : c10d::Work(rank, type), number_(number), outputs_(outputs.begin(), outputs.end()) {
+  completed_ = true;
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> FinishedWork::getFuture() {
+  auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+  future->markCompleted(result());
+  return future;
 }
 
 } // namespace mccl_torch

@@ -18,8 +18,8 @@ using Handle = std::shared_ptr<mcclComm>; // its last owner destroys the communi
 class Work final : public c10d::Work {
 public:
   // Queues the call, and takes over its buffers.
-  Work(std::shared_ptr<Communicator> communicator, Handle handle, Call &call, at::TensorList inputs,
-       at::TensorList outputs, Issue issue);
+  Work(std::shared_ptr<Communicator> communicator, Handle handle, uint64_t number, Call &call,
+       at::TensorList inputs, at::TensorList outputs, Issue issue);
 
   bool isCompleted() override;
   bool wait(milliseconds timeout) override;
@@ -28,6 +28,7 @@ public:
   std::vector<at::Tensor> result() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
   uint64_t getSequencenumber() const override { return number_; }
+  milliseconds getTimeout() const override;
 
   // The rest is called without the GIL.
 
@@ -44,6 +45,7 @@ public:
   bool wait_timed_out() const { return wait_timed_out_; }
 
 private:
+  void suspend_timeout(bool suspended);
   void finalize(std::exception_ptr error);
   void fill(c10::ivalue::Future &future) const;
 
@@ -56,10 +58,26 @@ private:
 
   std::mutex state_mutex_; // guards the rest, which is fixed once `stream_` is null
   Staging staging_;
+  std::function<void()> on_success_;
   Handle handle_;
   std::shared_ptr<mcclStream> stream_;
   std::exception_ptr error_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
+};
+
+// What a blocking call returns. Programs that use a group's own methods wait on the result of every
+// call, and may ask it for its tensors or its future.
+class FinishedWork final : public c10d::Work {
+public:
+  FinishedWork(int rank, c10d::OpType type, uint64_t number, at::TensorList outputs);
+
+  std::vector<at::Tensor> result() override { return {outputs_.begin(), outputs_.end()}; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+  uint64_t getSequencenumber() const override { return number_; }
+
+private:
+  const uint64_t number_;
+  const c10::SmallVector<at::Tensor, 1> outputs_;
 };
 
 } // namespace mccl_torch

@@ -1,25 +1,93 @@
 """The "mccl" backend of torch.distributed: `dist.init_process_group("mccl")`.
 
-Torch finds it through an entry point, so a program need not import this package.
+Torch finds it through entry points, so a program need not import this package. Torch imports this
+module whenever torch itself is imported, so everything else is imported only when it is needed.
 """
 
+import os
+import warnings
 from typing import Any
 
 __all__ = ["register"]
 
+_NAME, _SECOND_NAME = "mccl", "mccl_cpu"
+_OFF = ("", "0", "false", "off", "no")
 
-def _create(options: Any, _backend_options: object) -> Any:
-    from mccl_torch._group import join
 
-    members = options.global_ranks_in_group  # empty for the default group
-    name = options.group_id if members else "default"
-    return join(
-        options.store, options.group_rank, options.group_size, options.timeout, name, members
-    )
+def _create(request: Any, _backend_options: object) -> Any:
+    from mccl_torch._group import create
+
+    return create(request)
+
+
+def _register_as(name: str) -> None:
+    import torch.distributed as dist
+
+    dist.Backend.register_backend(name, _create, extended_api=True, devices=["cpu"])
+
+
+def _register_second_name() -> None:
+    _register_as(_SECOND_NAME)
+
+
+def _warn_of_clash(problem: str) -> None:
+    advice = f'To get MCCL\'s backend for CPU tensors in any case, ask for "{_SECOND_NAME}"'
+    warnings.warn(f"mccl: {problem}. {advice}", stacklevel=3)
 
 
 def register() -> None:
-    """Make the backend known to torch.distributed, which normally calls this by itself."""
+    """Make the backend known to torch.distributed, which normally calls this by itself.
+
+    It is registered as "mccl_cpu", and also as "mccl" unless another package has taken that name.
+    """
+    from importlib.metadata import entry_points
+
     import torch.distributed as dist
 
-    dist.Backend.register_backend("mccl", _create, extended_api=True, devices=["cpu"])
+    _register_second_name()
+    taken = dist.Backend._plugins.get(_NAME.upper())
+    if taken and taken.creator_fn is not _create:
+        owner = getattr(taken.creator_fn, "__module__", None) or "another package"
+        _warn_of_clash(f'{owner} has already registered a backend named "{_NAME}", which stays')
+        return
+    for entry in entry_points(group="torch.distributed.backends", name=_NAME):
+        if entry.module != __name__:
+            _warn_of_clash(
+                f'{entry.module} also offers a backend named "{_NAME}", and which of the two '
+                "torch picks depends on how they are installed"
+            )
+    _register_as(_NAME)
+
+
+def _register_when_named(backend_class: Any) -> None:
+    """Do for an older torch what the entry point group "torch.distributed.backends" does later.
+
+    Registering at once would not do, because the mere presence of a third-party backend changes
+    which default backend these versions choose for a group such as "cpu:gloo".
+    """
+    normalize = backend_class.__new__
+
+    def register_and_normalize(cls: type, name: str) -> Any:
+        normalized = normalize(cls, name)
+        named = {pair.rpartition(":")[2] for pair in normalized.split(",")}
+        if _NAME in named and _NAME.upper() not in backend_class._plugins:
+            register()
+        elif _SECOND_NAME in named:
+            _register_second_name()
+        return normalized
+
+    backend_class.__new__ = register_and_normalize
+
+
+def _on_torch_import() -> None:
+    import torch.distributed as dist
+
+    if not dist.is_available():
+        return
+    if not hasattr(dist.Backend, "_ensure_backend_registered"):
+        _register_when_named(dist.Backend)
+    # A value that is not valid counts as on, so that libmccl reports it when a group is made.
+    if os.environ.get("MCCL_REPLACE_GLOO", "").strip().lower() not in _OFF:
+        from mccl_torch._gloo import replace_gloo
+
+        replace_gloo()

@@ -1,4 +1,8 @@
-"""Compiles the C++ backend for the torch at hand, once, however many ranks ask at the same time."""
+"""Finds the C++ backend that matches the installed torch, and compiles it if there is none.
+
+A wheel from scripts/wheel contains the backend for one build of torch. For any other build, the
+first rank to ask compiles it into the user's cache, and the other ranks wait for that.
+"""
 
 import contextlib
 import fcntl
@@ -21,10 +25,11 @@ from mccl_torch import _cache
 
 PACKAGE = Path(__file__).parent
 LIBRARY = PACKAGE / "lib" / "libmccl.so.0"
+PREBUILT = PACKAGE / "prebuilt"  # scripts/wheel fills this folder.
 TORCH_LIBRARIES = Path(torch.__file__).parent / "lib"
-OLDEST_TORCH, NEWEST_TORCH = (2, 14), (2, 16)
+OLDEST_TORCH, NEWEST_TORCH = (2, 10), (2, 16)
 COMPILE_SECONDS = 1800
-PATIENCE_SECONDS = 120  # until a rank says that it waits for another to compile
+WAIT_NOTICE_SECONDS = 120  # After this long, a rank says that it is waiting for the compiler.
 ERROR_LINES = 30
 FLAGS = ["-std=c++20", "-O2", "-fopenmp-simd", "-fPIC", "-shared", "-fvisibility=hidden", "-s"]
 
@@ -34,6 +39,7 @@ class BuildError(RuntimeError):
 
     def __init__(self, problem: str) -> None:
         super().__init__(f"mccl: {problem}")
+        self.problem = problem
 
 
 def check_torch(version: str) -> None:
@@ -47,15 +53,24 @@ def check_torch(version: str) -> None:
 
 
 def _file_name() -> str:
-    """A name that changes with anything that would change the compiled backend."""
+    """Return a name that changes with anything that would change the compiled backend."""
     digest = hashlib.sha256()
     for path in sorted([*PACKAGE.glob("backend/*pp"), *PACKAGE.glob("include/*.h")]):
         digest.update(path.read_bytes())
     # The size tells apart builds of one version, such as PyPI's and conda-forge's.
     torch_build = (TORCH_LIBRARIES / "libtorch_python.so").stat().st_size
-    python = (sys.version_info[:3], sysconfig.get_config_var("SOABI"))
-    digest.update(repr((str(torch.__version__), torch_build, python, FLAGS)).encode())
-    return f"backend-{digest.hexdigest()[:24]}.so"
+    digest.update(repr((torch_build, sysconfig.get_config_var("SOABI"), FLAGS)).encode())
+    return f"backend-{torch.__version__}-{digest.hexdigest()[:24]}.so"
+
+
+def _prebuilt_mismatch() -> str:
+    """Return a sentence on why the wheel's backend does not fit, or "" if the wheel has none."""
+    for path in PREBUILT.glob("backend-*.so"):
+        version = path.name.removeprefix("backend-").rpartition("-")[0]
+        if version != str(torch.__version__):
+            return f"This wheel's backend is for torch {version}, not {torch.__version__}."
+        return f"This wheel's backend is for another build of torch {version}."
+    return ""
 
 
 def _compiler() -> list[str]:
@@ -63,7 +78,7 @@ def _compiler() -> list[str]:
     for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
         if program := shutil.which(command[0]):
             return [str(Path(program).absolute()), *command[1:]]
-    missing = f"CXX names {chosen[0]!r}, which was not found" if chosen else "there is none here"
+    missing = f"CXX names {chosen[0]!r}, which was not found" if chosen else "none is installed"
     raise BuildError(
         f"the backend needs a C++20 compiler on first use, but {missing}: "
         "install g++ (apt-get install g++), or set CXX"
@@ -85,7 +100,7 @@ def _include_folders() -> list[Path]:
 def _command(output: Path) -> list[str]:
     command = [*_compiler(), *FLAGS, f"-I{PACKAGE / 'include'}", f"-I{PACKAGE / 'backend'}"]
     for folder in _include_folders():
-        # Naming the compiler's own folder would reorder it, and break #include_next.
+        # Passing /usr/include would move it forward in the search order, and break #include_next.
         if folder != Path("/usr/include"):
             command += ["-isystem", str(folder)]
     command += ["-x", "c++", "-", "-x", "none", "-o", str(output)]
@@ -94,15 +109,16 @@ def _command(output: Path) -> list[str]:
 
 
 def _compile(target: Path) -> None:
-    # One unit, because parsing torch's headers is most of the cost.
+    # The sources are compiled as one unit, because parsing torch's headers takes most of the time.
     sources = sorted(PACKAGE.glob("backend/*.cpp"))
     unit = "".join(f'#include "{source.name}"\n' for source in sources)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         output = Path(scratch) / target.name
         command = _command(output)
         print(
-            f"mccl: compiling the backend for torch {torch.__version__}, once, in about a minute "
-            "(`python -m mccl_torch build` does this ahead of time)",
+            f"mccl: compiling the backend for torch {torch.__version__}. This happens once, and "
+            "takes about a minute. `python -m mccl_torch build` does it ahead of time. "
+            f"{_prebuilt_mismatch()}".rstrip(),
             file=sys.stderr,
             flush=True,
         )
@@ -123,36 +139,52 @@ def _compile(target: Path) -> None:
         output.replace(target)
 
 
-def _take_turn(lock: TextIO) -> None:
-    """Lock the file, until it is closed or this process is killed."""
+def _wait_for_lock(lock: TextIO) -> None:
+    """Lock the file. Closing it releases the lock, and so does the end of this process."""
     for waited in range(COMPILE_SECONDS):
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return
-        if waited == PATIENCE_SECONDS:
+        if waited == WAIT_NOTICE_SECONDS:
             print(f"mccl: still waiting for the compiler that holds {lock.name}", file=sys.stderr)
         time.sleep(1)
-    raise BuildError(f"another process has held {lock.name} for {COMPILE_SECONDS} s: end it")
+    raise BuildError(
+        f"another process has held the lock {lock.name} for {COMPILE_SECONDS} s: stop that process"
+    )
 
 
-def compiled_backend() -> Path:
-    """The path of the extension module, which is compiled now if need be."""
-    check_torch(torch.__version__)
-    if not LIBRARY.exists():
-        raise BuildError(f"{LIBRARY} is missing: install the package with `pip install .`")
-    name = _file_name()
+def _cached_backend(name: str) -> Path:
     try:
         target = _cache.folder(name) / name
         if not target.exists():
             with target.with_suffix(".lock").open("w") as lock:
-                _take_turn(lock)
+                _wait_for_lock(lock)
                 if not target.exists():
                     _compile(target)
         _cache.check_private(target)
     except OSError as error:
         raise BuildError(
-            f"cannot keep the compiled backend ({error}): set XDG_CACHE_HOME to a private folder"
+            f"cannot store the compiled backend ({error}): set XDG_CACHE_HOME to a private folder"
         ) from error
     except subprocess.TimeoutExpired as error:
         raise BuildError(f"the compiler did not finish in {COMPILE_SECONDS} s") from error
     return target
+
+
+def compiled_backend() -> Path:
+    """Return the path of the extension module, after compiling it if that is necessary."""
+    check_torch(torch.__version__)
+    if not LIBRARY.exists():
+        raise BuildError(f"{LIBRARY} is missing: install the package with `pip install .`")
+    name = _file_name()
+    if (PREBUILT / name).exists():
+        return PREBUILT / name
+    try:
+        return _cached_backend(name)
+    except BuildError as error:
+        if mismatch := _prebuilt_mismatch():
+            raise BuildError(
+                f"{error.problem}\n{mismatch} To run without a compiler, install the torch that "
+                "the wheel was made for, or a wheel that scripts/wheel has made for this torch."
+            ) from error
+        raise

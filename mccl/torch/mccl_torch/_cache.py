@@ -1,4 +1,4 @@
-"""The folder of compiled backends. What is in it gets run, so only its user may write to it."""
+"""The cache of compiled backends. They are loaded as code, so only their owner may write to it."""
 
 import os
 import stat
@@ -11,10 +11,10 @@ OTHERS_MAY_WRITE = stat.S_IWGRP | stat.S_IWOTH
 def _candidates() -> list[Path]:
     if chosen := os.environ.get("XDG_CACHE_HOME"):
         return [Path(chosen).absolute() / "mccl"]
-    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises where there is none)
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises if there is no home)
     # Containers often run as a user who has no home, or cannot write to it.
-    spare = Path(tempfile.gettempdir()) / f"mccl-cache-{os.geteuid()}"
-    return [home / ".cache" / "mccl", spare] if home.is_absolute() else [spare]
+    fallback = Path(tempfile.gettempdir()) / f"mccl-cache-{os.geteuid()}"
+    return [home / ".cache" / "mccl", fallback] if home.is_absolute() else [fallback]
 
 
 def check_private(path: Path) -> None:
@@ -27,7 +27,10 @@ def check_private(path: Path) -> None:
 
 
 def folder(name: str) -> Path:
-    """The first private folder that holds `name` or can take it; else the last one's OSError."""
+    """Return the first private folder that has the file `name` or is writable.
+
+    Raise OSError if even the last candidate is not private or cannot be made.
+    """
     *preferred, last = _candidates()
     for path in preferred:
         try:

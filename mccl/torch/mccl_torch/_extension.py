@@ -1,4 +1,4 @@
-"""Loads the compiled backend, and says what it offers."""
+"""Loads the compiled backend, and declares the types of its functions."""
 
 import ctypes
 import functools
@@ -20,6 +20,10 @@ class Extension(Protocol):
 
     def check_mx_format(self, name: str, /) -> None: ...
 
+    def exchange_gloo_typed_backend(self, group: dist.ProcessGroup, backend: Any, /) -> Any: ...
+
+    def make_options(self) -> Any: ...
+
     def make_unique_id(self) -> bytes: ...
 
     def make_backend(
@@ -30,16 +34,18 @@ class Extension(Protocol):
         timeout: timedelta,
         name: str,
         store: dist.Store,
+        options: Any,
         /,
     ) -> Any: ...
 
 
 def _load_library() -> None:
-    # A process has room for one OpenSSL 3. If Python brings a newer one, as under conda, it must
-    # come first, or a later `import ssl` would fail.
+    # A process can load only one libssl.so.3. If Python has a newer one than the system, as it does
+    # under conda, that one must be loaded first, or a later `import ssl` would fail.
     if importlib.util.find_spec("_ssl"):
         importlib.import_module("_ssl")
-    # On its own, so that it binds to the system's libuv and never to the copy inside torch.
+    # Loading libmccl before the backend makes it bind to the libuv that it was linked with. As a
+    # dependency of the backend, it could bind to the copy of libuv inside torch.
     ctypes.CDLL(str(LIBRARY))
 
 
@@ -56,5 +62,7 @@ def load() -> Extension:
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
     except ImportError as error:
-        raise BuildError(f"cannot load {path} ({error}): remove it to compile anew") from error
+        raise BuildError(
+            f"cannot load {path} ({error}): remove that file, and the next run will compile it"
+        ) from error
     return cast(Extension, module)

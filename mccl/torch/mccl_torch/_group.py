@@ -1,7 +1,6 @@
 """Makes one rank's backend for a new process group."""
 
 import os
-import re
 import threading
 import warnings
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.constants import default_pg_timeout
 
+from mccl_torch._ddp_logger import protect_ddp_logger
 from mccl_torch._extension import load
 from mccl_torch._rendezvous import Rendezvous
 
@@ -42,8 +42,8 @@ def backend_of(group: dist.ProcessGroup | None) -> Any:
 def _check_alive(members: Sequence[int]) -> None:
     """The store cannot tell a dead rank from a late one, but the default group can."""
     world = backend_of(None) if members else None
-    failure = world._remote_failure() if world else ""
-    if (death := re.search(r"rank (\d+)[^:]* died", failure)) and int(death[1]) in members:
+    dead_rank, failure = world._dead_rank() if world else (-1, "")
+    if dead_rank in members:
         raise dist.DistBackendError(f"mccl: cannot make a group with a dead rank: {failure}")
 
 
@@ -54,14 +54,19 @@ def join(
     timeout: timedelta,
     name: str,
     members: Sequence[int] = (),
+    options: Any = None,
 ) -> Any:
     """Return once all `size` ranks have called this with stores that have one prefix.
 
-    `members` are their ranks in the default group, if that is known.
+    `members` are their ranks in the default group, if that is known. `options` become the backend's
+    own. If they are Gloo's, the backend behaves as a replacement for Gloo.
     """
     if timeout < timedelta(milliseconds=1):
         raise ValueError(f"mccl: a timeout must be at least a millisecond, not {timeout}")
     extension = load()
+    protect_ddp_logger()
+    options = options or extension.make_options()
+    options.global_ranks_in_group = list(members)
     store = dist.PrefixStore("mccl", store)
     rendezvous = Rendezvous(store, rank, size, timeout, lambda: _check_alive(members))
     reply = rendezvous.run(extension.make_unique_id)
@@ -73,5 +78,15 @@ def join(
         timeout = timedelta(0)  # Zero makes the library use MCCL_TIMEOUT.
     private_store = dist.PrefixStore(reply.nonce, store)
     return extension.make_backend(
-        bytes.fromhex(reply.unique_id), rank, size, timeout, name, private_store
+        bytes.fromhex(reply.unique_id), rank, size, timeout, name, private_store, options
     )
+
+
+def create(request: Any, options: Any = None) -> Any:
+    """Make the backend that torch asks a registered creator function for."""
+    members = request.global_ranks_in_group  # empty for the default group
+    name = request.group_id if members else "default"
+    rank, size = request.group_rank, request.group_size
+    backend = join(request.store, rank, size, request.timeout, name, members, options)
+    backend.options.group_name = request.group_id
+    return backend

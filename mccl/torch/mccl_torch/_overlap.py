@@ -6,6 +6,7 @@ that a rank keeps for itself need no transfer, so they fill the time in which no
 multiplied: first in the all-gather, and last in the reduce-scatter.
 """
 
+import itertools
 import math
 from typing import Any
 
@@ -18,7 +19,7 @@ from mccl_torch._extension import load
 from mccl_torch._group import backend_of
 
 # Every product reads and repacks the whole weight, which takes as long as multiplying some dozens
-# of rows. So a chunk has at least this many, and a call with fewer is not overlapped.
+# of rows. So chunks average at least this many, and a call with fewer is not overlapped.
 CHUNK_MIN_ROWS = 128
 MAX_CHUNKS = 8
 # Chunks start at multiples of the longest MX block, so that quantizing does not depend on them.
@@ -70,15 +71,24 @@ class _Exchange:
     def start_reduce_scatter(self, output: Tensor, blocks: Tensor) -> Any:
         if self.wire:
             return self.backend._mx_reduce_scatter(output, blocks, self.wire)
-        return dist.reduce_scatter(output, list(blocks), group=self.group, async_op=True)
+        return self.group._reduce_scatter_base(output.flatten(), blocks.flatten())
 
     def overlaps(self, block_rows: int) -> bool:
         return self.ranks > 1 and block_rows * self.ranks >= CHUNK_MIN_ROWS
 
     def chunks(self, block_rows: int) -> list[slice]:
-        count = min(max(block_rows * (self.ranks - 1) // CHUNK_MIN_ROWS, 1), MAX_CHUNKS)
-        step = math.ceil(block_rows / count / CHUNK_ALIGNMENT_ROWS) * CHUNK_ALIGNMENT_ROWS
-        return [slice(start, start + step) for start in range(0, block_rows, step)]
+        """Cut a block into a few chunks, of which each is (ranks - 1) / ranks of the one before.
+
+        Suppose that the whole product takes as long as the whole transfer. The own block is not
+        sent, so multiplying a chunk takes (ranks - 1) / ranks of the time of sending it, and the
+        next chunk arrives just in time. If the product takes longer, chunks only arrive earlier.
+        """
+        most = max(block_rows * (self.ranks - 1) // CHUNK_MIN_ROWS, 1)
+        count, ratio = min(self.ranks + 1, MAX_CHUNKS, most), 1 - 1 / self.ranks
+        units = block_rows / CHUNK_ALIGNMENT_ROWS / (1 - ratio**count)
+        starts = {round(units * (1 - ratio**i)) * CHUNK_ALIGNMENT_ROWS for i in range(count)}
+        bounds = [*sorted(start for start in starts if start < block_rows), block_rows]
+        return [slice(start, end) for start, end in itertools.pairwise(bounds)]
 
     def peers(self) -> list[int]:
         return [rank for rank in range(self.ranks) if rank != self.rank]
@@ -139,25 +149,28 @@ def matmul_reduce_scatter(x: Tensor, weight: Tensor, group_name: str, wire: str 
     rows = math.prod(x.shape[:-1]) // ranks
     blocks = x.reshape(ranks, rows, inner)
     total = x.new_empty(rows, columns)
+    transfers = []
 
-    # This rank's own term is added last. The collective gets zeros in its place, so that it can
-    # start earlier, and so that `wire` does not quantize that term.
+    def start_sum(chunk: slice, terms: Tensor) -> None:
+        # This rank's own term is added at the end. The collective gets zeros in its place, so it
+        # need not wait for that term, and `wire` does not quantize it.
+        others = terms[rank].zero_()
+        transfers.append((chunk, others, exchange.start_reduce_scatter(others, terms)))
+
     if exchange.overlaps(rows):
-        transfers = []
-        for chunk in exchange.chunks(rows):
+        # The shortest chunk comes first, so that the transfer starts early.
+        for chunk in reversed(exchange.chunks(rows)):
             terms = x.new_empty(ranks, *total[chunk].shape)
-            terms[rank] = 0
             _multiply_blocks(blocks[:, chunk], weight, terms, exchange.peers())
-            transfers.append(exchange.start_reduce_scatter(total[chunk], terms))
-        own = x.new_empty(rows, columns)
-        _multiply(blocks[rank], weight, own)
+            start_sum(chunk, terms)
+        _multiply(blocks[rank], weight, total)
     else:
         terms = x.new_empty(ranks, rows, columns)
         _multiply(blocks, weight, terms)
-        own = terms[rank].clone()
-        terms[rank] = 0
-        transfers = [exchange.start_reduce_scatter(total, terms)]
+        total.copy_(terms[rank])
+        start_sum(slice(None), terms)
 
-    for transfer in transfers:
+    for chunk, others, transfer in transfers:
         transfer.wait()
-    return total.add_(own).view(len(x) // ranks, *x.shape[1:-1], columns)
+        total[chunk].add_(others)
+    return total.view(len(x) // ranks, *x.shape[1:-1], columns)

@@ -67,8 +67,9 @@ class Rendezvous:
     def _timeout_error(self, ranks: list[int]) -> dist.DistStoreError:
         names = ("rank " if len(ranks) == 1 else "ranks ") + ", ".join(map(str, ranks))
         return dist.DistStoreError(
-            f"mccl: {names} of {self.size} did not join the process group within "
-            f"{self.timeout.total_seconds():g} s: see whether it runs, or raise the timeout"
+            f"mccl: Timed out waiting for a rank: {names} of {self.size} did not join the process "
+            f"group within {self.timeout.total_seconds():g} s: check that it is running, or raise "
+            "the timeout"
         )
 
     def _post(self, kind: str, token: str) -> None:

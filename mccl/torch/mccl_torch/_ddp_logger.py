@@ -1,0 +1,58 @@
+"""Keeps DistributedDataParallel from mistaking MCCL's backend for Gloo's.
+
+If a group's backend type is GLOO, DDP's logger casts that backend to the C++ class ProcessGroupGloo
+without a check, and reads its number of threads. With MCCL's backend, that read could crash.
+Torch gives that type to a group that replaces Gloo, and to any CPU group made by shrink_group. So
+while DDP sets up its logger, the group's entry for that type is a real Gloo that never connects.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from mccl_torch._extension import load
+
+
+def _unconnected_gloo(group: dist.ProcessGroup) -> Any:
+    from mccl_torch._gloo import RealGloo
+
+    options = RealGloo._Options()
+    options._devices = [RealGloo.create_device(interface="lo", lazy_init=True)]
+    if torch.__version__ < "2.11":  # This Gloo would print a complaint about its missing peers.
+        return RealGloo(dist.HashStore(), 0, 1, options)
+    # A group may ask this backend for its rank and size.
+    return RealGloo(dist.HashStore(), group.rank(), group.size(), options)
+
+
+def _is_mccl_typed_as_gloo(group: dist.ProcessGroup) -> bool:
+    devices = group._device_types if group.name() == "gloo" else []
+    return any(group._get_backend(device).name() == "mccl" for device in devices)
+
+
+@contextlib.contextmanager
+def _real_gloo_in(group: dist.ProcessGroup) -> Iterator[None]:
+    exchange = load().exchange_gloo_typed_backend
+    backend = exchange(group, _unconnected_gloo(group))
+    try:
+        yield
+    finally:
+        exchange(group, backend)
+
+
+@functools.cache
+def protect_ddp_logger() -> None:
+    """Call this before the first group is made. It does not change DDP on any other group."""
+    set_up = DistributedDataParallel._ddp_init_helper
+
+    @functools.wraps(set_up)
+    def set_up_safely(model: DistributedDataParallel, *arguments: Any, **keywords: Any) -> Any:
+        group = model.process_group
+        with _real_gloo_in(group) if _is_mccl_typed_as_gloo(group) else contextlib.nullcontext():
+            return set_up(model, *arguments, **keywords)
+
+    DistributedDataParallel._ddp_init_helper = set_up_safely  # type: ignore[method-assign,assignment,unused-ignore]
