@@ -1,6 +1,8 @@
-# What the wheel needs beyond the usual install.
+# What the Python package needs in addition to the usual install.
 
-# The backend travels as source: mccl_torch compiles it for the user's torch.
+# Every wheel contains the backend's source, so that mccl_torch can compile it for the user's torch.
 install(DIRECTORY backend DESTINATION . FILES_MATCHING PATTERN *.cpp PATTERN *.hpp)
-# A wheel holds no links, so the library's file has the very name that programs ask for.
+# A wheel cannot contain symbolic links, so the library's file is named after its soname.
 set_target_properties(mccl PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
+# scripts/wheel puts intel-ipsec-mb beside the library, where dlopen must find it.
+set_property(TARGET mccl APPEND PROPERTY INSTALL_RPATH $ORIGIN)
