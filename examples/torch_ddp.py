@@ -2,7 +2,7 @@
 
     torchrun --standalone --nproc-per-node 2 examples/torch_ddp.py [--backend gloo] [--mx mx9]
 
-The ranks share out one batch, so any number of them gives the losses of one process.
+The ranks divide one batch among them, so any number of ranks gives the losses of one process.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 FEATURES, CLASSES = 64, 10
-WARM_UP_STEPS = 3  # DDP rearranges its buckets at first
+WARM_UP_STEPS = 3  # DDP rearranges its buckets in the first steps, so they are not timed.
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -23,7 +23,11 @@ tokenizer = PreTrainedTokenizerFast(tokenizer_object=words)
 torch.manual_seed(0)
 model = LlamaForCausalLM(LlamaConfig(
     vocab_size=61, hidden_size=72, intermediate_size=50, num_hidden_layers=2, eos_token_id=None,
-    num_attention_heads=9, num_key_value_heads=3, initializer_range=0.3))
+    num_attention_heads=9, num_key_value_heads=3, initializer_range=0.3, attention_bias=True,
+    mlp_bias=True))
+for name, parameter in model.named_parameters():
+    if name.endswith("bias"):
+        torch.nn.init.normal_(parameter, std=0.3)
 for part in (tokenizer, model):
     part.save_pretrained(sys.argv[1])
 tokens = model.generate(torch.tensor([[3, 4, 5]]), max_new_tokens=12, do_sample=False)
@@ -56,8 +60,8 @@ def test_ddp_gives_the_losses_of_one_process():
 def test_generation_gives_the_tokens_of_one_process(tmp_path):
     expected = python("-c", TINY_LLAMA, tmp_path).strip()
     assert len(set(expected.split())) > 3
-    for ranks in (2, 4):
-        arguments = [f"--model={tmp_path}", "--prompt=w3 w4 w5 ", "--tokens=12"]
+    for ranks, overlap in [(2, "--overlap"), (4, "--no-overlap")]:
+        arguments = [f"--model={tmp_path}", "--prompt=w3 w4 w5 ", "--tokens=12", overlap]
         text, speed = torchrun(ranks, "torch_generate.py", *arguments).splitlines()
         assert text == f"w3 w4 w5 {expected}"
         assert re.fullmatch(rf"mccl on {ranks} ranks: [\d.]+ tokens/s", speed)
