@@ -12,7 +12,7 @@ static mcclResult_t make_id(mcclUniqueId *id, bool one_machine) {
   mcclResult_t result = settings_read(&settings);
   if (result != mcclSuccess) return result;
   standard_streams_reserve();
-  result = bootstrap_make_id(id, &settings, one_machine, settings.timeout_ns);
+  result = bootstrap_make_id(id, &settings, one_machine, NULL, settings.timeout_ns);
   standard_streams_release();
   return result;
 }

@@ -339,11 +339,11 @@ void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome) {
 }
 
 mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct settings *settings, bool one_machine,
-                               uint64_t timeout_ns) {
+                               const union address *route, uint64_t timeout_ns) {
   struct unique_id made;
   struct rendezvous_address rendezvous;
   bool taken;
-  mcclResult_t result = rendezvous_address_new(&rendezvous, &made, settings, one_machine);
+  mcclResult_t result = rendezvous_address_new(&rendezvous, &made, settings, one_machine, route);
   if (result == mcclSuccess) result = rendezvous_thread_start(&rendezvous, timeout_ns, &taken);
   if (result == mcclSuccess) {
     made.endpoint.port = rendezvous.endpoint.port;

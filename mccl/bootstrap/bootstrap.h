@@ -40,9 +40,10 @@ struct membership {
 };
 
 /* Starts a rendezvous server in this process, which ends by itself after one rendezvous or the
- * timeout. With `one_machine` it can be reached only from this network namespace. */
+ * timeout. With `one_machine` it can be reached only from this network namespace. `route` may be
+ * NULL, or else is that of a parent communicator's membership, and the ranks try it first. */
 mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct settings *settings, bool one_machine,
-                               uint64_t timeout_ns);
+                               const union address *route, uint64_t timeout_ns);
 
 /* Stops that server at once, if it is in this process and still runs. */
 void bootstrap_cancel_id(const mcclUniqueId *id);

@@ -58,11 +58,12 @@ static mcclResult_t draw_secret(struct secret *secret) {
 }
 
 mcclResult_t rendezvous_address_new(struct rendezvous_address *rendezvous, struct unique_id *id,
-                                    const struct settings *settings, bool one_machine) {
+                                    const struct settings *settings, bool one_machine,
+                                    const union address *route) {
   memset(id, 0, sizeof *id);
   mcclResult_t result = draw_secret(&id->secret);
   if (result == mcclSuccess && !one_machine)
-    result = endpoint_add_interfaces(&id->endpoint, settings->socket_ifname, NULL);
+    result = endpoint_add_interfaces(&id->endpoint, settings->socket_ifname, route);
   return result == mcclSuccess ? rendezvous_address_from_id(rendezvous, id, settings) : result;
 }
 

@@ -19,7 +19,8 @@ struct rendezvous_address {
 
 /* Makes a random id, whose port is still to be filled in, and its rendezvous address. */
 mcclResult_t rendezvous_address_new(struct rendezvous_address *rendezvous, struct unique_id *id,
-                                    const struct settings *settings, bool one_machine);
+                                    const struct settings *settings, bool one_machine,
+                                    const union address *route);
 
 mcclResult_t rendezvous_address_from_id(struct rendezvous_address *rendezvous,
                                         const struct unique_id *id,

@@ -14,6 +14,7 @@ struct mcclComm {
   int rank, ranks;
   unsigned generation; /* of the process that made it */
   bool one_machine;
+  union address route; /* as in its membership */
   struct config config;
 
   atomic_int references;

@@ -102,6 +102,7 @@ static mcclResult_t set_up(struct joining *joining, struct bootstrap *bootstrap,
   comm->rank = comm->health.rank = membership->rank;
   comm->ranks = membership->ranks;
   comm->one_machine = membership->one_machine;
+  comm->route = membership->route;
   mcclResult_t result = transports_open(transports, bootstrap, membership, &comm->settings);
   struct link_source source = transports_link_source(transports);
   autotune_init(&comm->progress.autotune, comm->settings.copy_mode, transports->oversubscribed);
@@ -168,8 +169,8 @@ mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
 
 mcclResult_t join_make_child_id(mcclComm_t parent, mcclUniqueId *id) {
   standard_streams_reserve();
-  mcclResult_t result =
-      bootstrap_make_id(id, &parent->settings, parent->one_machine, parent->health.timeout_ns);
+  mcclResult_t result = bootstrap_make_id(id, &parent->settings, parent->one_machine,
+                                          &parent->route, parent->health.timeout_ns);
   standard_streams_release();
   return result;
 }

@@ -6,8 +6,10 @@
 
 #include "transport/os/clock.h"
 
-/* The head start of each address over the next, as in RFC 8305. */
+/* The head start of each address over the next, as in RFC 8305. It is shorter if that is needed
+ * for all of them to start within the second limit. */
 static const uint64_t stagger_ns = 250 * NS_PER_MS;
+static const uint64_t all_started_ns = NS_PER_S;
 /* How long TCP may take to connect. Once another address has answered, the rest get only the time
  * to resend one lost SYN. */
 static const uint64_t connect_limit_ns = 20 * NS_PER_S;
@@ -123,6 +125,7 @@ static void start_round(struct connector *connector) {
      * that of a container bridge, would lead to some other program. */
     endpoint_keep(&connector->targets, false);
   }
+  endpoint_add_scopes(&connector->targets);
   if (socket >= 0)
     start_attempt(connector, &connector->attempts[0], socket);
   else if (connector->targets.count == 0)
@@ -138,7 +141,8 @@ static void start_due_target(struct connector *connector) {
     if (socket < 0)
       note(connector, outcome_of(errno), errno);
     else if (start_attempt(connector, &connector->attempts[connector->next_target], socket))
-      connector->next_target_ns = deadline_after(stagger_ns);
+      connector->next_target_ns =
+          deadline_after(earlier(stagger_ns, all_started_ns / connector->targets.count));
   }
 }
 

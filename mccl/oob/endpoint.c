@@ -12,7 +12,7 @@
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
 
-enum { MAX_INTERFACES = 64, MAX_SOURCE_PORT_TRIES = 64 };
+enum { MAX_INTERFACES = 64, MAX_SOURCE_PORT_TRIES = 64, MAX_SHOWN_ADDRESSES = 3 };
 
 /* Control connections can be idle for days, and firewalls drop idle connections. Only MCCL's
  * timeout should decide that a peer is dead, so use the most probes that Linux allows, about two
@@ -20,6 +20,7 @@ enum { MAX_INTERFACES = 64, MAX_SOURCE_PORT_TRIES = 64 };
 enum { KEEPALIVE_SECONDS = 60, KEEPALIVE_PROBES = 127 };
 
 void endpoint_code(struct codec *codec, struct endpoint *endpoint) {
+  size_t start = codec->used;
   codec_u16(codec, &endpoint->port);
   codec_bytes(codec, &endpoint->count, sizeof endpoint->count);
   if (!codec_require(codec, endpoint->count <= ENDPOINT_MAX_ADDRESSES)) return;
@@ -27,24 +28,38 @@ void endpoint_code(struct codec *codec, struct endpoint *endpoint) {
     codec_ip(codec, &endpoint->addresses[i]);
     codec_require(codec, endpoint->addresses[i].any.sa_family != AF_UNSPEC && endpoint->port != 0);
   }
+  codec_require(codec, codec->used - start <= ENDPOINT_MAX_CODED_BYTES);
 }
 
 struct endpoint_text endpoint_format(const struct endpoint *endpoint) {
   struct endpoint_text out = {"a local socket"};
   size_t used = 0;
-  for (int i = 0; i < endpoint->count && used < sizeof out.text; i++) {
+  for (int i = 0; i < endpoint->count && i < MAX_SHOWN_ADDRESSES; i++) {
     union address address = endpoint->addresses[i];
     address_set_port(&address, endpoint->port);
     used += (size_t)snprintf(out.text + used, sizeof out.text - used, "%s%s", i ? " or " : "",
                              address_format(&address).text);
   }
+  if (endpoint->count > MAX_SHOWN_ADDRESSES)
+    snprintf(out.text + used, sizeof out.text - used, " or %d more",
+             endpoint->count - MAX_SHOWN_ADDRESSES);
   return out;
+}
+
+static bool is_encodable(struct endpoint endpoint) {
+  uint8_t bytes[ENDPOINT_MAX_CODED_BYTES];
+  struct codec codec = codec_writer(bytes, sizeof bytes);
+  endpoint.port = 1;
+  endpoint_code(&codec, &endpoint);
+  return !codec.failed;
 }
 
 void endpoint_add(struct endpoint *endpoint, const union address *address) {
   for (int i = 0; i < endpoint->count; i++)
     if (address_same_ip(&endpoint->addresses[i], address)) return;
-  if (endpoint->count < ENDPOINT_MAX_ADDRESSES) endpoint->addresses[endpoint->count++] = *address;
+  if (endpoint->count == ENDPOINT_MAX_ADDRESSES) return;
+  endpoint->addresses[endpoint->count++] = *address;
+  if (!is_encodable(*endpoint)) endpoint->count--;
 }
 
 static bool is_listed(const struct interface *list, int count, const union address *address) {
@@ -57,10 +72,9 @@ mcclResult_t endpoint_add_interfaces(struct endpoint *endpoint, const char *filt
                                      const union address *first) {
   struct interface list[MAX_INTERFACES];
   struct error_text reason;
-  int count = interfaces_list(filter, list, MAX_INTERFACES, &reason);
+  int count = interfaces_list_from(first, filter, list, MAX_INTERFACES, &reason);
   if (count == 0) return error_raise(mcclInvalidArgument, "%s", reason.text);
-  if (first && first->any.sa_family != AF_UNSPEC && is_listed(list, count, first))
-    endpoint_add(endpoint, first);
+
   for (int i = 0; i < count; i++)
     if (!list[i].loopback || list[0].loopback) endpoint_add(endpoint, &list[i].address);
   return mcclSuccess;
@@ -76,6 +90,20 @@ void endpoint_keep(struct endpoint *endpoint, bool own) {
     if (is_listed(list, listed, &endpoint->addresses[i]) == own)
       endpoint->addresses[kept++] = endpoint->addresses[i];
   endpoint->count = kept;
+}
+
+void endpoint_add_scopes(struct endpoint *endpoint) {
+  for (int i = 0, given = endpoint->count; i < given; i++) {
+    union address *address = &endpoint->addresses[i];
+    if (!address_is_link_local(address) || address->v6.sin6_scope_id != 0) continue;
+    uint32_t scopes[ENDPOINT_MAX_ADDRESSES];
+    int count = interfaces_list_scopes(scopes, 1 + ENDPOINT_MAX_ADDRESSES - endpoint->count);
+    for (int k = 0; k < count; k++) {
+      union address *scoped = k == 0 ? address : &endpoint->addresses[endpoint->count++];
+      *scoped = *address;
+      scoped->v6.sin6_scope_id = scopes[k];
+    }
+  }
 }
 
 struct port_range endpoint_spare_ports(struct port_range ports) {

@@ -10,8 +10,8 @@
 
 enum {
   ENDPOINT_NAME_BYTES = 16,
-  ENDPOINT_MAX_ADDRESSES = 5, /* as many IPv6 addresses as fit in a unique id */
-  ENDPOINT_MAX_CODED_BYTES = 3 + 17 * ENDPOINT_MAX_ADDRESSES,
+  ENDPOINT_MAX_CODED_BYTES = 88, /* what is left of a unique id: five IPv6 addresses */
+  ENDPOINT_MAX_ADDRESSES = 17,   /* or this many of IPv4 */
 };
 
 struct endpoint {
@@ -22,13 +22,13 @@ struct endpoint {
 };
 
 struct endpoint_text {
-  char text[160];
+  char text[200];
 };
 
 /* Encodes or decodes the port and the addresses. The name is not sent, since both ends derive
  * it. */
 void endpoint_code(struct codec *codec, struct endpoint *endpoint);
-/* "10.0.0.1:47001 or [fd00::1]:47001", or "a local socket". */
+/* "10.0.0.1:47001 or [fd00::1]:47001", or "a local socket". It shows three addresses at most. */
 struct endpoint_text endpoint_format(const struct endpoint *endpoint);
 
 /* Appends an address, unless it is there already or the list is full. */
@@ -39,6 +39,9 @@ mcclResult_t endpoint_add_interfaces(struct endpoint *endpoint, const char *filt
                                      const union address *first);
 /* Keeps only the addresses that this host has, or only those that it has not. */
 void endpoint_keep(struct endpoint *endpoint, bool own);
+
+/* Replaces each link-local address that names no interface by one for each link of this host. */
+void endpoint_add_scopes(struct endpoint *endpoint);
 
 /* These return a socket, or -1 and errno. */
 int endpoint_listen_local(const struct endpoint *endpoint);

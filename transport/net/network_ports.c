@@ -9,17 +9,6 @@ enum { MAX_ADDRESSES = 64, MAX_UDP_PORTS = 8 };
 
 static bool is_set(const char *setting) { return setting && *setting; }
 
-/* The address that has already reached another rank goes first. */
-static void promote_route(struct interface *list, int count, const union address *route) {
-  for (int i = 0; i < count; i++) {
-    if (list[i].loopback || !address_same_ip(&list[i].address, route)) continue;
-    struct interface chosen = list[i];
-    memmove(list + 1, list, i * sizeof *list);
-    list[0] = chosen;
-    return;
-  }
-}
-
 static bool has_family_on_device(const struct interface *list, int count,
                                  const struct interface *candidate) {
   for (int i = 0; i < count; i++)
@@ -39,7 +28,7 @@ static int choose_interfaces(const struct network_options *options, struct inter
     list[0] = list[i];
     return 1;
   }
-  promote_route(list, count, &options->route);
+
   int kept = 1;
   for (int i = 1; i < count && kept < MAX_UDP_PORTS; i++)
     if (!list[i].loopback && (!list[i].host_only || is_set(options->interfaces)) &&
@@ -52,7 +41,8 @@ static int choose_interfaces(const struct network_options *options, struct inter
 static bool open_udp_ports(const struct network_options *options, struct network_parts *parts,
                            int capacity, struct error_text *reason) {
   struct interface list[MAX_ADDRESSES];
-  int count = interfaces_list(options->interfaces, list, MAX_ADDRESSES, reason);
+  int count =
+      interfaces_list_from(&options->route, options->interfaces, list, MAX_ADDRESSES, reason);
   if (count == 0) return false;
   count = choose_interfaces(options, list, count);
   struct udp_options udp = {.ports = options->ports, .one_machine = options->one_machine};

@@ -8,13 +8,32 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "transport/os/standard_streams.h"
+
 /* This MTU is assumed if the kernel does not report one. */
 enum { ETHERNET_MTU = 1500 };
 
 /* These are container and virtual-machine bridges, whose addresses tend to repeat on every host. */
 static const char HOST_ONLY_NAMES[] = "docker,br-,virbr,lxcbr,lxdbr,podman,cni,kube-,nodelocal";
 
-enum preference { PREFER_V4, PREFER_V6, PREFER_HOST_ONLY, PREFER_LOOPBACK, PREFERENCES };
+enum preference {
+  PREFER_ROUTE,
+  PREFER_DEFAULT_V4,
+  PREFER_V4,
+  PREFER_DEFAULT_V6,
+  PREFER_V6,
+  PREFER_ON_LOOPBACK, /* a routable address on `lo` */
+  PREFER_BRIDGE,
+  PREFER_LINK_LOCAL,
+  PREFER_LOOPBACK,
+  PREFERENCES
+};
+
+/* What decides the order of a list. */
+struct ranking {
+  const union address *route;
+  char default_v4[IF_NAMESIZE], default_v6[IF_NAMESIZE];
+};
 
 socklen_t address_size(const union address *address) {
   return address->any.sa_family == AF_INET6 ? sizeof address->v6 : sizeof address->v4;
@@ -38,6 +57,10 @@ bool address_is_loopback(const union address *address) {
   const struct in6_addr *ip = &address->v6.sin6_addr;
   return IN6_IS_ADDR_LOOPBACK(ip) ||
          (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+bool address_is_link_local(const union address *address) {
+  return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
 }
 
 bool address_same_ip(const union address *a, const union address *b) {
@@ -80,17 +103,49 @@ bool interfaces_filter_takes(const char *filter, const char *name) {
   return negated || empty;
 }
 
-static bool is_usable(const struct ifaddrs *entry) {
-  if (!entry->ifa_addr || !(entry->ifa_flags & IFF_UP)) return false;
-  const union address *address = (const union address *)entry->ifa_addr;
-  if (entry->ifa_addr->sa_family == AF_INET6) return !IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
-  return entry->ifa_addr->sa_family == AF_INET;
+static const union address *address_of(const struct ifaddrs *entry) {
+  return (const union address *)entry->ifa_addr;
 }
 
-static enum preference preference_of(const struct ifaddrs *entry) {
-  if (entry->ifa_flags & IFF_LOOPBACK) return PREFER_LOOPBACK;
-  if (interfaces_filter_takes(HOST_ONLY_NAMES, entry->ifa_name)) return PREFER_HOST_ONLY;
-  return entry->ifa_addr->sa_family == AF_INET ? PREFER_V4 : PREFER_V6;
+static bool is_usable(const struct ifaddrs *entry) {
+  if (!entry->ifa_addr || !(entry->ifa_flags & IFF_UP)) return false;
+  return entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6;
+}
+
+/* Finds the interface of the first default route in one of the kernel's tables, whose lines have
+ * these columns. The name stays empty if there is none. */
+static void read_default_route(const char *path, int name_column, int mask_column,
+                               char name[IF_NAMESIZE]) {
+  standard_streams_reserve();
+  FILE *table = fopen(path, "re");
+  standard_streams_release();
+  if (!table) return;
+  for (char line[256]; !*name && fgets(line, sizeof line, table);) {
+    const char *interface = NULL, *mask = NULL;
+    char *rest, *word = strtok_r(line, " \t\n", &rest);
+    for (int column = 0; word; column++, word = strtok_r(NULL, " \t\n", &rest)) {
+      if (column == name_column) interface = word;
+      if (column == mask_column) mask = word;
+    }
+    /* A route that rejects its packets is listed on `lo` or on `*`. */
+    if (interface && mask && !mask[strspn(mask, "0")] && strcmp(interface, "lo") != 0 &&
+        *interface != '*')
+      snprintf(name, IF_NAMESIZE, "%s", interface);
+  }
+  fclose(table);
+}
+
+static enum preference preference_of(const struct ifaddrs *entry, const struct ranking *ranking) {
+  const union address *address = address_of(entry);
+  if (address_is_loopback(address)) return PREFER_LOOPBACK;
+  if (ranking->route && address_same_ip(address, ranking->route)) return PREFER_ROUTE;
+  if (address_is_link_local(address)) return PREFER_LINK_LOCAL;
+  if (entry->ifa_flags & IFF_LOOPBACK) return PREFER_ON_LOOPBACK;
+  bool v4 = address->any.sa_family == AF_INET;
+  if (strcmp(entry->ifa_name, v4 ? ranking->default_v4 : ranking->default_v6) == 0)
+    return v4 ? PREFER_DEFAULT_V4 : PREFER_DEFAULT_V6;
+  if (interfaces_filter_takes(HOST_ONLY_NAMES, entry->ifa_name)) return PREFER_BRIDGE;
+  return v4 ? PREFER_V4 : PREFER_V6;
 }
 
 static unsigned count_prefix_bits(const struct ifaddrs *entry) {
@@ -113,12 +168,13 @@ static unsigned read_mtu(const struct interface *interface) {
   return known ? (unsigned)request.ifr_mtu : ETHERNET_MTU;
 }
 
-static struct interface describe(const struct ifaddrs *entry) {
+static struct interface describe(const struct ifaddrs *entry, enum preference preference) {
   struct interface interface = {.prefix_bits = count_prefix_bits(entry),
-                                .loopback = entry->ifa_flags & IFF_LOOPBACK,
-                                .host_only = preference_of(entry) == PREFER_HOST_ONLY};
+                                .loopback = preference == PREFER_LOOPBACK,
+                                .host_only = preference >= PREFER_ON_LOOPBACK &&
+                                             preference < PREFER_LOOPBACK};
   snprintf(interface.name, sizeof interface.name, "%s", entry->ifa_name);
-  memcpy(&interface.address, entry->ifa_addr, address_size((const union address *)entry->ifa_addr));
+  memcpy(&interface.address, entry->ifa_addr, address_size(address_of(entry)));
   interface.mtu = read_mtu(&interface);
   return interface;
 }
@@ -146,17 +202,40 @@ static void explain_no_match(const struct ifaddrs *all, const char *filter,
                            "run `ip link set lo up`");
 }
 
-int interfaces_list(const char *filter, struct interface *list, int capacity,
-                    struct error_text *reason) {
+int interfaces_list_from(const union address *route, const char *filter, struct interface *list,
+                         int capacity, struct error_text *reason) {
   struct ifaddrs *all;
   if (getifaddrs(&all) != 0) return error_text_from_errno(reason, "list the network interfaces");
+  struct ranking ranking = {.route = route};
+  read_default_route("/proc/thread-self/net/route", 0, 7, ranking.default_v4);
+  read_default_route("/proc/thread-self/net/ipv6_route", 9, 1, ranking.default_v6);
   int count = 0;
-  for (enum preference preference = 0; preference < PREFERENCES; preference++)
+  for (enum preference preference = 0; preference < PREFERENCES; preference++) {
+    if (preference == PREFER_LINK_LOCAL && count > 0 && !list[0].host_only) continue;
     for (const struct ifaddrs *entry = all; entry && count < capacity; entry = entry->ifa_next)
-      if (is_usable(entry) && preference_of(entry) == preference &&
+      if (is_usable(entry) && preference_of(entry, &ranking) == preference &&
           interfaces_filter_takes(filter, entry->ifa_name))
-        list[count++] = describe(entry);
+        list[count++] = describe(entry, preference);
+  }
   if (count == 0) explain_no_match(all, filter ? filter : "", reason);
+  freeifaddrs(all);
+  return count;
+}
+
+int interfaces_list(const char *filter, struct interface *list, int capacity,
+                    struct error_text *reason) {
+  return interfaces_list_from(NULL, filter, list, capacity, reason);
+}
+
+int interfaces_list_scopes(uint32_t *scopes, int capacity) {
+  struct ifaddrs *all;
+  if (getifaddrs(&all) != 0) return 0;
+  int count = 0;
+  for (const struct ifaddrs *entry = all; entry && count < capacity; entry = entry->ifa_next) {
+    if (!is_usable(entry) || !address_is_link_local(address_of(entry))) continue;
+    uint32_t scope = address_of(entry)->v6.sin6_scope_id;
+    if (count == 0 || scopes[count - 1] != scope) scopes[count++] = scope;
+  }
   freeifaddrs(all);
   return count;
 }

@@ -31,14 +31,17 @@ struct interface {
   union address address;
   unsigned prefix_bits;
   unsigned mtu;
-  bool loopback;
-  bool host_only; /* a container bridge or the like, whose address other hosts may have too */
+  bool loopback; /* the address is one, which not every address on `lo` is */
+  /* Other hosts may well have the same address, or no route to it: that of a container bridge, a
+   * service address on `lo`, or a link-local one. */
+  bool host_only;
 };
 
 socklen_t address_size(const union address *address);
 uint16_t address_port(const union address *address);
 void address_set_port(union address *address, uint16_t port);
 bool address_is_loopback(const union address *address);
+bool address_is_link_local(const union address *address); /* of IPv6 */
 /* Returns whether the family and IP address are equal, ignoring the ports. */
 bool address_same_ip(const union address *a, const union address *b);
 /* "10.0.0.1:47001" or "[fd00::1]:47001"; without the port if that is zero. */
@@ -49,10 +52,19 @@ struct address_text address_format(const union address *address);
 bool interfaces_filter_takes(const char *filter, const char *name);
 
 /* Lists up to `capacity` addresses that `filter` takes, the likeliest to reach other hosts first:
- * container bridges come late, and loopback last. IPv6 link-local addresses are left out. Returns
- * how many, or 0 with a reason that names the interfaces that do exist. */
+ * those of the default route lead, container bridges come late, and loopback last. IPv6 link-local
+ * addresses are listed only if there is nothing better. Returns how many, or 0 with a reason that
+ * names the interfaces that do exist. */
 int interfaces_list(const char *filter, struct interface *list, int capacity,
                     struct error_text *reason);
+/* The same, but an address that is known to reach another host comes before all others, if the
+ * filter takes it. `route` may be NULL or AF_UNSPEC. */
+int interfaces_list_from(const union address *route, const char *filter, struct interface *list,
+                         int capacity, struct error_text *reason);
+
+/* Writes the indices of up to `capacity` interfaces that have an IPv6 link-local address, and
+ * returns how many. A peer's link-local address may be on any of their links. */
+int interfaces_list_scopes(uint32_t *scopes, int capacity);
 
 /* Binds to `address` on a free port of `ports`, and writes that port back. */
 bool interfaces_bind(int socket, union address *address, struct port_range ports,
