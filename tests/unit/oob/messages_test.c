@@ -65,10 +65,11 @@ static void fields_out_of_range_are_refused(void **state) {
 }
 
 static struct endpoint fullest_endpoint(void) {
-  struct endpoint endpoint = {.port = 47001, .count = ENDPOINT_MAX_ADDRESSES};
-  for (int i = 0; i < endpoint.count; i++)
-    endpoint.addresses[i].v6 =
-        (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_addr.s6_addr = {0xfd, [15] = i + 1}};
+  struct endpoint endpoint = {.port = 47001};
+  for (int i = 0; i < ENDPOINT_MAX_ADDRESSES; i++)
+    endpoint_add(&endpoint, &(union address){.v6 = {.sin6_family = AF_INET6,
+                                                    .sin6_addr.s6_addr = {0xfd, [15] = i + 1}}});
+  assert_int_equal(endpoint.count, 5);
   return endpoint;
 }
 
