@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <uv.h>
 
 #include "crypto/aead.h"
@@ -67,12 +68,14 @@ static void report_verbs_choice(FILE *out, const struct verbs_options *options, 
 }
 
 static void report_transport(FILE *out, const struct settings *settings) {
-  struct verbs_options options = {.devices = settings->ib_hca, .gid_index = settings->ib_gid_index};
+  struct verbs_options options = {
+      .devices = settings->ib_hca, .gid_index = settings->ib_gid_index, .policy = settings->verbs};
   report_devices(out, &options);
   fputs("\nTransport\n", out);
   enum transport_choice choice = settings->transport;
-  if (choice == TRANSPORT_AUTO) fputs("  on a host  shared memory where it attaches\n", out);
-  fputs(choice == TRANSPORT_AUTO ? "  elsewhere  " : "  all ranks  ", out);
+  bool may_share = choice == TRANSPORT_AUTO && !settings->shm_disabled;
+  if (may_share) fputs("  on a host  shared memory where it attaches\n", out);
+  fputs(may_share ? "  elsewhere  " : "  all ranks  ", out);
   if (choice == TRANSPORT_SHM)
     fputs("shared memory, since MCCL_TRANSPORT=shm\n", out);
   else if (choice == TRANSPORT_UDP)
@@ -81,15 +84,22 @@ static void report_transport(FILE *out, const struct settings *settings) {
     report_verbs_choice(out, &options, choice == TRANSPORT_VERBS);
 }
 
+static void report_unused(const char *sentence, void *out) { fprintf(out, "  %s\n", sentence); }
+
 static void report_settings(FILE *out, const struct settings *settings) {
+  struct settings defaults;
+  settings_parse(&defaults, NULL, &(struct error_text){""});
   fputs("\nSettings\n", out);
   for (size_t i = 0; settings_variable(i); i++) {
-    char value[PATH_MAX];
+    char value[PATH_MAX], usual[SETTING_TEXT_BYTES];
     settings_format(settings, i, value, sizeof value);
+    settings_format(&defaults, i, usual, sizeof usual);
     const char *given = getenv(settings_variable(i));
+    bool is_set = (given && *given) || strcmp(value, usual) != 0;
     const char *remark = *value ? " (default)" : "(not set)";
-    fprintf(out, "  %-20s %s%s\n", settings_variable(i), value, given && *given ? "" : remark);
+    fprintf(out, "  %-20s %s%s\n", settings_variable(i), value, is_set ? "" : remark);
   }
+  settings_report_unused(settings, environ, report_unused, out);
 }
 
 static void report_key(FILE *out, const struct settings *settings) {

@@ -1,4 +1,4 @@
-/* The kinds of value that a setting can have: how each is read and written. All are pure. */
+/* The kinds of value that a setting can have: how each is read and written. */
 #ifndef MCCL_BASE_SETTING_KINDS_H
 #define MCCL_BASE_SETTING_KINDS_H
 
@@ -12,6 +12,9 @@ struct setting_word {
   const char *text;
   int value;
 };
+
+/* The value of a word that NCCL takes and MCCL has no use for. It stands for the default. */
+enum { SETTING_NO_EFFECT = -1 };
 
 /* A variable, and its field in struct settings. */
 struct setting {
@@ -29,16 +32,23 @@ struct setting_kind {
   void (*format)(const struct setting *setting, const void *field, char *text, size_t capacity);
 };
 
-extern const struct setting_kind setting_choice;     /* an enum, by the setting's words */
-extern const struct setting_kind setting_text;       /* char[], as it is */
-extern const struct setting_kind setting_name_list;  /* char[], without blanks */
-extern const struct setting_kind setting_index;      /* int, from 0 to 255; auto is -1 */
-extern const struct setting_kind setting_ports;      /* struct port_range */
-extern const struct setting_kind setting_duration;   /* uint64_t, nanoseconds */
-extern const struct setting_kind setting_tile_bytes; /* size_t; auto is 0 */
+extern const struct setting_kind setting_choice;        /* an enum, by the setting's words */
+extern const struct setting_kind setting_text;          /* char[], as it is */
+extern const struct setting_kind setting_path;          /* char[], with a leading ~/ expanded */
+extern const struct setting_kind setting_key_path;      /* the same, but a key itself is refused */
+extern const struct setting_kind setting_name_list;     /* char[], with commas and no blanks */
+extern const struct setting_kind setting_index;         /* int, from 0 to 255; auto is -1 */
+extern const struct setting_kind setting_service_level; /* the same, from 0 to 15 */
+extern const struct setting_kind setting_ports;         /* struct port_range */
+extern const struct setting_kind setting_duration;      /* uint64_t, nanoseconds */
+extern const struct setting_kind setting_tile_bytes;    /* size_t; auto is 0 */
 
 #define SETTING_BLANKS " \t\r\n"
 
 const char *setting_word_for(const struct setting_word *words, int value);
+bool setting_word_has_no_effect(const struct setting *setting, const char *text);
+
+/* Returns whether `text` looks like a job's key, and so must not be printed. */
+bool setting_holds_a_key(const char *text);
 
 #endif

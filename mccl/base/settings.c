@@ -1,21 +1,44 @@
 #include "mccl/base/settings.h"
 
+#include <stdatomic.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "mccl/base/error.h"
 #include "mccl/base/setting_kinds.h"
 #include "mccl/base/spelling.h"
+#include "mccl/base/text.h"
 
 static const struct setting_word transports[] = {{"auto", TRANSPORT_AUTO},
                                                  {"shm", TRANSPORT_SHM},
                                                  {"udp", TRANSPORT_UDP},
                                                  {"verbs", TRANSPORT_VERBS},
                                                  {NULL, 0}};
-static const struct setting_word algorithms[] = {
-    {"auto", ALGORITHM_AUTO}, {"ring", ALGORITHM_RING}, {"mesh", ALGORITHM_MESH}, {NULL, 0}};
+static const struct setting_word algorithms[] = {{"auto", ALGORITHM_AUTO},
+                                                 {"ring", ALGORITHM_RING},
+                                                 {"mesh", ALGORITHM_MESH},
+                                                 {"tree", SETTING_NO_EFFECT},
+                                                 {"ring,tree", SETTING_NO_EFFECT},
+                                                 {"tree,ring", SETTING_NO_EFFECT},
+                                                 {"collnet", SETTING_NO_EFFECT},
+                                                 {"collnetchain", SETTING_NO_EFFECT},
+                                                 {"collnetdirect", SETTING_NO_EFFECT},
+                                                 {"nvls", SETTING_NO_EFFECT},
+                                                 {"nvlstree", SETTING_NO_EFFECT},
+                                                 {"pat", SETTING_NO_EFFECT},
+                                                 {"^ring", SETTING_NO_EFFECT},
+                                                 {"^tree", SETTING_NO_EFFECT},
+                                                 {"^nvls", SETTING_NO_EFFECT},
+                                                 {"^nvlstree", SETTING_NO_EFFECT},
+                                                 {NULL, 0}};
 static const struct setting_word ciphers[] = {
-    {"auto", AEAD_FASTEST}, {"openssl", AEAD_OPENSSL}, {"ipsec-mb", AEAD_IPSEC_MB}, {NULL, 0}};
+    {"auto", AEAD_FASTEST},      {"openssl", AEAD_OPENSSL},         {"ipsec-mb", AEAD_IPSEC_MB},
+    {"ipsec_mb", AEAD_IPSEC_MB}, {"intel-ipsec-mb", AEAD_IPSEC_MB}, {NULL, 0}};
+static const struct setting_word copy_modes[] = {
+    {"auto", COPY_AUTO},        {"copy", COPY_CACHED},    {"streaming", COPY_STREAMING},
+    {"zero_copy", COPY_ZERO},   {"zero-copy", COPY_ZERO}, {"zerocopy", COPY_ZERO},
+    {"bypass", COPY_STREAMING}, {"lend", COPY_ZERO},      {NULL, 0}};
 static const struct setting_word shm_ways[] = {{"auto", COPY_AUTO},
                                                {"copy", COPY_CACHED},
                                                {"bypass", COPY_STREAMING},
@@ -24,78 +47,119 @@ static const struct setting_word shm_ways[] = {{"auto", COPY_AUTO},
 static const struct setting_word switches[] = {{"0", 0},    {"1", 1},   {"false", 0},
                                                {"true", 1}, {"off", 0}, {"on", 1},
                                                {"no", 0},   {"yes", 1}, {NULL, 0}};
-/* The last three are NCCL's. */
 static const struct setting_word log_levels[] = {{"none", LOG_LEVEL_NONE},
                                                  {"warn", LOG_LEVEL_WARN},
                                                  {"info", LOG_LEVEL_INFO},
+                                                 {"0", LOG_LEVEL_NONE},
+                                                 {"off", LOG_LEVEL_NONE},
+                                                 {"no", LOG_LEVEL_NONE},
+                                                 {"false", LOG_LEVEL_NONE},
+                                                 {"warning", LOG_LEVEL_WARN},
+                                                 {"error", LOG_LEVEL_WARN},
                                                  {"version", LOG_LEVEL_WARN},
+                                                 {"1", LOG_LEVEL_INFO},
+                                                 {"2", LOG_LEVEL_INFO},
+                                                 {"on", LOG_LEVEL_INFO},
+                                                 {"yes", LOG_LEVEL_INFO},
+                                                 {"true", LOG_LEVEL_INFO},
+                                                 {"debug", LOG_LEVEL_INFO},
                                                  {"abort", LOG_LEVEL_INFO},
                                                  {"trace", LOG_LEVEL_INFO},
                                                  {NULL, 0}};
 
 #define FIELD(name) offsetof(struct settings, name), sizeof((struct settings){0}.name)
 
-/* A test holds docs/reference.md to this table. */
+/* A test holds docs/reference.md to this table. Of two rows for one field, the later wins. */
 static const struct setting table[] = {
     {"MCCL_TRANSPORT", FIELD(transport), &setting_choice, "auto", transports},
     {"MCCL_ALGO", FIELD(algorithm), &setting_choice, "auto", algorithms},
     {"MCCL_TIMEOUT", FIELD(timeout_ns), &setting_duration, "600", NULL},
-    {"MCCL_KEY_FILE", FIELD(key_file), &setting_text, "", NULL},
+    {"MCCL_KEY_FILE", FIELD(key_file), &setting_key_path, "", NULL},
     {"MCCL_SOCKET_IFNAME", FIELD(socket_ifname), &setting_name_list, "", NULL},
     {"MCCL_PORT_RANGE", FIELD(ports), &setting_ports, "", NULL},
     {"MCCL_IB_HCA", FIELD(ib_hca), &setting_name_list, "", NULL},
     {"MCCL_IB_GID_INDEX", FIELD(ib_gid_index), &setting_index, "auto", NULL},
+    {"MCCL_IB_TC", FIELD(verbs.traffic_class), &setting_index, "auto", NULL},
+    {"MCCL_IB_SL", FIELD(verbs.service_level), &setting_service_level, "auto", NULL},
+    {"MCCL_IB_DISABLE", FIELD(verbs.disabled), &setting_choice, "0", switches},
+    {"MCCL_SHM_DISABLE", FIELD(shm_disabled), &setting_choice, "0", switches},
     {"MCCL_HOSTID", FIELD(hostid), &setting_text, "", NULL},
     {"MCCL_CIPHER", FIELD(cipher), &setting_choice, "auto", ciphers},
     {"MCCL_SHM_WAY", FIELD(copy_mode), &setting_choice, "auto", shm_ways},
+    {"MCCL_SHM_COPY_MODE", FIELD(copy_mode), &setting_choice, "auto", copy_modes},
     {"MCCL_TILE_BYTES", FIELD(tile_bytes), &setting_tile_bytes, "auto", NULL},
     {"MCCL_DEBUG", FIELD(debug), &setting_choice, "none", log_levels},
-    {"MCCL_TRACE", FIELD(trace), &setting_text, "", NULL},
+    {"MCCL_DEBUG_FILE", FIELD(debug_file), &setting_path, "", NULL},
+    {"MCCL_TRACE", FIELD(trace), &setting_path, "", NULL},
     {"MCCL_REPLACE_GLOO", FIELD(replace_gloo), &setting_choice, "0", switches},
 };
 enum { SETTING_COUNT = sizeof table / sizeof *table, PREFIX_LENGTH = sizeof "MCCL_" - 1 };
 
+/* A near miss of one of these names fails start-up. Never add to them: a variable that an earlier
+ * release ignored must not begin to fail. */
+static const char *const strict_names[] = {
+    "MCCL_TRANSPORT", "MCCL_ALGO",          "MCCL_TIMEOUT",
+    "MCCL_KEY_FILE",  "MCCL_SOCKET_IFNAME", "MCCL_PORT_RANGE",
+    "MCCL_IB_HCA",    "MCCL_IB_GID_INDEX",  "MCCL_HOSTID",
+    "MCCL_CIPHER",    "MCCL_SHM_WAY",       "MCCL_TILE_BYTES",
+    "MCCL_DEBUG",     "MCCL_TRACE",         NULL};
+
 /* Programs and scripts have MCCL_* variables of their own (MCCL_HOME, MCCL_LOG), so a short name
  * allows one slip and only a long one two. */
-static bool is_near_miss(const char *name, size_t length, const struct setting *setting) {
+static bool is_near_miss(const char *variable, const char *name) {
   enum { LONG_NAME_LENGTH = PREFIX_LENGTH + 8 };
-  size_t slips = strlen(setting->name) >= LONG_NAME_LENGTH ? 2 : 1;
-  return spelling_distance(name, length, setting->name) <= slips;
+  size_t slips = strlen(name) >= LONG_NAME_LENGTH ? 2 : 1;
+  return spelling_distance(variable, strcspn(variable, "="), name) <= slips;
+}
+
+/* Returns the value in `variable`, which is "NAME=value", or NULL if it has another name. */
+static const char *value_if_named(const char *variable, const char *name) {
+  size_t length = strlen(name);
+  return strncmp(variable, name, length) == 0 && variable[length] == '=' ? variable + length + 1
+                                                                         : NULL;
+}
+
+static const char *look_up(char *const *environment, const char *name) {
+  const char *value = NULL;
+  for (; environment && *environment && !value; environment++)
+    value = value_if_named(*environment, name);
+  return value;
+}
+
+/* Compares only what follows the prefix, so that it also finds NCCL's names. */
+static const struct setting *find_setting(const char *variable) {
+  for (const struct setting *setting = table; setting < table + SETTING_COUNT; setting++)
+    if (value_if_named(variable + PREFIX_LENGTH, setting->name + PREFIX_LENGTH)) return setting;
+  return NULL;
+}
+
+static bool has_prefix(const char *variable, const char *prefix) {
+  return strncmp(variable, prefix, PREFIX_LENGTH) == 0 && strchr(variable, '=');
 }
 
 static bool parse_value(struct settings *settings, const struct setting *setting, const char *value,
                         struct error_text *reason) {
-  value += strspn(value, SETTING_BLANKS);
-  size_t length = strlen(value);
-  while (length > 0 && strchr(SETTING_BLANKS, value[length - 1])) length--;
-
   char trimmed[PATH_MAX];
-  if (length >= sizeof trimmed)
-    return error_text_set(reason, "%s is too long, at %zu bytes", setting->name, length);
-  memcpy(trimmed, value, length);
-  trimmed[length] = '\0';
-
+  if (!text_trim(trimmed, sizeof trimmed, value))
+    return error_text_set(reason, "%s is too long, at %zu bytes", setting->name, strlen(value));
   struct error_text advice;
   void *field = (char *)settings + setting->offset;
-  if (setting->kind->parse(setting, length ? trimmed : setting->fallback, field, &advice))
-    return true;
+  if (!*trimmed || setting->kind->parse(setting, trimmed, field, &advice)) return true;
+  if (setting_holds_a_key(trimmed))
+    return error_text_set(reason, "%s is not valid: %s", setting->name, advice.text);
   return error_text_set(reason, "%s=\"%.64s\" is not valid: %s", setting->name, trimmed,
                         advice.text);
 }
 
-static bool parse_variable(struct settings *settings, const char *variable,
-                           struct error_text *reason) {
+static bool check_spelling(const char *variable, struct error_text *reason) {
   size_t length = strcspn(variable, "=");
   if (!variable[length] || length < PREFIX_LENGTH) return true;
   if (spelling_distance(variable, PREFIX_LENGTH - 1, "MCCL") != 0) return true;
-
-  for (const struct setting *setting = table; setting < table + SETTING_COUNT; setting++)
-    if (strlen(setting->name) == length && memcmp(variable, setting->name, length) == 0)
-      return parse_value(settings, setting, variable + length + 1, reason);
-  for (const struct setting *setting = table; setting < table + SETTING_COUNT; setting++)
-    if (is_near_miss(variable, length, setting))
+  if (has_prefix(variable, "MCCL_") && find_setting(variable)) return true;
+  for (const char *const *name = strict_names; *name; name++)
+    if (is_near_miss(variable, *name))
       return error_text_set(reason, "%.*s is not a setting: did you mean %s?", (int)length,
-                            variable, setting->name);
+                            variable, *name);
   return true;
 }
 
@@ -103,17 +167,97 @@ bool settings_parse(struct settings *settings, char *const *environment,
                     struct error_text *reason) {
   memset(settings, 0, sizeof *settings);
   for (const struct setting *setting = table; setting < table + SETTING_COUNT; setting++)
-    if (!parse_value(settings, setting, "", reason)) return false;
+    if (!setting->kind->parse(setting, setting->fallback, (char *)settings + setting->offset,
+                              reason))
+      return false;
+  for (const struct setting *setting = table; setting < table + SETTING_COUNT; setting++) {
+    const char *value = look_up(environment, setting->name);
+    if (value && !parse_value(settings, setting, value, reason)) return false;
+  }
   for (; environment && *environment; environment++)
-    if (!parse_variable(settings, *environment, reason)) return false;
+    if (!check_spelling(*environment, reason)) return false;
+  /* These two only narrow what `auto` may choose. */
+  if (settings->transport == TRANSPORT_VERBS) settings->verbs.disabled = false;
+  if (settings->transport == TRANSPORT_SHM) settings->shm_disabled = false;
   return true;
 }
 
+/* ---- Variables that have no effect ---- */
+
+/* Returns the setting that an unknown name resembles, as MCCL_TIMEOUT_MS does, or NULL. */
+static const char *suggest_name(const char *variable) {
+  const char *best = NULL;
+  for (const struct setting *setting = table; setting < table + SETTING_COUNT; setting++) {
+    if (is_near_miss(variable, setting->name)) return setting->name;
+    if (strncmp(variable, setting->name, strlen(setting->name)) == 0) best = setting->name;
+  }
+  return best;
+}
+
+/* Returns why a setting's valid value changes nothing, or NULL if it has its effect. */
+static const char *why_unused(const struct settings *settings, const struct setting *setting,
+                              const char *value) {
+  const void *field = (const char *)settings + setting->offset;
+  if (setting_word_has_no_effect(setting, value))
+    return "MCCL has no such choice, and chooses by itself";
+  if (field == settings->debug_file && settings->debug == LOG_LEVEL_NONE)
+    return "MCCL_DEBUG is none";
+  if (field != &settings->shm_disabled && field != &settings->verbs.disabled) return NULL;
+  int asked = 0;
+  setting->kind->parse(setting, value, &asked, &(struct error_text){""});
+  return asked && !*(const int *)field ? "MCCL_TRANSPORT forces that transport" : NULL;
+}
+
+/* An unknown variable's value is never shown, since it could be a secret. */
+static bool explain_no_effect(const struct settings *settings, char *const *environment,
+                              const char *variable, struct error_text *why) {
+  bool is_nccls = has_prefix(variable, "NCCL_");
+  if (!is_nccls && !has_prefix(variable, "MCCL_")) return false;
+  /* `mccl run` sets these two for the program. */
+  if (value_if_named(variable, "MCCL_RUN_DIR") || value_if_named(variable, "MCCL_RESPAWNED"))
+    return false;
+  const struct setting *setting = find_setting(variable);
+  if (is_nccls) {
+    if (!setting || look_up(environment, setting->name)) return false;
+    error_text_set(why, "MCCL reads %s", setting->name);
+  } else if (setting) {
+    char value[PATH_MAX];
+    text_trim(value, sizeof value, value_if_named(variable, setting->name));
+    const char *cause = *value ? why_unused(settings, setting, value) : NULL;
+    if (!cause) return false;
+    error_text_set(why, "%s", cause);
+  } else if (suggest_name(variable)) {
+    error_text_set(why, "it is not a setting; did you mean %s?", suggest_name(variable));
+  } else {
+    error_text_set(why, "it is not a setting");
+  }
+  return true;
+}
+
+void settings_report_unused(const struct settings *settings, char *const *environment,
+                            void (*report)(const char *sentence, void *context), void *context) {
+  for (char *const *variable = environment; variable && *variable; variable++) {
+    struct error_text why, sentence;
+    if (!explain_no_effect(settings, environment, *variable, &why)) continue;
+    error_text_set(&sentence, "%.*s has no effect: %s", (int)MIN(strcspn(*variable, "="), 64),
+                   *variable, why.text);
+    report(sentence.text, context);
+  }
+}
+
+static void log_warning(const char *sentence, void *unused) {
+  (void)unused;
+  log_line(LOG_LEVEL_WARN, "%s", sentence);
+}
+
 mcclResult_t settings_read(struct settings *settings) {
+  static atomic_flag has_warned = ATOMIC_FLAG_INIT;
   struct error_text reason;
   if (!settings_parse(settings, environ, &reason))
     return error_raise(mcclInvalidArgument, "%s", reason.text);
-  log_set_level(settings->debug);
+  log_configure(settings->debug, settings->debug_file);
+  if (log_is_on(LOG_LEVEL_WARN) && !atomic_flag_test_and_set(&has_warned))
+    settings_report_unused(settings, environ, log_warning, NULL);
   return mcclSuccess;
 }
 

@@ -8,6 +8,7 @@
 #include "crypto/aead.h"
 #include "mccl/base/log.h"
 #include "transport/os/interfaces.h"
+#include "transport/ports/verbs/verbs.h"
 
 enum transport_choice { TRANSPORT_AUTO, TRANSPORT_SHM, TRANSPORT_UDP, TRANSPORT_VERBS };
 enum algorithm_choice { ALGORITHM_AUTO, ALGORITHM_RING, ALGORITHM_MESH };
@@ -30,10 +31,13 @@ struct settings {
   char socket_ifname[SETTING_TEXT_BYTES];
   char ib_hca[SETTING_TEXT_BYTES];
   int ib_gid_index; /* -1: find it */
+  struct verbs_policy verbs;
+  int shm_disabled;
   char key_file[PATH_MAX];
   struct port_range ports;
   uint64_t timeout_ns;
   enum log_level debug;
+  char debug_file[PATH_MAX];
   char trace[PATH_MAX];
   int replace_gloo;                /* only checked and shown here; the PyTorch package acts on it */
   char hostid[SETTING_TEXT_BYTES]; /* ranks that differ in it never share memory */
@@ -46,8 +50,13 @@ struct settings {
  * mcclInvalidArgument and a sentence with the nearest valid form. */
 mcclResult_t settings_read(struct settings *settings);
 
-/* The pure part of settings_read. `environment` holds "NAME=value" strings, and ends with NULL. */
+/* The same, but it leaves the log alone. `environment` holds "NAME=value" strings, and ends with
+ * NULL. */
 bool settings_parse(struct settings *settings, char *const *environment, struct error_text *reason);
+
+/* Calls `report` for each variable that looks meant for MCCL and has no effect. */
+void settings_report_unused(const struct settings *settings, char *const *environment,
+                            void (*report)(const char *sentence, void *context), void *context);
 
 /* The variables in the manual's order; NULL past the last. */
 const char *settings_variable(size_t index);

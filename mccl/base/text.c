@@ -1,8 +1,8 @@
 #include "mccl/base/text.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { REPLACEMENT = 0xfffd };
 
@@ -22,6 +22,39 @@ static int decode(const char *text, int32_t *code) {
       valid && value >= least[length] && value <= 0x10ffff && (value < 0xd800 || value > 0xdfff);
   *code = valid ? value : -1;
   return valid ? length : 1;
+}
+
+/* Takes `before` off the start of the range and `after` off its end, if both are there. */
+static bool strip(const char **start, const char **end, const char *before, const char *after) {
+  size_t head = strlen(before), tail = strlen(after);
+  if ((size_t)(*end - *start) < head + tail || memcmp(*start, before, head) != 0 ||
+      memcmp(*end - tail, after, tail) != 0)
+    return false;
+  *start += head;
+  *end -= tail;
+  return true;
+}
+
+bool text_trim(char *copy, size_t capacity, const char *text) {
+  /* The last three are the no-break space, the zero-width space and the byte order mark. */
+  static const char *const blanks[] = {" ", "\t", "\r", "\n", "\u00a0", "\u200b", "\ufeff"};
+  static const char *const quotes[][2] = {
+      {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
+  const char *end = text + strlen(text);
+  for (ptrdiff_t length = -1; length != end - text;) {
+    length = end - text;
+    for (size_t i = 0; i < sizeof blanks / sizeof *blanks; i++) {
+      strip(&text, &end, blanks[i], "");
+      strip(&text, &end, "", blanks[i]);
+    }
+    for (size_t i = 0; i < sizeof quotes / sizeof *quotes; i++)
+      strip(&text, &end, quotes[i][0], quotes[i][1]);
+  }
+  bool fits = (size_t)(end - text) < capacity;
+  size_t length = fits ? (size_t)(end - text) : 0;
+  memcpy(copy, text, length);
+  copy[length] = '\0';
+  return fits;
 }
 
 static bool is_printable(int32_t code) { return code >= ' ' && (code < 0x7f || code > 0x9f); }

@@ -1,9 +1,14 @@
-/* Escapes users' text for a terminal or for JSON. The mccl command compiles this file too, so it
- * depends on nothing else in the library. */
+/* Trims users' text, and escapes it for a terminal or for JSON. The mccl command compiles this file
+ * too, so it depends on nothing else in the library. */
 #ifndef MCCL_BASE_TEXT_H
 #define MCCL_BASE_TEXT_H
 
+#include <stdbool.h>
 #include <stddef.h>
+
+/* Copies `text` without the blanks and the quotes around it, which files of variables and pasting
+ * leave there. Returns false, and gives an empty copy, if it does not fit. */
+bool text_trim(char *copy, size_t capacity, const char *text);
 
 /* Replaces control characters, and bytes that are not UTF-8, with '?'. Returns `text`. */
 char *text_make_printable(char *text);

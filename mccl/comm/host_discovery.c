@@ -40,7 +40,7 @@ static void identify(struct host_info *info, const struct settings *settings) {
   int length = snprintf(text, sizeof text, "%s %llu %u %s", boot,
                         (unsigned long long)network_stack.st_ino, geteuid(), settings->hostid);
   bool shares = settings->transport == TRANSPORT_AUTO || settings->transport == TRANSPORT_SHM;
-  info->host = shares ? digest(text, (size_t)length) : 0;
+  info->host = shares && !settings->shm_disabled ? digest(text, (size_t)length) : 0;
 }
 
 static bool is_oversubscribed(const struct host_info *infos, int ranks, int rank) {

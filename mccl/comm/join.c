@@ -140,6 +140,15 @@ static mcclResult_t meet(struct joining *joining, const struct join_options *opt
   return result;
 }
 
+static void note_peer(struct mcclComm *comm, int peer) {
+  const struct network *network = comm->transports.network;
+  bool remote = transports_is_remote(&comm->transports, peer);
+  recorder_count_peer(&comm->recorder, remote ? network_kind_name(network, peer) : "shm");
+  if (log_is_on(LOG_LEVEL_INFO))
+    log_line(LOG_LEVEL_INFO, "rank %d reaches rank %d by %s", comm->rank, peer,
+             remote ? network_describe_route(network, peer).text : "shm");
+}
+
 mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
   struct joining joining = {.extra = options->waiting};
   *out = NULL;
@@ -157,10 +166,7 @@ mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
   log_line(LOG_LEVEL_INFO, "rank %d of %d has joined; hosts: %d", comm->rank, comm->ranks,
            comm->transports.topology.hosts);
   progress_lock(&comm->progress);
-  for_each_peer(peer, &comm->transports.topology)
-    recorder_count_peer(&comm->recorder, transports_is_remote(&comm->transports, peer)
-                                             ? network_kind_name(comm->transports.network, peer)
-                                             : "shm");
+  for_each_peer(peer, &comm->transports.topology) note_peer(comm, peer);
   progress_unlock(&comm->progress);
   process_add_exit_hook(&comm->exit_hook);
   *out = comm;

@@ -35,6 +35,7 @@ static mcclResult_t join_network(struct transports *transports, struct bootstrap
                                     .interfaces = settings->socket_ifname,
                                     .devices = settings->ib_hca,
                                     .gid_index = settings->ib_gid_index,
+                                    .verbs = settings->verbs,
                                     .ports = settings->ports,
                                     .route = membership->route,
                                     .one_machine = membership->one_machine,

@@ -225,6 +225,18 @@ const char *network_kind_name(const struct network *network, int rank) {
   return port_kind_name(network->endpoint.ports[port]->kind);
 }
 
+struct error_text network_describe_route(const struct network *network, int rank) {
+  const struct connection *connection = find_connection(network, rank);
+  struct error_text text = {"the network, on a path that is chosen at first use"};
+  if (!connection || !connection->path_count) return text;
+  const struct path *path = &connection->paths[connection->current_path];
+  const struct port *own = network->endpoint.ports[path->route.local];
+  error_text_set(&text, "%s on %s, from %s to %s", port_kind_name(own->kind), own->device,
+                 own->ops->format(&own->address).text,
+                 list_addresses(connection, 1U << path->route.remote).text);
+  return text;
+}
+
 bool network_has_backlog(const struct network *network) {
   for (const struct net_peer *peer = network->first_peer; peer; peer = peer->next)
     if (connection_has_backlog(&peer->connection)) return true;

@@ -12,6 +12,7 @@
 #include "transport/link.h"
 #include "transport/os/error_text.h"
 #include "transport/os/interfaces.h"
+#include "transport/ports/verbs/verbs.h"
 
 enum network_kind { NETWORK_AUTO, NETWORK_UDP, NETWORK_VERBS };
 
@@ -24,6 +25,7 @@ struct network_options {
   const char *interfaces; /* MCCL_SOCKET_IFNAME */
   const char *devices;    /* MCCL_IB_HCA */
   int gid_index;          /* -1 to choose automatically */
+  struct verbs_policy verbs;
   struct port_range ports;
   union address route; /* a local address that has reached another rank; AF_UNSPEC if none */
   bool one_machine;    /* all ranks share one network stack, so loopback will do */
@@ -66,6 +68,8 @@ struct link *network_link(struct network *network, int rank, enum link_channel c
 bool network_reaches(struct network *network, int rank, struct error_text *reason);
 /* Returns "udp" or "verbs". */
 const char *network_kind_name(const struct network *network, int rank);
+/* Names the transport, the interface and both ends' ports by which `rank` is reached now. */
+struct error_text network_describe_route(const struct network *network, int rank);
 
 /* Does a bounded amount of receiving, timer work and sending. Returns whether any packet was
  * received or sent. */

@@ -61,7 +61,8 @@ static bool open_udp_ports(const struct network_options *options, struct network
 static bool open_ports(const struct network_options *options, struct network_parts *parts,
                        struct error_text *reason) {
   bool wants_udp = options->kind != NETWORK_VERBS;
-  struct verbs_options verbs = {options->devices, options->gid_index, options->route};
+  struct verbs_options verbs = {options->devices, options->gid_index, options->route,
+                                options->verbs};
   struct port *devices[MAX_PORTS];
   int count = 0;
   if (options->kind != NETWORK_UDP)

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -85,22 +86,37 @@ struct address_text address_format(const union address *address) {
   return out;
 }
 
-bool interfaces_filter_takes(const char *filter, const char *name) {
-  if (!filter) return true;
-  filter += strspn(filter, " ");
-  bool negated = *filter == '^';
-  filter += negated;
-  bool whole = *filter == '=';
-  filter += whole;
-
-  bool empty = true;
-  for (filter += strspn(filter, ", "); *filter; filter += strspn(filter, ", ")) {
-    size_t length = strcspn(filter, ", ");
-    if (strncmp(filter, name, length) == 0 && (!whole || name[length] == '\0')) return !negated;
-    filter += length;
-    empty = false;
+/* `port` is negative for a network interface, whose name may itself contain a colon. */
+static bool entry_matches(const char *entry, size_t length, bool whole, const char *name,
+                          int port) {
+  const char *colon = port < 0 ? NULL : memchr(entry, ':', length);
+  if (colon) {
+    /* NCCL's rail and plane may follow the port, and mean nothing here. */
+    bool has_port = colon[1] >= '0' && colon[1] <= '9';
+    if (has_port && strtol(colon + 1, NULL, 10) != port) return false;
+    length = (size_t)(colon - entry);
   }
-  return negated || empty;
+  if (length > 0 && entry[length - 1] == '*') return strncmp(entry, name, length - 1) == 0;
+  return strncmp(entry, name, length) == 0 && (!whole || name[length] == '\0');
+}
+
+bool interfaces_filter_takes_port(const char *filter, const char *name, int port) {
+  bool negated = false, whole = false, has_wanted = false, wanted = false;
+  while (filter && *filter) {
+    size_t length = strchr(", ^=", *filter) ? 0 : strcspn(filter, ", ");
+    negated |= *filter == '^';
+    whole = *filter == '=' || (whole && *filter != '^');
+    bool matches = length > 0 && entry_matches(filter, length, whole, name, port);
+    if (matches && negated) return false;
+    wanted |= matches;
+    has_wanted |= length > 0 && !negated;
+    filter += length ? length : 1;
+  }
+  return wanted || !has_wanted;
+}
+
+bool interfaces_filter_takes(const char *filter, const char *name) {
+  return interfaces_filter_takes_port(filter, name, -1);
 }
 
 static const union address *address_of(const struct ifaddrs *entry) {

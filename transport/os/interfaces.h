@@ -47,9 +47,12 @@ bool address_same_ip(const union address *a, const union address *b);
 /* "10.0.0.1:47001" or "[fd00::1]:47001"; without the port if that is zero. */
 struct address_text address_format(const union address *address);
 
-/* NCCL's syntax: a comma-separated list of prefixes; a leading ^ negates it, and a leading = (after
- * any ^) asks for whole names. An empty filter takes every name. */
+/* NCCL's syntax: a comma-separated list of prefixes. The entries after a ^ are left out, and those
+ * after an = are whole names. A filter that asks for no name takes all that it does not leave out.
+ */
 bool interfaces_filter_takes(const char *filter, const char *name);
+/* The same for a port of an RDMA device. An entry may then be "NAME:PORT". */
+bool interfaces_filter_takes_port(const char *filter, const char *name, int port);
 
 /* Lists up to `capacity` addresses that `filter` takes, the likeliest to reach other hosts first:
  * those of the default route lead, container bridges come late, and loopback last. IPv6 link-local

@@ -19,6 +19,12 @@ static struct settings parsed(const char *variable) {
   return settings;
 }
 
+static struct settings parsed_as(const char *name, const char *value) {
+  char variable[128];
+  snprintf(variable, sizeof variable, "%s=%s", name, value);
+  return parsed(variable);
+}
+
 static void assert_refused(const char *variable, const char *advice) {
   struct settings settings;
   struct error_text reason;
@@ -58,6 +64,97 @@ static void case_blanks_and_units_are_forgiven(void **state) {
   assert_string_equal(parsed("MCCL_KEY_FILE= /My Keys/a=b ").key_file, "/My Keys/a=b");
 }
 
+static void values_may_be_typed_as_for_other_programs(void **state) {
+  (void)state;
+  const char *half_hours[] = {"00:30:00",  "0-0:30:00",  "30 minutes",       "1800sec",
+                              "0.25h 15m", "\"1800\"\r", "\u201c1800\u201d", "\ufeff1800\u00a0"};
+  for (size_t i = 0; i < sizeof half_hours / sizeof *half_hours; i++)
+    assert_int_equal(parsed_as("MCCL_TIMEOUT", half_hours[i]).timeout_ns, 1800 * NS_PER_S);
+  assert_int_equal(parsed("MCCL_TIMEOUT=2-01:00:09").timeout_ns, (49 * 3600 + 9) * NS_PER_S);
+  assert_int_equal(parsed("MCCL_TIMEOUT=Inf").timeout_ns, NS_PER_S * NS_PER_S);
+  const char *ranges[] = {"47000:47099", "47000..47099", "47000\t47099", "47000\u201347099"};
+  for (size_t i = 0; i < sizeof ranges / sizeof *ranges; i++) {
+    struct port_range ports = parsed_as("MCCL_PORT_RANGE", ranges[i]).ports;
+    assert_true(ports.low == 47000 && ports.high == 47099);
+  }
+  assert_int_equal(parsed("MCCL_DEBUG=1").debug, LOG_LEVEL_INFO);
+  assert_int_equal(parsed("MCCL_DEBUG=WARNING").debug, LOG_LEVEL_WARN);
+  assert_int_equal(parsed("MCCL_ALGO=Tree").algorithm, ALGORITHM_AUTO);
+  assert_int_equal(parsed("MCCL_IB_TC=0x6a").verbs.traffic_class, 106);
+  assert_int_equal(parsed("MCCL_IB_SL=010").verbs.service_level, 10);
+  assert_string_equal(parsed("MCCL_IB_HCA='^ a :1 b; c,'").ib_hca, "^a:1,b,c");
+  setenv("HOME", "/home/me", 1);
+  assert_string_equal(parsed("MCCL_KEY_FILE=~/key").key_file, "/home/me/key");
+  assert_string_equal(parsed("MCCL_TRACE=${HOME}/t.json").trace, "/home/me/t.json");
+}
+
+static void a_value_with_two_readings_is_refused(void **state) {
+  (void)state;
+  assert_refused("MCCL_TIMEOUT=30:00", "00:30:00");
+  assert_refused("MCCL_TIMEOUT=1h30", "30min");
+  assert_refused("MCCL_TIMEOUT=1 800", "seconds");
+  assert_refused("MCCL_PORT_RANGE=47000,47099", "LOW-HIGH");
+}
+
+static void the_copy_mode_has_two_names(void **state) {
+  (void)state;
+  assert_int_equal(parsed("MCCL_SHM_WAY=lend").copy_mode, COPY_ZERO);
+  assert_int_equal(parsed("MCCL_SHM_COPY_MODE=zero_copy").copy_mode, COPY_ZERO);
+  struct settings settings;
+  char *both[] = {"MCCL_SHM_COPY_MODE=streaming", "MCCL_SHM_WAY=lend", NULL};
+  assert_true(settings_parse(&settings, both, &(struct error_text){""}));
+  assert_int_equal(settings.copy_mode, COPY_STREAMING);
+}
+
+static void a_pasted_key_is_refused_and_never_shown(void **state) {
+  (void)state;
+#define HALF_KEY "00112233445566778899aabbccddeeff"
+  char *pasted[] = {"MCCL_KEY_FILE=" HALF_KEY HALF_KEY, "MCCL_KEY_FILE='0x" HALF_KEY "\n'",
+                    "MCCL_KEY_FILE=/no/folder/" HALF_KEY HALF_KEY, "MCCL_CIPHER=" HALF_KEY};
+  for (size_t i = 0; i < sizeof pasted / sizeof *pasted; i++) {
+    struct settings settings;
+    struct error_text reason;
+    assert_false(settings_parse(&settings, (char *[]){pasted[i], NULL}, &reason));
+    assert_null(strstr(reason.text, "0011"));
+  }
+  assert_refused(pasted[0], "looks like a key");
+  assert_non_null(strstr(parsed("MCCL_KEY_FILE=/run/" HALF_KEY "/key").key_file, HALF_KEY));
+}
+
+static void append_line(const char *sentence, void *lines) {
+  struct error_text so_far = *(struct error_text *)lines;
+  error_text_set(lines, "%s%s\n", so_far.text, sentence);
+}
+
+static void assert_report(const char *first, const char *second, const char *expected) {
+  char *environment[] = {(char *)first, (char *)second, NULL};
+  struct settings settings;
+  struct error_text lines = {""};
+  assert_true(settings_parse(&settings, environment, &lines));
+  settings_report_unused(&settings, environment, append_line, &lines);
+  assert_string_equal(lines.text, expected);
+}
+
+static void variables_without_effect_are_named(void **state) {
+  (void)state;
+  assert_report("MCCL_P2P_LEVEL=secret", NULL,
+                "MCCL_P2P_LEVEL has no effect: it is not a setting\n");
+  assert_report("MCCL_TIMEOUT_MS=5", NULL,
+                "MCCL_TIMEOUT_MS has no effect: it is not a setting; did you mean MCCL_TIMEOUT?\n");
+  /* Release 0.1 ignored this one, so it must not fail. */
+  assert_report(
+      "MCCL_IB_DISABLED=1", NULL,
+      "MCCL_IB_DISABLED has no effect: it is not a setting; did you mean MCCL_IB_DISABLE?\n");
+  assert_report("MCCL_ALGO=NVLS", NULL,
+                "MCCL_ALGO has no effect: MCCL has no such choice, and chooses by itself\n");
+  assert_report("MCCL_DEBUG_FILE=log", NULL, "MCCL_DEBUG_FILE has no effect: MCCL_DEBUG is none\n");
+  assert_report("MCCL_SHM_DISABLE=1", "MCCL_TRANSPORT=shm",
+                "MCCL_SHM_DISABLE has no effect: MCCL_TRANSPORT forces that transport\n");
+  assert_report("NCCL_DEBUG=INFO", NULL, "NCCL_DEBUG has no effect: MCCL reads MCCL_DEBUG\n");
+  assert_report("NCCL_DEBUG=INFO", "MCCL_DEBUG=0", "");
+  assert_report("MCCL_SHM_DISABLE=1", "MCCL_RUN_DIR=/x", "");
+}
+
 static void a_bad_value_gets_the_nearest_valid_form(void **state) {
   (void)state;
   assert_refused("MCCL_TRANSPORT=upd", "MCCL_TRANSPORT=\"upd\" is not valid: did you mean udp?");
@@ -71,6 +168,7 @@ static void a_bad_value_gets_the_nearest_valid_form(void **state) {
   assert_refused("MCCL_PORT_RANGE=0-9", "LOW-HIGH");
   assert_refused("MCCL_PORT_RANGE=1-65536", "LOW-HIGH");
   assert_refused("MCCL_IB_GID_INDEX=99999999999999999999", "0 to 255");
+  assert_refused("MCCL_IB_SL=16", "0 to 15");
   assert_refused("MCCL_TIMEOUT=0", "seconds");
   assert_refused("MCCL_TIMEOUT=nan", "seconds");
   assert_refused("MCCL_TIMEOUT=1e30", "seconds");
@@ -140,6 +238,11 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(unset_and_empty_variables_have_defaults),
       cmocka_unit_test(case_blanks_and_units_are_forgiven),
+      cmocka_unit_test(values_may_be_typed_as_for_other_programs),
+      cmocka_unit_test(a_value_with_two_readings_is_refused),
+      cmocka_unit_test(the_copy_mode_has_two_names),
+      cmocka_unit_test(a_pasted_key_is_refused_and_never_shown),
+      cmocka_unit_test(variables_without_effect_are_named),
       cmocka_unit_test(a_bad_value_gets_the_nearest_valid_form),
       cmocka_unit_test(long_text_is_refused_and_never_cut),
       cmocka_unit_test(only_a_near_miss_of_a_name_is_an_error),

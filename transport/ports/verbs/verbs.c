@@ -284,6 +284,7 @@ static void explain_no_match(const struct verbs_rails *rails, const char *filter
 
 int verbs_open(const struct verbs_options *options, struct port **ports, int capacity,
                struct error_text *reason) {
+  if (options->policy.disabled) return error_text_set(reason, "MCCL_IB_DISABLE is set");
   struct verbs_rails *rails = verbs_find_rails(options, reason);
   if (!rails) return 0;
   int count = 0, selected = 0;

@@ -8,10 +8,17 @@
 
 enum { VERBS_MAX_DEVICES = 64 };
 
+/* MCCL_IB_DISABLE, MCCL_IB_TC and MCCL_IB_SL. A negative class or level stands for 0. */
+struct verbs_policy {
+  int disabled;
+  int traffic_class, service_level;
+};
+
 struct verbs_options {
   const char *devices; /* MCCL_IB_HCA */
   int gid_index;       /* -1 to choose automatically */
   union address route; /* preferred among a device's GIDs; may be AF_UNSPEC */
+  struct verbs_policy policy;
 };
 
 /* One port of one device. */

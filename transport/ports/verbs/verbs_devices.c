@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "transport/ports/verbs/verbs_library.h"
 
@@ -15,16 +16,6 @@ enum {
 
 /* Later values are preferred. */
 enum gid_score { GID_MISSING, GID_ROCE_V1, GID_LINK_LOCAL, GID_IPV6, GID_IPV4, GID_MATCHES_ROUTE };
-
-/* NCCL's syntax: as for interfaces, and a name may be followed by a colon and a port. */
-static bool filter_takes(const char *filter, const char *device, int port_number) {
-  char with_port[IBV_SYSFS_NAME_MAX + sizeof ":-2147483648"];
-  snprintf(with_port, sizeof with_port, "%s:%d", device, port_number);
-  bool by_name = interfaces_filter_takes(filter, device);
-  bool by_port = interfaces_filter_takes(filter, with_port);
-  bool negated = filter && filter[strspn(filter, " ")] == '^';
-  return negated ? by_name && by_port : by_name || by_port;
-}
 
 static struct in6_addr gid_of(const struct ibv_gid_entry *entry) {
   struct in6_addr gid;
@@ -138,7 +129,9 @@ static void examine_device(struct verbs_rails *rails, struct ibv_device *device,
     rail->port_number = port;
     snprintf(rail->about.name, sizeof rail->about.name, "%.59s:%u", device->name,
              rail->port_number);
-    rail->about.selected = filter_takes(options->devices, device->name, port);
+    rail->about.selected = interfaces_filter_takes_port(options->devices, device->name, port);
+    rail->traffic_class = MAX(options->policy.traffic_class, 0);
+    rail->service_level = MAX(options->policy.service_level, 0);
     if (context)
       rail->about.usable = examine_port(rail, context, options);
     else

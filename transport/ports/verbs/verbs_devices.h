@@ -13,6 +13,7 @@ struct verbs_rail {
   struct ibv_device *device;
   uint8_t port_number;
   uint8_t gid_index;
+  uint8_t traffic_class, service_level;
   struct verbs_address address; /* without a queue pair */
 };
 

@@ -109,6 +109,8 @@ bool verbs_queues_open(struct verbs_queues *queues, const struct verbs_rail *rai
                        struct error_text *reason) {
   queues->port_number = rail->port_number;
   queues->gid_index = rail->gid_index;
+  queues->traffic_class = rail->traffic_class;
+  queues->service_level = rail->service_level;
   queues->address = rail->address;
   /* Queue pair numbers are reused, so a random Q_Key keeps out an earlier job's datagrams. */
   if (!keys_random(&queues->address.queue_key, sizeof queues->address.queue_key))

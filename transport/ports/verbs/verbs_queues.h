@@ -22,6 +22,7 @@ struct verbs_queues {
   unsigned send_slots, receive_slots; /* powers of two; each has a place in its work queue */
   uint32_t inline_bytes;
   uint8_t port_number, gid_index;
+  uint8_t traffic_class, service_level;
   struct verbs_address address;
 };
 

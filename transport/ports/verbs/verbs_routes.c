@@ -42,13 +42,16 @@ static struct ibv_ah *create_handle(const struct verbs_queues *queues,
     errno = ENETDOWN;
     return NULL;
   }
+  /* On RoCE v2 the two low bits of the class are ECN's, and congestion control needs them. */
+  uint8_t traffic_class = queues->traffic_class;
+  if (to->gid_type == IBV_GID_TYPE_ROCE_V2)
+    traffic_class = (traffic_class & ~IPTOS_ECN_MASK) | IPTOS_ECN_ECT0;
   struct ibv_ah_attr attributes = {
       .port_num = queues->port_number,
       .dlid = to->lid,
+      .sl = queues->service_level,
       .is_global = to->gid_type != IBV_GID_TYPE_IB,
-      .grh = {.sgid_index = gid_index,
-              .hop_limit = HOP_LIMIT,
-              .traffic_class = to->gid_type == IBV_GID_TYPE_ROCE_V2 ? IPTOS_ECN_ECT0 : 0},
+      .grh = {.sgid_index = gid_index, .hop_limit = HOP_LIMIT, .traffic_class = traffic_class},
   };
   memcpy(attributes.grh.dgid.raw, &to->gid, sizeof to->gid);
   return ibv.create_ah(queues->domain, &attributes);

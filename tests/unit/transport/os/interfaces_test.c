@@ -23,13 +23,26 @@ static void filters_follow_nccl_syntax(void **state) {
   static const struct {
     const char *filter, *name;
     bool taken;
-  } cases[] = {{"", "eth0", true},          {NULL, "eth0", true},      {"eth", "eth0", true},
-               {"ib,eth", "eth0", true},    {"ib, eth", "eth0", true}, {"ib,", "eth0", false},
-               {"=eth", "eth0", false},     {"=eth0", "eth0", true},   {"^eth", "eth0", false},
-               {"^docker", "eth0", true},   {"^=eth", "eth0", true},   {"^=lo,eth0", "eth0", false},
-               {"eth0long", "eth0", false}, {"^", "eth0", true}};
+  } cases[] = {
+      {"", "eth0", true},          {NULL, "eth0", true},          {"eth", "eth0", true},
+      {"ib,eth", "eth0", true},    {"ib, eth", "eth0", true},     {"ib,", "eth0", false},
+      {"=eth", "eth0", false},     {"=eth0", "eth0", true},       {"^eth", "eth0", false},
+      {"^docker", "eth0", true},   {"^=eth", "eth0", true},       {"^=lo,eth0", "eth0", false},
+      {"eth0long", "eth0", false}, {"^", "eth0", true},           {"^lo,^ib0", "ib0", false},
+      {"^lo,^ib0", "eth0", true},  {"=eth0,=eth1", "eth1", true}, {"eth,^eth1", "eth1", false},
+      {"eth,^eth1", "ib0", false}, {"eth*", "eth0", true},        {"eth0:1", "eth0", false}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
     assert_int_equal(interfaces_filter_takes(cases[i].filter, cases[i].name), cases[i].taken);
+}
+
+static void a_devices_entry_may_name_a_port(void **state) {
+  (void)state;
+  const char *first_port[] = {"mlx5:1", "mlx5_0:1:0", "=mlx5_0:1", "^mlx5:2", "^mlx5_1,^mlx5_0:2"};
+  for (size_t i = 0; i < sizeof first_port / sizeof *first_port; i++) {
+    assert_true(interfaces_filter_takes_port(first_port[i], "mlx5_0", 1));
+    assert_false(interfaces_filter_takes_port(first_port[i], "mlx5_0", 2));
+  }
+  assert_false(interfaces_filter_takes_port("=mlx5_1:1", "mlx5_10", 1));
 }
 
 static void addresses_are_formatted_and_compared(void **state) {
@@ -90,6 +103,7 @@ static void a_full_port_range_is_named(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(filters_follow_nccl_syntax),
+      cmocka_unit_test(a_devices_entry_may_name_a_port),
       cmocka_unit_test(addresses_are_formatted_and_compared),
       cmocka_unit_test(loopback_is_listed_last),
       cmocka_unit_test(a_filter_without_a_match_names_the_choices),
