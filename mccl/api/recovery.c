@@ -13,7 +13,7 @@ enum { VOTE_READY, VOTE_JOINED, VOTE_FAILED };
 
 struct recovery {
   struct mcclComm *comm;
-  struct control *control;
+  struct control_group *control;
   struct config config;
   struct consensus_group group;
   struct rank_set survivors; /* the members that no verdict has listed */
@@ -24,7 +24,7 @@ static mcclResult_t begin(struct recovery *recovery) {
   struct mcclComm *comm = recovery->comm;
   pthread_mutex_lock(&comm->health.lock);
   recovery->control = comm->control;
-  if (recovery->control) control_ref(recovery->control);
+  if (recovery->control) control_group_ref(recovery->control);
   pthread_mutex_unlock(&comm->health.lock);
   if (!recovery->control) return error_raise(mcclInvalidUsage, "the communicator has been closed");
   comm_ref(comm);
@@ -34,7 +34,7 @@ static mcclResult_t begin(struct recovery *recovery) {
 
 static void end(struct recovery *recovery) {
   if (!recovery->control) return;
-  control_unref(recovery->control);
+  control_group_unref(recovery->control);
   comm_unref(recovery->comm);
 }
 

@@ -11,10 +11,12 @@ static void flood(struct health *health, const struct error *error) {
 
 static void stop_control(struct mcclComm *comm) {
   pthread_mutex_lock(&comm->health.lock);
-  struct control *control = comm->control;
+  struct control_group *control = comm->control;
   comm->control = NULL;
   pthread_mutex_unlock(&comm->health.lock);
-  if (control) control_stop(control);
+  if (!control) return;
+  control_group_close(control);
+  control_stop(comm->control_plane);
 }
 
 static void close_at_exit(struct exit_hook *hook, uint64_t linger_until_ns) {

@@ -25,7 +25,8 @@ struct mcclComm {
   struct health health;
   struct recorder recorder;
   struct transports transports;
-  struct control *control; /* It needs health.lock, and is NULL once closed. */
+  struct control *control_plane;
+  struct control_group *control; /* It needs health.lock, and is NULL once closed. */
   struct operators operators;
   struct progress progress;
   struct watchdog watchdog;

@@ -75,11 +75,14 @@ static mcclResult_t check_network(struct joining *joining) {
 
 static mcclResult_t start_control(struct mcclComm *comm, struct bootstrap *bootstrap,
                                   const struct membership *membership) {
-  struct control_hooks hooks = watchdog_hooks(&comm->watchdog);
-  struct control *control = NULL;
+  struct control_group_options options = {
+      .rank = comm->rank, .ranks = comm->ranks, .hooks = watchdog_hooks(&comm->watchdog)};
+  struct control_group *control = NULL;
   mcclResult_t result = watchdog_init(&comm->watchdog, &comm->progress, comm->ranks);
   if (result == mcclSuccess)
-    result = control_start(bootstrap, membership, &comm->settings, &hooks, &control);
+    result = control_start(bootstrap, membership, &comm->settings, &comm->control_plane);
+  if (result == mcclSuccess) result = control_group_open(comm->control_plane, &options, &control);
+  if (result != mcclSuccess) control_stop(comm->control_plane);
   pthread_mutex_lock(&comm->health.lock);
   if (result == mcclSuccess) comm->control = comm->watchdog.control = control;
   pthread_mutex_unlock(&comm->health.lock);

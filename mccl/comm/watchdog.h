@@ -15,7 +15,7 @@
 struct watchdog {
   struct progress *progress;
   int ranks;
-  struct control *control; /* It is set before the first check. */
+  struct control_group *control; /* It is set before the first check. */
 
   pthread_mutex_t lock; /* for `peers` */
   struct peer_news *peers;

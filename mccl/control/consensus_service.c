@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
+#include "mccl/base/error.h"
 #include "mccl/base/thread.h"
+#include "mccl/oob/loop.h"
 #include "transport/os/clock.h"
 
 struct consensus_service {
-  struct loop *loop;
-  struct peers *peers;
   int rank, ranks;
 
   pthread_mutex_t mutex;
@@ -18,11 +18,10 @@ struct consensus_service {
   bool stopped;
 };
 
-struct consensus_service *consensus_service_open(struct loop *loop, struct peers *peers, int rank,
-                                                 int ranks) {
+struct consensus_service *consensus_service_open(int rank, int ranks) {
   struct consensus_service *service = malloc(sizeof *service);
   if (!service) return NULL;
-  *service = (struct consensus_service){.loop = loop, .peers = peers, .rank = rank, .ranks = ranks};
+  *service = (struct consensus_service){.rank = rank, .ranks = ranks};
   pthread_mutex_init(&service->mutex, NULL);
   thread_cond_init(&service->served);
   return service;
@@ -66,32 +65,40 @@ void consensus_service_note_gone(struct consensus_service *service, int rank) {
   pthread_mutex_unlock(&service->mutex);
 }
 
-static void send_pending(struct consensus_service *service, struct consensus *consensus,
-                         uint64_t now_ns) {
+/* Returns whether a message is still unsent. */
+static bool send_pending(struct consensus_service *service, struct consensus *consensus,
+                         consensus_sender *send, void *context) {
   struct pending_sends *pending = consensus_pending_sends(consensus);
-  struct message message = {.type = MESSAGE_CONSENSUS,
-                            .consensus = *consensus_current_message(consensus, now_ns)};
+  const struct consensus_message *message = consensus_current_message(consensus, clock_now_ns());
   for (int rank = 0; rank < service->ranks; rank++) {
     bool required = rank_set_has(&pending->required, rank);
     if (!required && !rank_set_has(&pending->if_connected, rank)) continue;
-    if (required) peers_connect(service->peers, rank);
-    if (peers_state(service->peers, rank) < PEER_CONNECTED) continue;
-    peers_send(service->peers, rank, &message);
+    if (!send(context, rank, message, required)) continue;
     rank_set_put(&pending->required, rank, false);
     rank_set_put(&pending->if_connected, rank, false);
   }
+  return !rank_set_is_empty(&pending->required) || !rank_set_is_empty(&pending->if_connected);
 }
 
-uint64_t consensus_service_serve(struct consensus_service *service) {
-  uint64_t now_ns = clock_now_ns(), due_ns = NEVER_NS;
+bool consensus_service_serve(struct consensus_service *service, consensus_sender *send,
+                             void *context, uint64_t *due_ns) {
+  bool unsent = false;
   pthread_mutex_lock(&service->mutex);
   for (size_t i = 0; i < service->count; i++) {
-    due_ns = earlier(due_ns, consensus_advance(service->instances[i], &service->gone, now_ns));
-    send_pending(service, service->instances[i], now_ns);
+    struct consensus *consensus = service->instances[i];
+    *due_ns = earlier(*due_ns, consensus_advance(consensus, &service->gone, clock_now_ns()));
+    unsent |= send_pending(service, consensus, send, context);
   }
   pthread_cond_broadcast(&service->served);
   pthread_mutex_unlock(&service->mutex);
-  return due_ns;
+  return unsent;
+}
+
+bool consensus_service_was_used(struct consensus_service *service) {
+  pthread_mutex_lock(&service->mutex);
+  bool used = service->count > 0;
+  pthread_mutex_unlock(&service->mutex);
+  return used;
 }
 
 void consensus_service_stop(struct consensus_service *service) {
@@ -117,19 +124,20 @@ static mcclResult_t await_decision(struct consensus_service *service, struct con
                  : mcclInProgress;
 }
 
-/* This wait needs no deadline of its own: if the others stay silent, this rank becomes the
- * coordinator, and decides alone. */
-mcclResult_t consensus_service_agree(struct consensus_service *service,
-                                     const struct consensus_group *group, const struct vote *vote,
-                                     uint64_t timeout_ns, struct waiting_hook waiting,
-                                     struct decision *decision) {
+struct consensus *consensus_service_call(struct consensus_service *service,
+                                         const struct consensus_group *group,
+                                         const struct vote *vote, uint64_t timeout_ns) {
   pthread_mutex_lock(&service->mutex);
   struct consensus *consensus = find_or_add(service, group);
   if (consensus) consensus_call(consensus, vote, deadline_after(timeout_ns));
   pthread_mutex_unlock(&service->mutex);
-  if (!consensus) return error_no_memory();
-  loop_wake(service->loop);
+  return consensus;
+}
 
+/* This wait needs no deadline of its own: if the others stay silent, this rank becomes the
+ * coordinator, and decides alone. */
+mcclResult_t consensus_service_await(struct consensus_service *service, struct consensus *consensus,
+                                     struct waiting_hook waiting, struct decision *decision) {
   mcclResult_t result;
   while ((result = await_decision(service, consensus, decision)) == mcclInProgress)
     if (waiting.check && (result = waiting.check(waiting.context)) != mcclSuccess) break;

@@ -8,12 +8,17 @@
 #include "mccl/oob/rank_names.h"
 #include "transport/os/clock.h"
 
+enum { MAX_UNTRIMMED_CONNECTIONS = 8 };
+
 /* Two ranks that connect to each other at the same time have two of these. */
 struct control_connection {
   LIST_ENTRY(control_connection) link;
   struct peers *peers;
   struct channel *channel;
-  int rank; /* -1 until its peer hello */
+  int rank;        /* -1 until its peer hello */
+  bool has_served; /* a group's message has arrived on it */
+  /* To hang up, each end sends one MESSAGE_HANG_UP as its last message. */
+  bool sent_hang_up, received_hang_up;
 };
 
 struct control_peer {
@@ -22,6 +27,8 @@ struct control_peer {
   struct connector *connector;
   struct connector_failure failure;
   uint64_t reconnect_ns;
+  unsigned departure_order, hang_ups;
+  bool is_in_consensus; /* which relies on the order of messages, and on hearing of a close */
   struct control_connection
       *send_connection; /* always the same one, so that messages keep their order */
 };
@@ -35,6 +42,9 @@ struct peers {
   struct listener *listener; /* NULL after the goodbye */
   uint8_t *addresses;
   LIST_HEAD(, control_connection) connections;
+  int connection_count;
+  bool may_trim; /* a connection has served since the last peers_trim */
+  unsigned departures;
   struct control_peer peer[];
 };
 
@@ -52,6 +62,7 @@ static void set_state(struct peers *peers, int rank, enum peer_state state) {
   if (!peers->listener || peer->state >= PEER_LEFT || peer->state == state) return;
   if (peer->state == PEER_ABSENT && state < PEER_ABSENT) return;
   peer->state = state;
+  if (state >= PEER_ABSENT) peer->departure_order = ++peers->departures;
   peers->handlers.on_change(peers->handlers.context, rank);
 }
 
@@ -60,9 +71,30 @@ static void remove_connection(struct control_connection *connection, enum peer_s
   int rank = connection->rank;
   if (rank >= 0 && peers->peer[rank].send_connection == connection)
     peers->peer[rank].send_connection = NULL;
+  bool ended_by_hang_up = connection->received_hang_up;
+  peers->connection_count -= !connection->sent_hang_up;
   LIST_REMOVE(connection, link);
   free(connection);
-  if (rank >= 0) set_state(peers, rank, state);
+  if (rank >= 0 && !ended_by_hang_up) set_state(peers, rank, state);
+}
+
+static void hang_up(struct control_connection *connection) {
+  if (connection->sent_hang_up) return;
+  struct peers *peers = connection->peers;
+  struct control_peer *peer = &peers->peer[connection->rank];
+  channel_send(connection->channel, &(struct message){.type = MESSAGE_HANG_UP});
+  connection->sent_hang_up = true;
+  peers->connection_count--;
+  peer->hang_ups++;
+  if (peer->send_connection == connection) {
+    peer->send_connection = NULL;
+    struct control_connection *each;
+    LIST_FOREACH(each, &peers->connections, link)
+    if (each->rank == connection->rank && !each->sent_hang_up) peer->send_connection = each;
+  }
+  if (peer->state != PEER_CONNECTED) return;
+  if (!peer->send_connection) peer->state = peer->connector ? PEER_CONNECTING : PEER_IDLE;
+  peers->handlers.on_change(peers->handlers.context, connection->rank);
 }
 
 static void identify(struct control_connection *connection, int rank) {
@@ -78,7 +110,13 @@ static void on_message(void *context, const struct message *message) {
   if (message->type == MESSAGE_GOODBYE) {
     channel_close(connection->channel);
     remove_connection(connection, PEER_LEFT);
+  } else if (connection->rank >= 0 && message->type == MESSAGE_HANG_UP) {
+    hang_up(connection);
+    connection->received_hang_up = true;
+    channel_finish(connection->channel);
   } else if (connection->rank >= 0) {
+    if (message_is_for_group(message)) connection->has_served = peers->may_trim = true;
+    peers->peer[connection->rank].is_in_consensus |= message->type == MESSAGE_CONSENSUS;
     peers->handlers.on_message(peers->handlers.context, connection->rank, message);
   } else if (message->type == MESSAGE_PEER_HELLO && message->rank < peers->ranks &&
              message->rank != peers->rank) {
@@ -100,6 +138,7 @@ static struct control_connection *add_connection(struct peers *peers, struct cha
   }
   *connection = (struct control_connection){.peers = peers, .channel = channel, .rank = -1};
   LIST_INSERT_HEAD(&peers->connections, connection, link);
+  peers->connection_count++;
   channel_set_handlers(channel, &handlers, connection);
   return connection;
 }
@@ -228,12 +267,23 @@ bool peers_is_gone(const struct peers *peers, int rank) {
   return peers->peer[rank].state >= PEER_ABSENT;
 }
 
+unsigned peers_departures(const struct peers *peers) { return peers->departures; }
+
+unsigned peers_departure_order(const struct peers *peers, int rank) {
+  return peers->peer[rank].departure_order;
+}
+
+uint8_t peers_epoch(const struct peers *peers, int rank) {
+  return (uint8_t)(1 + peers->peer[rank].hang_ups % UINT8_MAX);
+}
+
 struct connector_failure peers_connect_failure(const struct peers *peers, int rank) {
   const struct control_peer *peer = &peers->peer[rank];
   return peer->connector ? connector_progress(peer->connector) : peer->failure;
 }
 
 void peers_send(struct peers *peers, int rank, const struct message *message) {
+  peers->peer[rank].is_in_consensus |= message->type == MESSAGE_CONSENSUS;
   if (peers->peer[rank].send_connection)
     channel_send(peers->peer[rank].send_connection->channel, message);
 }
@@ -243,7 +293,20 @@ void peers_broadcast(struct peers *peers, const struct message *message) {
   LIST_FOREACH(each, &peers->connections, link) channel_send(each->channel, message);
 }
 
-void peers_mark_dead(struct peers *peers, int rank) { peers->peer[rank].state = PEER_DEAD; }
+void peers_mark_dead(struct peers *peers, int rank) {
+  peers->peer[rank].state = PEER_DEAD;
+  peers->peer[rank].departure_order = ++peers->departures;
+}
+
+void peers_trim(struct peers *peers, int previous, int next) {
+  if (!peers->may_trim) return;
+  peers->may_trim = false;
+  struct control_connection *each = LIST_FIRST(&peers->connections);
+  for (; each && peers->connection_count > MAX_UNTRIMMED_CONNECTIONS; each = LIST_NEXT(each, link))
+    if (each->has_served && each->rank != previous && each->rank != next &&
+        !peers->peer[each->rank].is_in_consensus)
+      hang_up(each);
+}
 
 void peers_say_goodbye(struct peers *peers) {
   stop_connecting(peers);

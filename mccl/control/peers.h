@@ -1,5 +1,6 @@
-/* A rank's control connections. It can connect to any rank. Each rank listens with a key of its
- * own, so reaching the wrong rank fails as if none were there. It belongs to a loop. */
+/* A process's control connections. Here a rank is a process's number in its context. It can connect
+ * to any rank. Each rank listens with a key of its own, so reaching the wrong rank fails as if none
+ * were there. It belongs to a loop. */
 #ifndef MCCL_CONTROL_PEERS_H
 #define MCCL_CONTROL_PEERS_H
 
@@ -7,7 +8,7 @@
 #include "mccl/oob/connector.h"
 
 enum peer_state {
-  PEER_IDLE, /* also after an attempt that got no answer */
+  PEER_IDLE, /* also after an attempt that got no answer, and after a hang-up */
   PEER_CONNECTING,
   PEER_CONNECTED,
   /* The rest are gone for good. */
@@ -38,6 +39,12 @@ void peers_close(struct peers *peers);
 struct control_address peers_address(const struct peers *peers, int rank);
 enum peer_state peers_state(const struct peers *peers, int rank);
 bool peers_is_gone(const struct peers *peers, int rank);
+/* How often a rank has been found to be gone, and that count when this rank last was. */
+unsigned peers_departures(const struct peers *peers);
+unsigned peers_departure_order(const struct peers *peers, int rank);
+/* A number that is never 0, and that changes at each hang-up. A message that was sent before a
+ * hang-up still arrives, but the reply to it may be lost. */
+uint8_t peers_epoch(const struct peers *peers, int rank);
 /* Why the latest attempt to connect has not succeeded. */
 struct connector_failure peers_connect_failure(const struct peers *peers, int rank);
 
@@ -50,6 +57,11 @@ void peers_send(struct peers *peers, int rank, const struct message *message);
 void peers_broadcast(struct peers *peers, const struct message *message);
 /* Records a death that another rank reported. No handler runs. */
 void peers_mark_dead(struct peers *peers, int rank);
+
+/* If this rank has more than a few connections, hangs up those that have carried a question or a
+ * failure, and no consensus. Otherwise a rank for which all others wait would need a descriptor for
+ * each of them. The connections to its two neighbours stay. */
+void peers_trim(struct peers *peers, int previous, int next);
 
 /* Stops listening and connecting, and says goodbye. No handler runs afterwards. */
 void peers_say_goodbye(struct peers *peers);

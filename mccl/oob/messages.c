@@ -89,13 +89,21 @@ static void code_payload(struct codec *codec, struct payload *payload, size_t ma
   codec_require(codec, payload->size <= max_size);
 }
 
+static void code_group_header(struct codec *codec, struct group_header *header) {
+  codec_u64(codec, &header->id);
+  code_rank(codec, &header->from);
+  code_rank(codec, &header->to);
+}
+
 static void code_message(struct codec *codec, struct message *message) {
   uint8_t type = (uint8_t)message->type;
   codec_bytes(codec, &type, sizeof type);
   if (!codec_require(codec, type >= MESSAGE_FAILURE && type <= MESSAGE_CONSENSUS)) return;
   message->type = type;
+  if (message_is_for_group(message)) code_group_header(codec, &message->group);
   switch (message->type) {
-  case MESSAGE_FAILURE: code_failure(codec, &message->failure); break;
+  case MESSAGE_FAILURE:
+  case MESSAGE_GROUP_FAILURE: code_failure(codec, &message->failure); break;
   case MESSAGE_HELLO: code_hello(codec, &message->hello); break;
   case MESSAGE_WELCOME: code_welcome(codec, &message->welcome); break;
   case MESSAGE_GATHER_PART: code_payload(codec, &message->payload, PART_MAX_BYTES); break;
@@ -110,6 +118,8 @@ static void code_message(struct codec *codec, struct message *message) {
     break;
   case MESSAGE_RETRY:
   case MESSAGE_GOODBYE:
+  case MESSAGE_HANG_UP:
+  case MESSAGE_GROUP_LEFT:
   case MESSAGE_QUERY: break;
   }
 }

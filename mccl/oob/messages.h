@@ -30,9 +30,13 @@ enum message_type {
   MESSAGE_GATHER_RESULT, /* the next piece of the all-gather's result */
   /* On both kinds of connection. */
   MESSAGE_GOODBYE,
-  /* Between ranks. */
+  /* Between processes. */
   MESSAGE_PEER_HELLO,
   MESSAGE_DEATH,
+  MESSAGE_HANG_UP, /* the last message on a connection that is no longer needed */
+  /* Between the ranks of one group. These start with a group header. */
+  MESSAGE_GROUP_FAILURE,
+  MESSAGE_GROUP_LEFT, /* the sender has closed the group */
   MESSAGE_QUERY,
   MESSAGE_REPORT,
   MESSAGE_CONSENSUS,
@@ -66,6 +70,11 @@ struct payload {
   size_t size;
 };
 
+struct group_header {
+  uint64_t id;
+  int from, to; /* ranks in the group */
+};
+
 struct message {
   enum message_type type;
   union {
@@ -77,7 +86,12 @@ struct message {
     int rank; /* of a peer hello, the sender; of a death, the dead rank */
     uint64_t report[REPORT_WORDS];
   };
+  struct group_header group;
 };
+
+static inline bool message_is_for_group(const struct message *message) {
+  return message->type >= MESSAGE_GROUP_FAILURE;
+}
 
 /* Returns the size, or 0 if a field is out of range. */
 size_t message_encode(const struct message *message, uint8_t bytes[MESSAGE_MAX_BYTES]);

@@ -99,6 +99,7 @@ void fuzz_make_seeds(void) {
   uint8_t address[CONTROL_ADDRESS_BYTES];
   control_address_encode(&(struct control_address){process, {.port = 47001}}, address);
   save(&(struct message){MESSAGE_FAILURE, .failure = {mcclTimeout, "rank 2 is late"}});
+  save(&(struct message){MESSAGE_GROUP_FAILURE, .failure = {mcclTimeout, "rank 2 is late"}});
   save(&(struct message){MESSAGE_HELLO, .hello = {MCCL_VERSION_CODE, 1, process, .ranks = RANKS}});
   save(&(struct message){MESSAGE_WELCOME, .welcome.route.v4.sin_family = AF_INET});
   save(&(struct message){MESSAGE_GATHER_RESULT, .payload = {address, sizeof address}});
@@ -106,5 +107,5 @@ void fuzz_make_seeds(void) {
     save(&(struct message){MESSAGE_CONSENSUS,
                            .consensus = {all_ranks(), .ballot = ballot, .called = true}});
   for (int type = MESSAGE_RETRY; type < MESSAGE_CONSENSUS; type++)
-    save(&(struct message){type, .report = {0}});
+    if (type != MESSAGE_GROUP_FAILURE) save(&(struct message){type, .report = {0}});
 }
