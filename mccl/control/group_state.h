@@ -13,7 +13,7 @@
 #include <stdatomic.h>
 
 #include "mccl/control/consensus_service.h"
-#include "mccl/control/group_options.h"
+#include "mccl/control/group.h"
 #include "mccl/control/peers.h"
 #include "transport/os/clock.h"
 

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "mccl/base/container_of.h"
-#include "mccl/control/control.h"
 
 static const uint64_t desertion_check_every_ns = 250 * NS_PER_MS;
 

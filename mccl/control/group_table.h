@@ -1,5 +1,5 @@
 /* The groups of one control plane. It finds a group by its id, and keeps track of those that have
- * work, so that idle groups cost nothing. It also implements control.h's functions on a group.
+ * work, so that idle groups cost nothing. It also implements the functions of group.h.
  * Unless a function says otherwise, only the control thread calls it. */
 #ifndef MCCL_CONTROL_GROUP_TABLE_H
 #define MCCL_CONTROL_GROUP_TABLE_H
@@ -7,7 +7,6 @@
 #include "mccl/control/group_state.h"
 
 struct group_table;
-struct control_group;
 
 /* NULL without memory. These two run while the control thread does not; the close accepts NULL. */
 struct group_table *group_table_open(struct loop *loop, struct peers *peers);
