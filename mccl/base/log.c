@@ -7,8 +7,10 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
+#include "mccl/base/process.h"
 #include "mccl/base/text.h"
 #include "transport/os/error_text.h"
 #include "transport/os/standard_streams.h"
@@ -73,5 +75,7 @@ void log_line(enum log_level level, const char *format, ...) {
   size_t length = strlen(text_make_printable(line));
   line[length++] = '\n';
   /* One write for each line keeps the lines of several ranks whole. */
-  if (!uses_file || write(file, line, length) < 0) fwrite(line, 1, length, stderr);
+  off_t end = uses_file ? lseek(file, 0, SEEK_END) : 0;
+  bool fits = uses_file && process_allows_file_of(MAX(end, 0) + length);
+  if (!fits || write(file, line, length) < 0) fwrite(line, 1, length, stderr);
 }

@@ -1,7 +1,9 @@
 #include "mccl/base/process.h"
 
+#include <errno.h>
 #include <openssl/crypto.h>
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include "mccl/base/error.h"
 #include "transport/os/fork_guard.h"
@@ -30,6 +32,13 @@ mcclResult_t process_check(unsigned generation, const char *thing) {
                      "this %s belongs to the process from which this one was forked: make a new "
                      "one after the fork",
                      thing);
+}
+
+bool process_allows_file_of(uint64_t bytes) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur) return true;
+  errno = EFBIG;
+  return false;
 }
 
 /* A destructor runs after every exit handler, and this priority puts it after the other destructors

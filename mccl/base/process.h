@@ -3,6 +3,7 @@
 #define MCCL_BASE_PROCESS_H
 
 #include <mccl.h>
+#include <stdbool.h>
 #include <sys/queue.h>
 
 #include "transport/os/clock.h"
@@ -18,6 +19,10 @@ unsigned process_generation(void);
 
 /* Raises an error unless the `thing` of that generation was made in this process. */
 mcclResult_t process_check(unsigned generation, const char *thing);
+
+/* Returns whether `ulimit -f` lets a file have this size, and sets errno if not. Writing past that
+ * limit would kill the process with SIGXFSZ. */
+bool process_allows_file_of(uint64_t bytes);
 
 /* A function that runs if the process exits while the hook is listed, after the program's own exit
  * handlers and destructors. All hooks share one deadline for resending. A forked child starts with

@@ -8,20 +8,32 @@
 #include <unistd.h>
 
 #include "mccl/base/log.h"
+#include "mccl/base/process.h"
 #include "mccl/observe/trace.h"
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
 
+static void *map_shared_page(int descriptor) {
+  if (descriptor < 0 || !process_allows_file_of(sizeof(struct page)) ||
+      TEMP_FAILURE_RETRY(fallocate(descriptor, 0, 0, sizeof(struct page))) != 0)
+    return MAP_FAILED;
+  return mmap(NULL, sizeof(struct page), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+}
+
+/* Where the page cannot be shared, a private one still serves mcclCommGetStatus. */
 static mcclResult_t make_page(struct recorder *recorder) {
   int descriptor = fork_guard_own(memfd_create(PAGE_NAME, MFD_CLOEXEC));
-  void *page = MAP_FAILED;
-  if (descriptor >= 0 && TEMP_FAILURE_RETRY(fallocate(descriptor, 0, 0, sizeof(struct page))) == 0)
-    page = mmap(NULL, sizeof(struct page), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  void *page = map_shared_page(descriptor);
   if (page == MAP_FAILED) {
-    mcclResult_t result = error_from_errno("make the status page");
+    struct error_text reason;
+    error_text_from_errno(&reason, "share the status page");
+    log_line(LOG_LEVEL_WARN, "`mccl smi` will not show this rank: %s", reason.text);
     fork_guard_close(descriptor);
-    return result;
+    descriptor = -1;
+    page =
+        mmap(NULL, sizeof(struct page), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   }
+  if (page == MAP_FAILED) return error_no_memory();
   *recorder = (struct recorder){.page = page, .descriptor = descriptor};
   return mcclSuccess;
 }
@@ -34,9 +46,8 @@ mcclResult_t recorder_open(struct recorder *recorder, const struct recorder_opti
   snprintf(page->name, sizeof page->name, "%s", options->name);
   page->rank = options->rank;
   page->ranks = options->ranks;
-  if (!options->trace_path[0]) return mcclSuccess;
-  return trace_add_track(options->trace_path, options->rank, options->ranks, options->name,
-                         &recorder->track);
+  if (options->trace_path[0]) recorder->track = trace_add_track(options->trace_path, page);
+  return mcclSuccess;
 }
 
 void recorder_close(struct recorder *recorder) {

@@ -6,8 +6,8 @@
 
 struct recorder {
   struct page *page;
-  int descriptor;
-  int track; /* in the trace; 0 if no trace is being written */
+  int descriptor; /* -1 if other processes cannot see the page */
+  int track;      /* in the trace; 0 if no trace is being written */
 };
 
 struct recorder_options {
@@ -17,7 +17,8 @@ struct recorder_options {
   const char *trace_path; /* empty for no trace */
 };
 
-/* A zeroed recorder may be closed and freed. */
+/* Fails only for lack of memory: a job never depends on being observed. A zeroed recorder may be
+ * closed and freed. */
 mcclResult_t recorder_open(struct recorder *recorder, const struct recorder_options *options);
 /* Hides the page from other processes. */
 void recorder_close(struct recorder *recorder);

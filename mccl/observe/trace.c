@@ -25,7 +25,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_on;
 static struct {
   struct trace_file file;
-  int process; /* its first rank, plus one: pids repeat from host to host */
+  bool has_failed;
   int tracks;
   uint64_t transfers;
   uint64_t flushed_ns;
@@ -33,9 +33,17 @@ static struct {
   char buffer[BUFFER_BYTES];
 } trace;
 
+/* The user has asked for a trace, so its first failure is told even without MCCL_DEBUG. */
+static enum log_level failure_level(void) {
+  bool is_first = !trace.has_failed;
+  trace.has_failed = true;
+  return is_first ? LOG_LEVEL_NONE : LOG_LEVEL_WARN;
+}
+
 static void flush(void) {
-  if (trace.used > 0 && !trace_file_add(&trace.file, trace.buffer, trace.used))
-    log_line(LOG_LEVEL_WARN, "some events could not be added to MCCL_TRACE's file");
+  struct error_text cause;
+  if (trace.used > 0 && !trace_file_add(&trace.file, trace.buffer, trace.used, &cause))
+    log_line(failure_level(), "some events are missing from MCCL_TRACE's file: %s", cause.text);
   trace.used = 0;
   trace.flushed_ns = clock_now_ns();
 }
@@ -51,7 +59,7 @@ __attribute__((format(printf, 3, 4))) static void emit(char phase, int track, co
                                                        ...) {
   char *start = trace.buffer + trace.used;
   int length =
-      sprintf(start, ",\n{\"ph\":\"%c\",\"pid\":%d,\"tid\":%d,", phase, trace.process, track);
+      sprintf(start, ",\n{\"ph\":\"%c\",\"pid\":%d,\"tid\":%d,", phase, trace.file.process, track);
   va_list arguments;
   va_start(arguments, format);
   length += vsprintf(start + length, format, arguments);
@@ -97,31 +105,37 @@ __attribute__((destructor(FIRST_PRIORITY))) static void flush_at_exit(void) {
   if (is_on) trace_flush();
 }
 
-static mcclResult_t start(const char *path, int rank) {
+static bool start(const char *path, const struct page *communicator) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  mcclResult_t result = trace_file_open(&trace.file, path);
-  if (result != mcclSuccess) return result;
   pthread_once(&once, watch_forks);
-  trace.process = rank + 1;
+  struct error_text cause;
+  if (!trace_file_open(&trace.file, path, communicator->id, communicator->rank, &cause)) {
+    log_line(failure_level(), "MCCL_TRACE is \"%.200s\": %s; the job runs without a trace", path,
+             cause.text);
+    return false;
+  }
   is_on = true;
   char name[NAME_BYTES];
-  snprintf(name, sizeof name, "rank %d", rank);
+  int length = snprintf(name, sizeof name, "rank %d", communicator->rank);
+  if (trace.file.process != communicator->rank + 1)
+    snprintf(name + length, sizeof name - length, " (pid %d)", getpid());
   emit_name("process", 0, name);
-  return mcclSuccess;
+  return true;
 }
 
-mcclResult_t trace_add_track(const char *path, int rank, int ranks, const char *name, int *track) {
+int trace_add_track(const char *path, const struct page *communicator) {
+  int track = 0;
   pthread_mutex_lock(&lock);
-  mcclResult_t result = is_on ? mcclSuccess : start(path, rank);
-  if (result == mcclSuccess) {
+  if (is_on || start(path, communicator)) {
     char title[NAME_BYTES];
-    snprintf(title, sizeof title, "%s (rank %d of %d)", name[0] ? name : "collectives", rank,
-             ranks);
-    *track = FIRST_TRACK + trace.tracks++;
-    emit_name("thread", *track, title);
+    snprintf(title, sizeof title, "%s (rank %d of %d)",
+             communicator->name[0] ? communicator->name : "collectives", communicator->rank,
+             communicator->ranks);
+    track = FIRST_TRACK + trace.tracks++;
+    emit_name("thread", track, title);
   }
   pthread_mutex_unlock(&lock);
-  return result;
+  return track;
 }
 
 void trace_call(int track, const struct call_record *record, uint64_t start_ns, size_t bytes,

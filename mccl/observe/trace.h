@@ -7,8 +7,9 @@
 
 #include "mccl/observe/page.h"
 
-/* Gives a communicator a track, whose number is not 0. */
-mcclResult_t trace_add_track(const char *path, int rank, int ranks, const char *name, int *track);
+/* Gives a communicator a track, and returns its number. If the trace cannot be started, it says so
+ * once in the log and returns 0. */
+int trace_add_track(const char *path, const struct page *communicator);
 
 /* `failure` is NULL if it succeeded. */
 void trace_call(int track, const struct call_record *record, uint64_t start_ns, size_t bytes,

@@ -10,11 +10,13 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "mccl/base/error.h"
+#include "mccl/base/process.h"
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
 
 static const char OPENING[] = "{\"otherData\":{\"mccl_trace_format\":1,\"origin_unix_ns\":\"";
+static const char FIRST_COMMUNICATOR[] = "\",\"first_communicator\":\"";
+static const char OTHER_PROCESSES[] = "\",\"other_processes\":\"";
 /* An event comes first, so that each later one can start with a comma. */
 static const char PREAMBLE[] = "\"},\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n"
                                "{\"ph\":\"M\",\"pid\":1,\"name\":\"process_sort_index\","
@@ -22,8 +24,10 @@ static const char PREAMBLE[] = "\"},\"displayTimeUnit\":\"ns\",\"traceEvents\":[
 static const char CLOSING[] = "\n]}\n";
 
 enum {
-  WRITER_BYTE = 0, /* locked by whoever writes */
-  MEMBER_BYTE = 1, /* shared by all who have it open */
+  WRITER_BYTE = 0,               /* locked by whoever writes */
+  MEMBER_BYTE = 1,               /* shared by all who have it open */
+  FIRST_OTHER_PROCESS = 1 << 24, /* above any rank */
+  HEADER_BYTES = 512,
   LOCK_ATTEMPTS = 2000,
   LOCK_RETRY_US = 1000, /* a writer that has been stopped must not stop the others for long */
 };
@@ -42,56 +46,97 @@ static bool lock_for_writing(int descriptor) {
   return false;
 }
 
-static mcclResult_t refuse(const char *path, const char *cause) {
-  return error_raise(mcclInvalidArgument, "MCCL_TRACE is \"%s\": %s; name another file", path,
-                     cause);
+struct trace_header {
+  int64_t origin_ns;
+  uint64_t first_communicator;
+  unsigned other_processes;
+};
+
+/* Its length never changes, so it can be rewritten in place. Returns that length. */
+static int format_header(char text[HEADER_BYTES], const struct trace_header *header) {
+  return sprintf(text, "%s%" PRId64 "%s%016" PRIx64 "%s%08x", OPENING, header->origin_ns,
+                 FIRST_COMMUNICATOR, header->first_communicator, OTHER_PROCESSES,
+                 header->other_processes);
 }
 
-static mcclResult_t join_or_start(struct trace_file *file, const char *path) {
+static bool parse_header(const char *text, struct trace_header *header) {
+  char *at;
+  header->origin_ns = strtoll(text + strlen(OPENING), &at, 10);
+  if (strncmp(at, FIRST_COMMUNICATOR, strlen(FIRST_COMMUNICATOR)) != 0) return false;
+  header->first_communicator = strtoull(at + strlen(FIRST_COMMUNICATOR), &at, 16);
+  if (strncmp(at, OTHER_PROCESSES, strlen(OTHER_PROCESSES)) != 0) return false;
+  header->other_processes = strtoul(at + strlen(OTHER_PROCESSES), NULL, 16) % FIRST_OTHER_PROCESS;
+  return true;
+}
+
+static bool write_start(int descriptor, const char *text, int length) {
+  return process_allows_file_of(length) && pwrite(descriptor, text, length, 0) == length;
+}
+
+static bool join_or_start(struct trace_file *file, uint64_t communicator, int rank,
+                          struct error_text *cause) {
   struct timespec wall;
   clock_gettime(CLOCK_REALTIME, &wall);
-  int64_t origin_ns = wall.tv_sec * (int64_t)NS_PER_S + wall.tv_nsec;
-  file->shift_ns = origin_ns - (int64_t)clock_now_ns();
+  struct trace_header header = {wall.tv_sec * (int64_t)NS_PER_S + wall.tv_nsec, communicator, 0};
+  file->shift_ns = header.origin_ns - (int64_t)clock_now_ns();
+  file->process = rank + 1;
 
-  char head[sizeof OPENING + 32] = "";
-  ssize_t length = pread(file->descriptor, head, sizeof head - 1, 0);
-  if (length != 0 && strncmp(head, OPENING, strlen(OPENING)) != 0)
-    return refuse(path, "it holds something other than a trace");
+  char text[HEADER_BYTES] = "";
+  ssize_t found = pread(file->descriptor, text, sizeof text - 1, 0);
+  if (found < 0) return error_text_from_errno(cause, "read it");
+  if (found > 0 && strncmp(text, OPENING, strlen(OPENING)) != 0)
+    return error_text_set(cause, "it holds something other than a trace");
   bool alone = set_lock(file->descriptor, MEMBER_BYTE, F_WRLCK);
   set_lock(file->descriptor, MEMBER_BYTE, F_RDLCK);
-  if (!alone && length > 0)
-    origin_ns = strtoll(head + strlen(OPENING), NULL, 10);
-  else if (ftruncate(file->descriptor, 0) != 0 ||
-           dprintf(file->descriptor, "%s%" PRId64 "%s%s", OPENING, origin_ns, PREAMBLE, CLOSING) <
-               0)
-    return refuse(path, strerror(errno));
-  file->shift_ns -= origin_ns;
-  return mcclSuccess;
+  bool written = true;
+  if (alone || found == 0) {
+    int length = format_header(text, &header);
+    length += sprintf(text + length, "%s%s", PREAMBLE, CLOSING);
+    written = ftruncate(file->descriptor, 0) == 0 && write_start(file->descriptor, text, length);
+  } else if (!parse_header(text, &header)) {
+    return error_text_set(cause, "another release of MCCL is writing to it");
+  } else if (header.first_communicator != communicator) {
+    file->process = FIRST_OTHER_PROCESS + (int)header.other_processes++;
+    written = write_start(file->descriptor, text, format_header(text, &header));
+  }
+  file->shift_ns -= header.origin_ns;
+  return written || error_text_from_errno(cause, "write it");
 }
 
-mcclResult_t trace_file_open(struct trace_file *file, const char *path) {
+bool trace_file_open(struct trace_file *file, const char *path, uint64_t communicator, int rank,
+                     struct error_text *cause) {
   file->descriptor = fork_guard_own(open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
-  if (file->descriptor < 0) return refuse(path, strerror(errno));
+  if (file->descriptor < 0) return error_text_from_errno(cause, "open it");
   struct stat status;
-  mcclResult_t result;
+  bool opened;
   if (fstat(file->descriptor, &status) != 0 || !S_ISREG(status.st_mode))
-    result = refuse(path, "it is not a regular file");
+    opened = error_text_set(cause, "it is not a regular file");
   else if (!lock_for_writing(file->descriptor))
-    result = refuse(path, "it cannot be locked");
+    opened = error_text_from_errno(cause, "lock it");
   else
-    result = join_or_start(file, path);
+    opened = join_or_start(file, communicator, rank, cause);
   set_lock(file->descriptor, WRITER_BYTE, F_UNLCK);
-  if (result != mcclSuccess) fork_guard_close(file->descriptor);
-  return result;
+  if (!opened) fork_guard_close(file->descriptor);
+  return opened;
 }
 
-bool trace_file_add(struct trace_file *file, const char *events, size_t bytes) {
-  if (!lock_for_writing(file->descriptor)) return false;
+static bool append(int descriptor, const char *events, size_t bytes, struct error_text *cause) {
   struct iovec parts[] = {{(void *)events, bytes}, {(void *)CLOSING, strlen(CLOSING)}};
-  off_t end = lseek(file->descriptor, 0, SEEK_END);
+  off_t end = lseek(descriptor, 0, SEEK_END);
+  if (end < 0 || !process_allows_file_of(end + bytes))
+    return error_text_from_errno(cause, "write it");
   off_t at = end - (off_t)strlen(CLOSING);
-  bool added = pwritev(file->descriptor, parts, 2, at) == (ssize_t)(bytes + strlen(CLOSING));
-  if (!added && ftruncate(file->descriptor, end) == 0) pwritev(file->descriptor, parts + 1, 1, at);
+  errno = ENOSPC; /* a short write sets none */
+  if (pwritev(descriptor, parts, 2, at) == (ssize_t)(bytes + strlen(CLOSING))) return true;
+  error_text_from_errno(cause, "write it");
+  if (ftruncate(descriptor, end) == 0) pwritev(descriptor, parts + 1, 1, at);
+  return false;
+}
+
+bool trace_file_add(struct trace_file *file, const char *events, size_t bytes,
+                    struct error_text *cause) {
+  if (!lock_for_writing(file->descriptor)) return error_text_from_errno(cause, "lock it");
+  bool added = append(file->descriptor, events, bytes, cause);
   set_lock(file->descriptor, WRITER_BYTE, F_UNLCK);
   return added;
 }

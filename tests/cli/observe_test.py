@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 import unittest
@@ -115,12 +116,32 @@ class TraceTest(WaitingJobTest):
         (failed,) = (event for event in self.load() if event["name"] == "all_reduce")
         self.assertIn("rank 0", failed["args"]["error"])
 
-    def test_another_file_is_never_overwritten(self):
+    def run_job(self, path, **options):
+        env = {"MCCL_TRACE": path, "MCCL_TRANSPORT": "udp"}
+        return self.mccl("run", "-n", 2, JOB, "x", env=env, input="", **options).stderr
+
+    def test_processes_that_began_with_one_rank_stay_apart(self):
+        first = self.start(MCCL_TRACE="trace.json")
+        for _ in range(2):
+            self.assertEqual(self.run_job("trace.json"), "")
+        self.finish(first)
+        pids = [event["pid"] for event in self.load() if event["name"] == "all_reduce"]
+        self.assertEqual((len(pids), len(set(pids))), (6, 6))
+        self.assertLessEqual({1, 2}, set(pids))
+
+    def test_a_trace_that_cannot_start_is_named_and_does_no_harm(self):
         (self.folder / "notes").write_text("precious")
-        for path, cause in ("notes", "other than a trace"), ("no/such", "No such file"):
-            done = self.mccl("run", "-n", 2, JOB, "x", status=1, env={"MCCL_TRACE": path})
-            self.assertIn(cause, done.stderr)
+        causes = {"notes": "other than a trace", "no/such": "No such file", ".": "a directory"}
+        for path, cause in causes.items():
+            self.assertIn(cause, self.run_job(path))
         self.assertEqual((self.folder / "notes").read_text(), "precious")
+
+    def test_a_limit_on_file_sizes_kills_no_rank(self):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (400, 400))
+
+        self.assertIn("File too large", self.run_job("trace.json", preexec_fn=limit))
+        self.load()
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 /* One communicator needs fewer descriptors than this, apart from the one for each rank on the host
@@ -30,5 +31,9 @@ bool error_text_from_errno(struct error_text *reason, const char *action) {
         action, files, files + DESCRIPTOR_HEADROOM);
   }
   char buffer[128];
-  return error_text_set(reason, "cannot %s: %s", action, strerror_r(code, buffer, sizeof buffer));
+  bool may_be_filtered =
+      (code == EPERM || code == ENOSYS || code == EACCES) && prctl(PR_GET_SECCOMP) > 0;
+  return error_text_set(reason, "cannot %s: %s%s", action, strerror_r(code, buffer, sizeof buffer),
+                        may_be_filtered ? " (this process has a seccomp filter, which may deny it)"
+                                        : "");
 }
