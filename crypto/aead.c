@@ -43,9 +43,11 @@ uint64_t aead_generation(void) {
 }
 
 /* intel-ipsec-mb is the faster at every packet size, with or without VAES: OpenSSL's bulk code is
- * no better, and its interface costs several hundred nanoseconds a packet. */
+ * no better, and its interface costs several hundred nanoseconds a packet. But it knows nothing
+ * of OpenSSL's FIPS mode, under which a site expects all encryption to be OpenSSL's. */
 static const struct provider *find_provider(enum aead_provider choice) {
-  if (choice == AEAD_OPENSSL) return provider_openssl();
+  if (choice == AEAD_OPENSSL || (choice == AEAD_FASTEST && provider_openssl_is_in_fips_mode()))
+    return provider_openssl();
   const struct provider *ipsec_mb = provider_ipsec_mb();
   return ipsec_mb || choice == AEAD_IPSEC_MB ? ipsec_mb : provider_openssl();
 }

@@ -17,6 +17,7 @@ struct provider {
 
 /* Any thread may call these. */
 const struct provider *provider_openssl(void);
+bool provider_openssl_is_in_fips_mode(void);
 /* Returns NULL if the build, the host or the CPU lacks what the library needs. */
 const struct provider *provider_ipsec_mb(void);
 

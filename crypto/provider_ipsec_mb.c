@@ -20,32 +20,41 @@ static struct {
 
 #define FIND(library, function) ((__typeof__(function) *)dlsym(library, #function))
 
-/* Carry-less multiplication in 128-bit registers is slow on AMD cores, and the library's AVX2 code
- * uses no wider ones before Zen 3 or in version 1.3. Its AVX code needs fewer multiplications, so
- * it is faster in those cases. */
-static bool multiplies_slowly(const IMB_MGR *manager) {
-  bool wide = manager->features & IMB_FEATURE_VPCLMULQDQ && IMB_VERSION_NUM >= IMB_VERSION(1, 4, 0);
-  return __builtin_cpu_is("amd") && !wide;
+#define HAS(manager, flags) (((manager)->features & (flags)) == (flags))
+
+/* Returns the name of the function that sets a manager up for this CPU, or NULL. The library's own
+ * choice follows CPUID alone, and dies with SIGILL where the system has turned AVX off. */
+static const char *choose_initialiser(const IMB_MGR *manager) {
+  if (HAS(manager, IMB_CPUFLAGS_AVX512) && __builtin_cpu_supports("avx512f"))
+    return "init_mb_mgr_avx512";
+  bool avx = __builtin_cpu_supports("avx"), avx2 = avx && HAS(manager, IMB_CPUFLAGS_AVX2);
+#ifdef IMB_CPUFLAGS_AVX /* release 2.0 dropped this code */
+  /* Carry-less multiplication in 128-bit registers is slow on AMD cores, and the library's AVX2
+   * code uses no wider ones before Zen 3 or in version 1.3. Its AVX code needs fewer
+   * multiplications, so it is faster in those cases. */
+  bool wide = HAS(manager, IMB_FEATURE_VPCLMULQDQ) && IMB_VERSION_NUM >= IMB_VERSION(1, 4, 0);
+  if (avx && HAS(manager, IMB_CPUFLAGS_AVX) && (!avx2 || (__builtin_cpu_is("amd") && !wide)))
+    return "init_mb_mgr_avx";
+#endif
+  if (avx2) return "init_mb_mgr_avx2";
+  return HAS(manager, IMB_CPUFLAGS_SSE) ? "init_mb_mgr_sse" : NULL;
 }
 
 static bool choose_functions(void *library) {
   __typeof__(imb_get_version) *version = FIND(library, imb_get_version);
   __typeof__(alloc_mb_mgr) *allocate = FIND(library, alloc_mb_mgr);
-  __typeof__(init_mb_mgr_auto) *initialise = FIND(library, init_mb_mgr_auto);
-  __typeof__(init_mb_mgr_avx) *initialise_avx = FIND(library, init_mb_mgr_avx);
   __typeof__(free_mb_mgr) *release = FIND(library, free_mb_mgr);
-  if (!version || !allocate || !initialise || !release) return false;
+  if (!version || !allocate || !release) return false;
   /* The size of a key is compiled in, and only a patch release is sure to keep it. */
   if (version() >> 8 != IMB_VERSION_NUM >> 8) return false;
 
   IMB_MGR *manager = allocate(0);
   if (!manager) return false;
-  IMB_ARCH architecture = IMB_ARCH_NONE;
-  if ((manager->features & IMB_CPUFLAGS_SSE) == IMB_CPUFLAGS_SSE)
-    initialise(manager, &architecture);
-  if (architecture == IMB_ARCH_AVX2 && initialise_avx && multiplies_slowly(manager))
-    initialise_avx(manager);
-  bool usable = architecture >= IMB_ARCH_SSE && manager->imb_errno == 0;
+  __builtin_cpu_init();
+  const char *name = choose_initialiser(manager);
+  __typeof__(init_mb_mgr_sse) *initialise = name ? dlsym(library, name) : NULL;
+  if (initialise) initialise(manager);
+  bool usable = initialise && manager->imb_errno == 0;
   if (usable) {
     gcm.expand = manager->gcm256_pre;
     gcm.encrypt = manager->gcm256_enc;

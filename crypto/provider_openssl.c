@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <openssl/core_names.h>
 #include <openssl/evp.h>
+#include <openssl/provider.h>
 
 /* The context keeps the expanded key, and each packet sets only the nonce. GCM uses AES forwards
  * in both directions, so one context can both seal and open. */
@@ -43,6 +44,10 @@ static bool openssl_open(void *context, const uint8_t *nonce, const uint8_t *hea
   return EVP_DecryptInit_ex2(context, NULL, NULL, nonce, tag) &&
          update(context, NULL, header, header_size) && update(context, plain, sealed, size) &&
          EVP_DecryptFinal_ex(context, nothing, &written) == 1;
+}
+
+bool provider_openssl_is_in_fips_mode(void) {
+  return EVP_default_properties_is_fips_enabled(NULL) || OSSL_PROVIDER_available(NULL, "fips");
 }
 
 const struct provider *provider_openssl(void) {

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <openssl/evp.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -123,6 +124,17 @@ static void each_opens_what_the_other_sealed(void **state) {
   aead_destroy(openssl);
 }
 
+static void the_default_is_openssl_only_in_fips_mode(void **state) {
+  enum aead_provider ipsec_mb = provider_or_skip(state);
+  int before = EVP_default_properties_is_fips_enabled(NULL);
+  assert_true(EVP_default_properties_enable_fips(NULL, 1));
+  const char *in_fips_mode = aead_provider_name(AEAD_FASTEST);
+  assert_true(aead_available(ipsec_mb)); /* for those who ask for it by name */
+  assert_true(EVP_default_properties_enable_fips(NULL, before));
+  assert_string_equal(in_fips_mode, "OpenSSL");
+  assert_string_equal(aead_provider_name(AEAD_FASTEST), before ? "OpenSSL" : "intel-ipsec-mb");
+}
+
 int main(void) {
   static enum aead_provider openssl = AEAD_OPENSSL, ipsec_mb = AEAD_IPSEC_MB;
 #define WITH(provider, test)                                                                       \
@@ -133,6 +145,7 @@ int main(void) {
       WITH_BOTH(refuses_every_flipped_bit_and_carries_on),
       WITH_BOTH(takes_null_for_what_is_empty),
       WITH_BOTH(a_forked_child_seals_only_with_its_own_ciphers),
+      WITH(ipsec_mb, the_default_is_openssl_only_in_fips_mode),
       WITH(ipsec_mb, each_opens_what_the_other_sealed),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
