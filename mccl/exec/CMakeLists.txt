@@ -4,6 +4,7 @@ target_sources(mccl_objects PRIVATE
   buffer_codec_mx.c
   executor.c
   matcher.c
+  slice.c
   step.c
   step_short.c
   transfer.c

@@ -105,7 +105,8 @@ static bool is_short(const struct executor *executor) {
   size_t bytes = call->signature.count * run->value_bytes[VALUE_PARTIAL];
   return bytes < MIN_ZERO_COPY_BYTES &&
          bytes <= executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes && !run->uneven &&
-         !run->by_round && !call->codec && call->signature.op != OPERATOR_PRE_MUL_SUM;
+         !run->by_round && run->slice.count == 1 && !call->codec &&
+         call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
 /* A tile has the same number of elements in every step, so the widest type decides how many. */
@@ -120,7 +121,7 @@ static void cut_into_tiles(struct executor *executor) {
 
   size_t longest = 0;
   for (int s = 0; s < run->plan->step_count; s++) {
-    size_t length = step_length(call, &run->plan->steps[s]);
+    size_t length = slice_of_block(run->slice, step_length(call, &run->plan->steps[s])).count;
     if (length > longest) longest = length;
     executor->cursors[s] = 0;
   }
@@ -141,7 +142,8 @@ static void choose_data_path(struct executor *executor) {
                          call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
-mcclResult_t executor_begin(struct executor *executor, struct call *call) {
+mcclResult_t executor_begin_slice(struct executor *executor, struct call *call,
+                                  struct slice slice) {
   enum algorithm algorithm =
       tuning_choose(&executor->tuning, &executor->topology, &call->signature, call->element_bytes);
   int root = call->signature.root;
@@ -149,12 +151,14 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call) {
     mcclResult_t result = make_plan(executor, algorithm, root);
     if (result != mcclSuccess) return result;
   }
-  if (call->multiplier.address)
+  if (call->multiplier.address && slice.index == 0)
     memcpy(&call->multiplier.value, call->multiplier.address, call->element_bytes);
 
   struct execution *run = &executor->run;
   bool alone = executor->topology.ranks == 1;
   run->call = call;
+  run->signature = &call->signature;
+  run->slice = slice;
   run->plan = executor->plans[algorithm][root];
   run->first_unfinished = 0;
   run->by_round = call->signature.collective == COLLECTIVE_ALL_GATHER_SIGNAL;
@@ -172,6 +176,17 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call) {
   return mcclSuccess;
 }
 
+mcclResult_t executor_begin(struct executor *executor, struct call *call) {
+  return executor_begin_slice(executor, call, (struct slice){0, 1});
+}
+
+mcclResult_t executor_begin_for(struct executor *executor, struct call *call,
+                                const union signature *signature) {
+  mcclResult_t result = executor_begin(executor, call);
+  executor->run.signature = signature;
+  return result;
+}
+
 void executor_set_copy_mode(struct executor *executor, enum copy_mode mode) {
   struct execution *run = &executor->run;
   run->zero_copy_input &= mode == COPY_ZERO || mode == COPY_ZERO_INPUT;
@@ -187,7 +202,7 @@ static bool send_signature(struct executor *executor) {
   struct link *link = executor->links[executor->next];
   void *send_buffer = link_reserve(link, 0);
   if (!send_buffer) return false;
-  union signature signature = executor->run.call->signature;
+  union signature signature = *executor->run.signature;
   signature.signature_only = true;
   link_commit(link, &signature.header, send_buffer, 0);
   executor->run.signature_unsent = false;

@@ -10,11 +10,14 @@
 
 #include "mccl/exec/call.h"
 #include "mccl/exec/link_source.h"
+#include "mccl/exec/slice.h"
 #include "mccl/plan/tuning.h"
 
 /* The state of the call that is running. */
 struct execution {
   struct call *call;
+  const union signature *signature; /* for the messages' headers; as a rule, the call's own */
+  struct slice slice;
   const struct plan *plan;
   size_t tile_elements;
   size_t value_bytes[VALUE_KIND_COUNT]; /* of one element in a message */
@@ -59,6 +62,13 @@ void executor_free(struct executor *executor);
 
 /* `call` must stay in place until it has finished. */
 mcclResult_t executor_begin(struct executor *executor, struct call *call);
+/* Begins one slice of a call that slice_count allows to be cut. Slice 0 must begin first. From then
+ * on the call is only read, so other threads may run the other slices. */
+mcclResult_t executor_begin_slice(struct executor *executor, struct call *call, struct slice slice);
+/* Begins an even call of the library's own, which must run before the user's call with this
+ * signature can. Its messages carry that signature, so a mismatch is reported as the user's. */
+mcclResult_t executor_begin_for(struct executor *executor, struct call *call,
+                                const union signature *signature);
 
 /* Whether the call that has just begun has a choice of copy modes. The default is zero-copy. */
 static inline bool executor_has_copy_modes(const struct executor *executor) {

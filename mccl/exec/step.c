@@ -47,7 +47,7 @@ bool step_check_previous(struct executor *executor) {
   struct link *link = executor->links[executor->previous];
   struct link_message message;
   if (!link_peek(link, &message)) return false;
-  const union signature *mine = &run->call->signature;
+  const union signature *mine = run->signature;
   const union signature theirs = {.header = *message.header};
   if (!signature_same_call(mine, &theirs) || (!run->uneven && mine->count != theirs.count))
     return report_mismatch(executor, executor->previous, mine, &theirs);
@@ -219,12 +219,14 @@ bool step_try(struct executor *executor, const struct step *step, size_t number)
   const struct execution *run = &executor->run;
   const struct call *call = run->call;
   size_t length = step_length(call, step);
-  size_t start = number * run->tile_elements;
-  if (number > 0 && start >= length) return true;
+  struct element_range slice = slice_of_block(run->slice, length);
+  size_t done = number * run->tile_elements;
+  if (number > 0 && done >= slice.count) return true;
 
-  size_t count = length - start < run->tile_elements ? length - start : run->tile_elements;
+  size_t start = slice.offset + done;
+  size_t count = slice.count - done < run->tile_elements ? slice.count - done : run->tile_elements;
   struct step_tile tile = {number, start, count, message_bytes(run, step->kind, count),
-                           call->signature};
+                           *run->signature};
   if (run->uneven) tile.signature.count = length;
   const struct operand *sources = &run->plan->operands[step->first];
   const struct operand *sinks = sources + step->source_count;
