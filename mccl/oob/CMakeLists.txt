@@ -7,4 +7,5 @@ target_sources(mccl_objects PRIVATE
   loop.c
   messages.c
   rank_names.c
+  system_calls.c
 )

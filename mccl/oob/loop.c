@@ -7,6 +7,7 @@
 #include <uv.h>
 
 #include "mccl/base/error.h"
+#include "mccl/oob/system_calls.h"
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
 
@@ -61,6 +62,7 @@ static void set_inner_descriptors_owned(const uv_loop_t *uv, bool owned) {
 }
 
 mcclResult_t loop_open(struct loop **loop) {
+  if (system_calls_check() != mcclSuccess) return mcclSystemError;
   struct loop *made = calloc(1, sizeof *made);
   if (!made) return error_no_memory();
   int status = init_without_abort(&made->uv);
