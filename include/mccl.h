@@ -167,6 +167,11 @@ MCCL_API mcclResult_t mcclCommCount(mcclComm_t comm, int *count);
 MCCL_API mcclResult_t mcclCommUserRank(mcclComm_t comm, int *rank);
 /* Replaces the timeout, for calls in progress too. 0 means MCCL_TIMEOUT. */
 MCCL_API mcclResult_t mcclCommSetTimeout(mcclComm_t comm, double seconds);
+/* Makes a thread that waits for one of the communicator's calls run `hook` now and then, about once
+ * a millisecond at least, so that another runtime can make progress meanwhile. The library holds no
+ * lock while the hook runs, and its progress thread never runs it. NULL removes it. A new
+ * communicator has none. */
+MCCL_API mcclResult_t mcclCommSetWaitHook(mcclComm_t comm, void (*hook)(void *), void *argument);
 
 /* Any memory can be sent as it is, so these only check their arguments. */
 MCCL_API mcclResult_t mcclCommRegister(mcclComm_t comm, void *buff, size_t size, void **handle);
@@ -335,7 +340,7 @@ MCCL_API mcclResult_t mcclStreamDestroy(mcclStream_t stream);
 MCCL_API mcclResult_t mcclStreamSynchronize(mcclStream_t stream);
 /* Like mcclStreamSynchronize, but gives mcclInProgress after `seconds`, and clears no error. */
 MCCL_API mcclResult_t mcclStreamWait(mcclStream_t stream, double seconds);
-/* The same as mcclStreamWait with 0 seconds. */
+/* The same as mcclStreamWait with 0 seconds. Both move the stream's calls on while they last. */
 MCCL_API mcclResult_t mcclStreamQuery(mcclStream_t stream);
 /* While `suspended` is nonzero, the stream's sends and receives do not time out, which suits a
  * receive that is posted long before its message is due. They still fail if their peer dies or

@@ -3,6 +3,7 @@
 
 #include "mccl/base/arguments.h"
 #include "mccl/comm/comm.h"
+#include "mccl/comm/driver.h"
 #include "mccl/comm/semaphore.h"
 #include "mccl/kernels/types.h"
 #include "mccl/stream/group.h"
@@ -127,7 +128,7 @@ mcclResult_t collective_exchange(mcclComm_t comm, const void *mine, void *all, s
   struct collective_request request = {COLLECTIVE_SPLIT, comm, mcclUint8, .count = bytes};
   struct operation operation;
   mcclResult_t result = collective_prepare_even(&operation, &request, mine, all);
-  return result == mcclSuccess ? progress_run(&comm->progress, &operation) : result;
+  return result == mcclSuccess ? driver_run(&comm->progress, &operation) : result;
 }
 
 mcclResult_t mcclAllReduce(const void *sendbuff, void *recvbuff, size_t count,

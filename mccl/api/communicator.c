@@ -2,6 +2,7 @@
 #include "mccl/base/arguments.h"
 #include "mccl/base/process.h"
 #include "mccl/comm/comm.h"
+#include "mccl/comm/driver.h"
 #include "mccl/stream/group.h"
 
 mcclResult_t mcclGetVersion(int *version) {
@@ -62,6 +63,16 @@ mcclResult_t mcclCommSetTimeout(mcclComm_t comm, double seconds) {
   return error_in(__func__, result);
 }
 
+mcclResult_t mcclCommSetWaitHook(mcclComm_t comm, void (*hook)(void *), void *argument) {
+  mcclResult_t result = comm_check(comm);
+  if (result != mcclSuccess) return error_in(__func__, result);
+  progress_lock(&comm->progress);
+  comm->progress.wait_hook = hook;
+  comm->progress.wait_hook_argument = argument;
+  progress_unlock(&comm->progress);
+  return mcclSuccess;
+}
+
 static mcclResult_t check_endable(mcclComm_t comm) {
   mcclResult_t result = comm_check(comm);
   return result == mcclSuccess ? group_check_unrecorded(comm, NULL) : result;
@@ -70,7 +81,7 @@ static mcclResult_t check_endable(mcclComm_t comm) {
 mcclResult_t mcclCommFinalize(mcclComm_t comm) {
   if (!comm) return mcclSuccess;
   mcclResult_t result = check_endable(comm);
-  if (result == mcclSuccess) result = progress_drain(&comm->progress, true);
+  if (result == mcclSuccess) result = driver_drain(&comm->progress, true);
   return error_in(__func__, result);
 }
 
@@ -87,7 +98,7 @@ mcclResult_t mcclCommDestroy(mcclComm_t comm) {
   mcclResult_t result = check_endable(comm);
   if (result != mcclSuccess) return error_in(__func__, result);
   comm_ref(comm);
-  progress_drain(&comm->progress, true); /* calls that fail report that to their own callers */
+  driver_drain(&comm->progress, true); /* calls that fail report that to their own callers */
   end(comm);
   comm_unref(comm);
   return mcclSuccess;

@@ -2,6 +2,7 @@
  * plane, which outlives the communicator's failure. */
 #include "mccl/base/arguments.h"
 #include "mccl/comm/comm.h"
+#include "mccl/comm/driver.h"
 #include "mccl/comm/join.h"
 #include "mccl/oob/rank_names.h"
 #include "mccl/stream/group.h"
@@ -205,7 +206,7 @@ static mcclResult_t run_shrink(void *state) {
   if (result != mcclSuccess) return error_in("mcclCommShrink", result);
   /* Calls that fail report that to their own callers. */
   if (shrink->tolerant) mcclCommRevoke(comm, MCCL_REVOKE_DEFAULT);
-  if (!shrink->tolerant) progress_drain(&comm->progress, false);
+  if (!shrink->tolerant) driver_drain(&comm->progress, false);
   /* Of any two attempts in a row that end this way, one has lost a rank. */
   do result = attempt(shrink);
   while (result == mcclInProgress);

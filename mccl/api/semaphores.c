@@ -33,7 +33,7 @@ mcclResult_t mcclSemaphoreWait(mcclSemaphore_t semaphore, uint64_t count, double
   mcclResult_t result = semaphore_check(semaphore);
   if (result == mcclSuccess) result = check_seconds("seconds", seconds, &timeout_ns);
   if (result != mcclSuccess) return error_in(__func__, result);
-  result = semaphore_wait(semaphore_ref(semaphore), count, timeout_ns);
+  result = semaphore_wait(semaphore_ref(semaphore), count, timeout_ns, false);
   semaphore_unref(semaphore);
   return error_in(__func__, result);
 }

@@ -67,7 +67,7 @@ struct semaphore_command {
 
 static mcclResult_t run_wait(void *state) {
   const struct semaphore_command *wait = state;
-  mcclResult_t result = semaphore_wait(wait->semaphore, wait->count, wait->timeout_ns);
+  mcclResult_t result = semaphore_wait(wait->semaphore, wait->count, wait->timeout_ns, true);
   if (result != mcclTimeout) return result;
   return error_raise(result, "a queued wait failed (MCCL_TIMEOUT limits it): %s", error_message());
 }

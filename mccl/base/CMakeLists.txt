@@ -2,12 +2,15 @@ target_sources(mccl_objects PRIVATE
   arguments.c
   cpus.c
   error.c
+  fair_lock.c
   log.c
+  multimap.c
   process.c
   setting_kinds.c
   settings.c
   spelling.c
   text.c
   thread.c
-  waker.c
+  wait.c
+  wait_policy.c
 )

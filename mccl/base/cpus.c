@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static bool read_line(const char *path, const char *prefix, char *line, int size) {
   FILE *file = fopen(path, "re");
@@ -21,12 +22,20 @@ static int whole_cores(long quota_us, long period_us) {
   return quota_us < period_us ? 1 : (int)(quota_us / period_us);
 }
 
-/* The tightest limit of this process's cgroup and those above it. */
-static int unified_quota(void) {
+/* A cgroup's path depends on the namespace from which it is seen, but its files' inodes do not. */
+static void note_quota(struct cpus *cpus, int cores, const char *path) {
+  struct stat file;
+  if (cores == 0 || (cpus->quota > 0 && cores >= cpus->quota) || stat(path, &file) != 0) return;
+  cpus->quota = cores;
+  cpus->quota_group = file.st_ino;
+}
+
+/* Finds the tightest limit of this process's cgroup and those above it. */
+static void read_unified_quota(struct cpus *cpus) {
   char line[PATH_MAX];
-  if (!read_line("/proc/self/cgroup", "0::", line, sizeof line)) return 0;
+  if (!read_line("/proc/self/cgroup", "0::", line, sizeof line)) return;
   char *group = line + strlen("0::");
-  int tightest = 0;
+
   for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
     *end = '\0';
     char path[PATH_MAX + 32];
@@ -35,26 +44,36 @@ static int unified_quota(void) {
     if (!read_line(path, "", limit, sizeof limit)) continue;
     char *period;
     long quota_us = strtol(limit, &period, 10);
-    int cores = whole_cores(quota_us, strtol(period, NULL, 10));
-    if (cores > 0 && (tightest == 0 || cores < tightest)) tightest = cores;
+    note_quota(cpus, whole_cores(quota_us, strtol(period, NULL, 10)), path);
   }
-  return tightest;
 }
 
-static int legacy_quota(void) {
+static void read_legacy_quota(struct cpus *cpus) {
+  static const char path[] = "/sys/fs/cgroup/cpu/cpu.cfs_quota_us";
   char quota[32];
   char period[32];
-  if (!read_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "", quota, sizeof quota) ||
-      !read_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "", period, sizeof period))
-    return 0;
-  return whole_cores(strtol(quota, NULL, 10), strtol(period, NULL, 10));
+  if (read_line(path, "", quota, sizeof quota) &&
+      read_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "", period, sizeof period))
+    note_quota(cpus, whole_cores(strtol(quota, NULL, 10), strtol(period, NULL, 10)), path);
 }
 
 struct cpus cpus_read(void) {
-  struct cpus cpus = {.quota = unified_quota()};
-  if (cpus.quota == 0) cpus.quota = legacy_quota();
+  struct cpus cpus = {0};
+  read_unified_quota(&cpus);
+  read_legacy_quota(&cpus);
   /* This fails if the machine has more processors than the set holds, or a filter denies it. */
   if (sched_getaffinity(0, sizeof cpus.allowed, &cpus.allowed) != 0)
     memset(&cpus.allowed, 0xff, sizeof cpus.allowed);
   return cpus;
+}
+
+void cpu_demand_add(struct cpu_demand *demand, const struct cpus *own, const struct cpus *rank) {
+  CPU_OR(&demand->allowed, &demand->allowed, &rank->allowed);
+  demand->ranks++;
+  demand->ranks_in_quota += rank->quota_group == own->quota_group;
+}
+
+bool cpu_demand_is_excessive(const struct cpu_demand *demand, const struct cpus *own) {
+  return demand->ranks > CPU_COUNT(&demand->allowed) ||
+         (own->quota > 0 && demand->ranks_in_quota > own->quota);
 }

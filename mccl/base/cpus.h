@@ -3,13 +3,27 @@
 #define MCCL_BASE_CPUS_H
 
 #include <sched.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 struct cpus {
   cpu_set_t allowed;
-  int quota; /* whole cores that the cgroup grants; 0 if there is no limit */
+  int quota;            /* whole cores that the cgroup grants; 0 if there is no limit */
+  uint64_t quota_group; /* the same for the processes of a machine that share that quota */
 };
 
 struct cpus cpus_read(void);
+
+/* The ranks of one machine, as one of them sees them. It starts as zero. */
+struct cpu_demand {
+  cpu_set_t allowed; /* to any of them */
+  int ranks, ranks_in_quota;
+};
+
+/* Counts one rank of the machine. The own rank is counted this way too. */
+void cpu_demand_add(struct cpu_demand *demand, const struct cpus *own, const struct cpus *rank);
+/* Whether the ranks outnumber the cores, or those in the own cgroup outnumber its quota. */
+bool cpu_demand_is_excessive(const struct cpu_demand *demand, const struct cpus *own);
 
 static inline void cpu_relax(void) {
 #if defined(__x86_64__) || defined(__i386__)

@@ -7,6 +7,7 @@ add_executable(mccl_cli
   bench/pattern.c
   bench/report.c
   bench/sweep.c
+  binding.c
   command.c
   info.c
   keygen.c

@@ -11,6 +11,7 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "mccl/cli/binding.h"
 #include "mccl/cli/command.h"
 #include "mccl/cli/orphans.h"
 
@@ -26,7 +27,7 @@ struct supervisor {
   uv_poll_t channel;
   uv_signal_t child_ended;
   uv_timer_t deadline;
-  cpu_set_t cores; /* the launcher's own affinity mask */
+  struct cpu_list cpus; /* those that the launcher may use, if it binds */
   enum phase phase;
   int alive;
   bool any_succeeded;
@@ -152,20 +153,9 @@ static void export_job(int ranks, int port) {
 /* Kills the rank even if the launcher and the supervisor are both killed at once. */
 static void die_with_parent(void) { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 
-/* Moves this process to a rank's share of the cores, which the rank then inherits. */
-static void bind_to_cores(const cpu_set_t *cores, int rank, int ranks) {
-  int count = CPU_COUNT(cores);
-  if (count < ranks) return;
-  cpu_set_t share;
-  CPU_ZERO(&share);
-  for (int core = 0, seen = 0; core < CPU_SETSIZE; core++)
-    if (CPU_ISSET(core, cores) && seen++ * ranks / count == rank) CPU_SET(core, &share);
-  sched_setaffinity(0, sizeof share, &share);
-}
-
 /* Returns libuv's error. */
 static int start_rank(struct supervisor *self, int rank) {
-  if (self->job->bind) bind_to_cores(&self->cores, rank, self->job->ranks);
+  if (self->job->bind) binding_apply(&self->cpus, rank, self->job->ranks);
   export_number("RANK", rank);
   export_number("LOCAL_RANK", rank);
   uv_stdio_container_t streams[] = {
@@ -206,7 +196,7 @@ static int run_job(struct supervisor *self, int channel) {
     return EXIT_FAILURE;
   }
   export_job(self->job->ranks, port);
-  sched_getaffinity(0, sizeof self->cores, &self->cores);
+  if (self->job->bind) binding_read(&self->cpus);
   pthread_atfork(NULL, NULL, die_with_parent);
   for (; self->alive < self->job->ranks; self->alive++) {
     error = start_rank(self, self->alive);

@@ -7,7 +7,7 @@
 #include "mccl/base/process.h"
 #include "mccl/comm/config.h"
 #include "mccl/comm/operators.h"
-#include "mccl/comm/progress_thread.h"
+#include "mccl/comm/watchdog.h"
 
 struct mcclComm {
   /* These are constant after start-up. */
@@ -21,16 +21,16 @@ struct mcclComm {
   atomic_bool ended; /* A destroy or an abort has claimed the creator's reference. */
   struct exit_hook exit_hook;
 
-  struct waker waker;
+  struct context *context; /* Start-up sets it, under health.lock. */
   struct health health;
   struct recorder recorder;
-  struct transports transports;
+  struct links links;
   struct control *control_plane;
   struct control_group *control; /* It needs health.lock, and is NULL once closed. */
   struct operators operators;
   struct progress progress;
   struct watchdog watchdog;
-  struct progress_thread thread;
+
   struct settings settings;
 };
 

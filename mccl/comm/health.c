@@ -16,9 +16,11 @@ static void record(struct health *health, const struct error *error, enum health
     if (began_here) health->flood(health, error);
     if (!health->closed) log_line(LOG_LEVEL_WARN, "rank %d: %s", health->rank, error->text);
   }
-  if (state > health->state) health->state = state;
+  if (state > health->state) {
+    health->state = state;
+    health->on_change(health);
+  }
   pthread_mutex_unlock(&health->lock);
-  waker_wake(health->waker);
 }
 
 void health_fail(struct health *health, mcclResult_t code) {
@@ -38,9 +40,7 @@ bool health_close(struct health *health) {
   return true;
 }
 
-uint64_t health_settle(struct health *health, uint64_t now_ns) {
-  if (health->state != HEALTH_FAILING) return NEVER_NS;
-  if (now_ns < health->fails_at_ns) return health->fails_at_ns;
-  record(health, &health->failure, HEALTH_FAILED, false);
-  return NEVER_NS;
+void health_settle(struct health *health, uint64_t now_ns) {
+  if (health->state == HEALTH_FAILING && now_ns >= health->fails_at_ns)
+    record(health, &health->failure, HEALTH_FAILED, false);
 }

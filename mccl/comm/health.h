@@ -9,7 +9,6 @@
 #include <stdbool.h>
 
 #include "mccl/base/error.h"
-#include "mccl/base/waker.h"
 
 enum health_state {
   HEALTH_GOOD,
@@ -25,7 +24,8 @@ struct health {
   /* These are constant after start-up. */
   int rank;
   const char *name; /* empty if the communicator has none */
-  struct waker *waker;
+                    /* Wakes whoever has to act on a new state. It is called under `lock`. */
+  void (*on_change)(struct health *health);
   /* Tells the other ranks of a failure that began here. It is called under `lock`. */
   void (*flood)(struct health *health, const struct error *error);
 
@@ -54,7 +54,7 @@ void health_learn_failure(struct health *health, const struct error *error);
  * before. */
 bool health_close(struct health *health);
 
-/* Ends HEALTH_FAILING if its time has come. Returns when to call again, or NEVER_NS. */
-uint64_t health_settle(struct health *health, uint64_t now_ns);
+/* Ends HEALTH_FAILING if its time has come. */
+void health_settle(struct health *health, uint64_t now_ns);
 
 #endif

@@ -32,19 +32,19 @@ static mcclResult_t check_waiting(void *context) {
 /* Makes links to the remote ranks that this one checks, and finds one that has not answered. */
 static mcclResult_t find_unreached(struct mcclComm *comm, int *unreached,
                                    struct error_text *reason) {
-  struct transports *transports = &comm->transports;
-  struct link_source source = transports_link_source(transports);
-  network_poll(transports->network);
+  struct links *links = &comm->links;
+  struct link_source source = links_source(links);
+  network_poll(links->network);
   *unreached = -1;
-  for_each_peer(peer, &transports->topology) {
+  for_each_peer(peer, &links->topology) {
     int distance = (peer - comm->rank + comm->ranks) % comm->ranks;
     if (distance > CHECKED_EACH_WAY && comm->ranks - distance > CHECKED_EACH_WAY) continue;
-    if (!transports_is_remote(transports, peer)) continue;
+    if (!links_is_remote(links, peer)) continue;
     if (!source.open(source.context, peer, CHANNEL_COLLECTIVE)) return mcclSystemError;
-    if (*unreached < 0 && !network_reaches(transports->network, peer, reason)) *unreached = peer;
+    if (*unreached < 0 && !network_reaches(links->network, peer, reason)) *unreached = peer;
   }
-  network_flush(transports->network);
-  if (*unreached >= 0) waker_wake(&comm->waker);
+  network_flush(links->network);
+  progress_thread_hand_over(&comm->context->thread, NULL, URGENCY_HIGH);
   return mcclSuccess;
 }
 
@@ -101,25 +101,24 @@ static mcclResult_t open_recorder(struct mcclComm *comm, const struct membership
 static mcclResult_t set_up(struct joining *joining, struct bootstrap *bootstrap,
                            const struct membership *membership) {
   struct mcclComm *comm = joining->comm;
-  struct transports *transports = &comm->transports;
   comm->rank = comm->health.rank = membership->rank;
   comm->ranks = membership->ranks;
   comm->one_machine = membership->one_machine;
   comm->route = membership->route;
-  mcclResult_t result = transports_open(transports, bootstrap, membership, &comm->settings);
-  struct link_source source = transports_link_source(transports);
-  autotune_init(&comm->progress.autotune, comm->settings.copy_mode, transports->oversubscribed);
+  struct context *context;
+  mcclResult_t result = context_start(&context, bootstrap, membership, &comm->settings);
+  if (result != mcclSuccess) return result;
+  pthread_mutex_lock(&comm->health.lock);
+  comm->context = comm->progress.context = context;
+  pthread_mutex_unlock(&comm->health.lock);
+  comm->progress.links = &comm->links;
+  result = links_open(&comm->links, &context->transports, comm->rank, comm->ranks, &comm->settings);
   if (result == mcclSuccess)
-    result =
-        executor_init(&comm->progress.executor, &transports->topology, &transports->tuning, source);
-  if (result == mcclSuccess)
-    result =
-        matcher_init(&comm->progress.matcher, comm->rank, comm->ranks,
-                     transports->tuning.capacity[CHANNEL_POINT_TO_POINT].message_bytes, source);
+    result = progress_attach(&comm->progress, context, &comm->links, comm->settings.copy_mode);
   if (result == mcclSuccess) result = open_recorder(comm, membership);
   if (result == mcclSuccess) result = start_control(comm, bootstrap, membership);
-  if (result == mcclSuccess) result = progress_thread_start(&comm->thread, &comm->watchdog);
-  if (result == mcclSuccess && transports->network) result = check_network(joining);
+
+  if (result == mcclSuccess && comm->links.network) result = check_network(joining);
   /* No rank starts to work while another could still fail. */
   if (result == mcclSuccess) result = bootstrap_all_gather(bootstrap, NULL, NULL, 0);
   return result;
@@ -144,8 +143,8 @@ static mcclResult_t meet(struct joining *joining, const struct join_options *opt
 }
 
 static void note_peer(struct mcclComm *comm, int peer) {
-  const struct network *network = comm->transports.network;
-  bool remote = transports_is_remote(&comm->transports, peer);
+  const struct network *network = comm->links.network;
+  bool remote = links_is_remote(&comm->links, peer);
   recorder_count_peer(&comm->recorder, remote ? network_kind_name(network, peer) : "shm");
   if (log_is_on(LOG_LEVEL_INFO))
     log_line(LOG_LEVEL_INFO, "rank %d reaches rank %d by %s", comm->rank, peer,
@@ -167,9 +166,9 @@ mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
     return error_rethrow(&outcome);
   }
   log_line(LOG_LEVEL_INFO, "rank %d of %d has joined; hosts: %d", comm->rank, comm->ranks,
-           comm->transports.topology.hosts);
+           comm->links.topology.hosts);
   progress_lock(&comm->progress);
-  for_each_peer(peer, &comm->transports.topology) note_peer(comm, peer);
+  for_each_peer(peer, &comm->links.topology) note_peer(comm, peer);
   progress_unlock(&comm->progress);
   process_add_exit_hook(&comm->exit_hook);
   *out = comm;

@@ -18,11 +18,20 @@ struct stall {
   bool seen;
 };
 
+/* Which of its communicator's queues holds an operation. It needs that communicator's lock. */
+enum operation_stage {
+  OPERATION_UNLISTED,
+  OPERATION_ISSUED, /* a collective that its stream has not reached yet */
+  OPERATION_STARTED,
+  OPERATION_UNANNOUNCED /* It has finished, and its on_finish is due. */
+};
+
 /* Its maker fills in `comm`, `is_transfer` and the call or transfer. The rest starts as zero. */
 struct operation {
   mcclComm_t comm; /* Only the layers above this folder look inside it. */
   bool is_transfer;
-  bool started;
+  bool is_urgent; /* It is large, or signals a semaphore, so it must not wait for a tick. */
+  enum operation_stage stage;
   _Atomic uint32_t finished;
   mcclResult_t result;
   /* Called once it has finished, on any thread, without the communicator's lock. May be NULL. */

@@ -1,71 +1,45 @@
 #include "mccl/comm/progress.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include "mccl/base/container_of.h"
-#include "mccl/base/cpus.h"
-
 #include "mccl/comm/semaphore.h"
 #include "mccl/kernels/types.h"
-#include "mccl/observe/trace.h"
-#include "transport/os/clock.h"
 
 enum {
-  SPINS_ON_SHARED_MEMORY = 4096, /* a few hundred microseconds */
-  SPINS_ON_NETWORK = 32,         /* each is a system call already, so yielding adds little */
-  SPINS_BEFORE_SUSPICION = 30,
-  HANDOVER_YIELDS = 64, /* how long a driver stands back for a thread that wants the lock */
+  FAST_PATH_PASSES = 30,
+  /* A queued operation of up to this size starts on the thread that queues it. */
+  SMALL_BYTES = 32 << 10,
 };
 
-/* Longer than a crowded core takes to give every rank a turn; short enough to cost an idle rank
- * next to nothing. */
-static const uint64_t YIELD_FOR_NS = 2 * NS_PER_MS;
-static const uint64_t INTERRUPT_CHECK_NS = 50 * NS_PER_MS;
-/* Not the timeout, because the peer may have left without the need for that data. */
-static const uint64_t BACKLOG_NS = 10 * NS_PER_S;
-
-/* For counters that only the lock's holder writes, and others merely glance at. */
-#define ADD_UNDER_LOCK(counter, amount)                                                            \
-  atomic_store_explicit(&(counter),                                                                \
-                        atomic_load_explicit(&(counter), memory_order_relaxed) + (amount),         \
-                        memory_order_relaxed)
-
 void progress_init(struct progress *progress, struct health *health, struct recorder *recorder,
-                   struct transports *transports, const struct config *config) {
-  pthread_mutex_init(&progress->lock, NULL);
+                   const struct config *config) {
+  progress->own_lock = FAIR_LOCK_INITIALIZER;
+  progress->lock = &progress->own_lock;
   progress->health = health;
   progress->recorder = recorder;
-  progress->transports = transports;
+
   progress->config = config;
   TAILQ_INIT(&progress->collectives);
   TAILQ_INIT(&progress->transfers);
   TAILQ_INIT(&progress->finished);
 }
 
+mcclResult_t progress_attach(struct progress *progress, struct context *context,
+                             struct links *links, enum copy_mode copy_mode) {
+  progress->context = context;
+  progress->links = links;
+  if (links->network) progress->lock = &context->transports.network_lock;
+  autotune_init(&progress->autotune, copy_mode, context->transports.oversubscribed);
+  struct link_source source = links_source(links);
+  mcclResult_t result =
+      executor_init(&progress->executor, &links->topology, &links->tuning, source);
+  if (result != mcclSuccess) return result;
+  return matcher_init(&progress->matcher, links->topology.rank, links->topology.ranks,
+                      links->tuning.capacity[CHANNEL_POINT_TO_POINT].message_bytes, source);
+}
+
 void progress_free(struct progress *progress) {
   executor_free(&progress->executor);
   matcher_free(&progress->matcher);
-  pthread_mutex_destroy(&progress->lock);
-}
-
-void progress_lock(struct progress *progress) {
-  if (pthread_mutex_trylock(&progress->lock) == 0) return;
-  progress->contenders++;
-  pthread_mutex_lock(&progress->lock);
-  progress->contenders--;
-}
-
-bool progress_lock_comes_free(struct progress *progress) {
-  struct timespec until;
-  clock_gettime(CLOCK_REALTIME, &until);
-  until.tv_sec++;
-  progress->contenders++;
-  bool locked = pthread_mutex_timedlock(&progress->lock, &until) == 0;
-  progress->contenders--;
-  if (locked) progress_unlock(progress);
-  return locked;
 }
 
 static void record_start(struct progress *progress, struct operation *operation) {
@@ -74,17 +48,24 @@ static void record_start(struct progress *progress, struct operation *operation)
   operation->recorded = recorder_note_start(progress->recorder, &record);
 }
 
+/* Any thread that uses the network may have taken another's packets, or set an earlier timer. */
 static void wake_sleepers(struct progress *progress) {
-  if (progress->sleepers == 0) return;
-  progress->wakeups++;
-  syscall(SYS_futex, &progress->wakeups, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+  if (progress->sleepers > 0 || progress->links->network)
+    wait_set_notify(&progress->context->wait_set);
 }
 
 static void finish(struct progress *progress, struct operation *operation, mcclResult_t result) {
   TAILQ_REMOVE(operation->is_transfer ? &progress->transfers : &progress->collectives, operation,
                queue);
-  if (!operation->started) return; /* its stream learns of the failure when it gets there */
+  bool has_started = operation->stage == OPERATION_STARTED;
+  operation->stage = OPERATION_UNLISTED;
+  if (!has_started) return; /* Its stream learns of the failure when it gets there. */
   progress->unfinished--;
+  progress->urgent -= operation->is_urgent;
+  /* Only the lock's holder writes this, so it needs no atomic addition. */
+  atomic_store_explicit(&progress->finishes,
+                        atomic_load_explicit(&progress->finishes, memory_order_relaxed) + 1,
+                        memory_order_relaxed);
   operation->result = result;
   struct call_record record;
   operation_record(operation, &record);
@@ -92,18 +73,23 @@ static void finish(struct progress *progress, struct operation *operation, mcclR
                        operation_payload_bytes(operation),
                        result == mcclSuccess ? NULL : progress->health->failure.text);
   if (operation->on_finish) {
+    operation->stage = OPERATION_UNANNOUNCED;
     TAILQ_INSERT_TAIL(&progress->finished, operation, queue);
-    return;
+  } else {
+    atomic_store_explicit(&operation->finished, 1, memory_order_release);
   }
-  atomic_store_explicit(&operation->finished, 1, memory_order_release);
-  wake_sleepers(progress);
+}
+
+static void take_finished(struct progress *progress, struct operation *operation) {
+  TAILQ_REMOVE(&progress->finished, operation, queue);
+  operation->stage = OPERATION_UNLISTED;
 }
 
 static bool announce_finished(struct progress *progress) {
   struct operation *operation = TAILQ_FIRST(&progress->finished);
   if (!operation) return false;
   for (; operation; operation = TAILQ_FIRST(&progress->finished)) {
-    TAILQ_REMOVE(&progress->finished, operation, queue);
+    take_finished(progress, operation);
     progress_unlock(progress);
     operation->on_finish(operation);
     progress_lock(progress);
@@ -112,14 +98,15 @@ static bool announce_finished(struct progress *progress) {
   return true;
 }
 
-/* Until the rank before this one has made the call, only passes that move count towards a trial. */
+/* Autotuning must not blame a copy mode for a late peer. Until the previous rank's first message
+ * arrives, it counts only the time spent moving data. */
 static bool is_timed_and_unheard(const struct progress *progress) {
   return progress->autotune.timed && !progress->executor.run.previous_checked;
 }
 
 static bool advance_collective(struct progress *progress) {
   struct operation *operation = TAILQ_FIRST(&progress->collectives);
-  if (!operation || !operation->started) return false;
+  if (!operation || operation->stage != OPERATION_STARTED) return false;
   struct executor *executor = &progress->executor;
   mcclResult_t result = mcclSuccess;
   bool moved = !progress->running;
@@ -186,132 +173,66 @@ static bool end_everything(struct progress *progress) {
   if (any && !progress->health->closed)
     recorder_publish(progress->recorder,
                      &(struct status_snapshot){.failure = &progress->health->failure});
-  wake_sleepers(progress);
-  return announce_finished(progress) || any;
+  return any;
 }
 
 bool progress_has_work(const struct progress *progress) {
   const struct operation *first = TAILQ_FIRST(&progress->collectives);
-  return (first && first->started) || !TAILQ_EMPTY(&progress->transfers) ||
+  return (first && first->stage == OPERATION_STARTED) || !TAILQ_EMPTY(&progress->transfers) ||
          !TAILQ_EMPTY(&progress->finished);
 }
 
-bool progress_pass(struct progress *progress) {
-  if (health_has_failed(progress->health)) return end_everything(progress);
+static enum movement move_operations_and_packets(struct progress *progress) {
   bool moved = advance_collective(progress);
   if (!TAILQ_EMPTY(&progress->transfers)) moved |= advance_transfers(progress);
-  struct network *network = progress->transports->network;
-  if (network) {
+  struct links *links = progress->links;
+  if (links->shm) shm_flush(links->shm);
+  bool polled = false;
+  if (links->network) {
     /* Send before looking for packets, and do not look once the work is done. */
-    if (moved) network_flush(network);
-    if (!moved || progress_has_work(progress)) moved |= network_poll(network);
+    if (moved) network_flush(links->network);
+    if (!moved || progress_has_work(progress)) polled = network_poll(links->network);
   }
-  return announce_finished(progress) || moved;
+  return moved ? MOVED_OPERATIONS : polled ? MOVED_PACKETS : MOVED_NOTHING;
 }
 
-static void yield_lock(struct progress *progress) {
-  progress_unlock(progress);
-  int yields = 0;
-  do sched_yield();
-  while (progress->contenders > 0 && ++yields < HANDOVER_YIELDS);
-  progress_lock(progress);
+static void forget_unfinished_wait(struct progress *progress) {
+  if (progress->unfinished_wait.now_ns != 0) progress->unfinished_wait = (struct waiter){0};
 }
 
-static bool may_spin(struct transports *transports, struct backoff *backoff) {
-  unsigned spins = transports->network ? SPINS_ON_NETWORK : SPINS_ON_SHARED_MEMORY;
-  if (transports->oversubscribed || backoff->idle_since_ns != 0 || ++backoff->idle_passes >= spins)
-    return false;
-  /* The scheduler may have put the awaited rank on this very core. */
-  return backoff->idle_passes != SPINS_BEFORE_SUSPICION || !transports->shm ||
-         !shm_shares_core(transports->shm);
+static enum movement move(struct progress *progress) {
+  enum movement movement = MOVED_NOTHING;
+  if (!health_has_failed(progress->health))
+    movement = move_operations_and_packets(progress);
+  else if (end_everything(progress))
+    movement = MOVED_OPERATIONS;
+  if (movement == MOVED_OPERATIONS) forget_unfinished_wait(progress);
+  if (movement != MOVED_NOTHING) wake_sleepers(progress);
+  return movement;
 }
 
-bool progress_persist(struct progress *progress, struct backoff *backoff, bool moved) {
-  if (moved) {
-    *backoff = (struct backoff){0};
-  } else if (may_spin(progress->transports, backoff)) {
-    cpu_relax();
-  } else {
-    backoff->now_ns = clock_now_ns();
-    if (backoff->idle_since_ns == 0) backoff->idle_since_ns = backoff->now_ns;
-    if (backoff->now_ns - backoff->idle_since_ns > YIELD_FOR_NS) return false;
-    yield_lock(progress);
-    return true;
-  }
-  if (atomic_load_explicit(&progress->contenders, memory_order_relaxed) > 0) yield_lock(progress);
-  return true;
+enum movement progress_pass(struct progress *progress) {
+  enum movement movement = move(progress);
+  return announce_finished(progress) ? MOVED_OPERATIONS : movement;
 }
 
-/* What one caller waits for. */
-struct wait {
-  const _Atomic uint32_t *word;
-  uint32_t old;
-  uint64_t deadline_ns;
-  bool interruptible;
-  uint64_t next_check_ns;
-};
-
-static bool is_over(const struct wait *wait) {
-  return atomic_load_explicit(wait->word, memory_order_acquire) != wait->old ||
-         (wait->deadline_ns != NEVER_NS && clock_now_ns() >= wait->deadline_ns);
-}
-
-static void check_interrupt(struct progress *progress, struct wait *wait, uint64_t now_ns) {
-  if (!wait->interruptible || !progress->config->interrupted || now_ns < wait->next_check_ns)
+void progress_hand_over(struct progress *progress, enum urgency urgency) {
+  struct progress_thread *thread = &progress->context->thread;
+  struct network *network = progress->links->network;
+  if (progress->drivers > 0) {
+    wake_sleepers(progress);
     return;
-  bool is_first = wait->next_check_ns == 0;
-  wait->next_check_ns = now_ns + INTERRUPT_CHECK_NS;
-  if (is_first) return;
-  progress_unlock(progress);
-  if (progress->config->interrupted(progress->config->interrupt_context))
-    health_fail(progress->health,
-                error_raise(mcclRemoteError, "rank %d was interrupted", progress->health->rank));
-  progress_lock(progress);
-}
-
-static void drive(struct progress *progress, struct wait *wait) {
-  ADD_UNDER_LOCK(progress->drivers, 1);
-  ADD_UNDER_LOCK(progress->visits, 1);
-  for (struct backoff backoff = {0};;) {
-    bool moved = progress_pass(progress);
-    if (is_over(wait) || !progress_persist(progress, &backoff, moved)) break;
-    if (backoff.now_ns != 0) check_interrupt(progress, wait, backoff.now_ns);
   }
-  ADD_UNDER_LOCK(progress->drivers, -1);
-}
-
-/* Sleeps until any operation finishes, and no longer than between two checks for an interrupt. */
-static void sleep_on_futex(struct progress *progress, struct wait *wait) {
-  uint32_t wakeups = progress->wakeups;
-  uint64_t until_ns = clock_now_ns() + INTERRUPT_CHECK_NS;
-  struct timespec until =
-      clock_timespec(until_ns < wait->deadline_ns ? until_ns : wait->deadline_ns);
-  progress->sleepers++;
-  progress_unlock(progress);
-  syscall(SYS_futex, &progress->wakeups, FUTEX_WAIT_BITSET_PRIVATE, wakeups, &until, NULL,
-          FUTEX_BITSET_MATCH_ANY);
-  progress_lock(progress);
-  progress->sleepers--;
-  check_interrupt(progress, wait, clock_now_ns());
-}
-
-/* Wakes the progress thread if a caller that has stopped driving leaves it anything to do. */
-static void hand_over(struct progress *progress) {
-  struct network *network = progress->transports->network;
-  if (progress->unfinished == 0 && TAILQ_EMPTY(&progress->finished) && !progress->on_sockets &&
-      !(network && network_has_backlog(network)))
-    return;
-  progress->on_sockets = false;
-  waker_wake(progress->health->waker);
-}
-
-__attribute__((noinline)) static void await(struct progress *progress, struct wait *wait) {
-  drive(progress, wait);
-  hand_over(progress);
-  if (is_over(wait)) return;
-  uint64_t span = trace_begin_span();
-  while (!is_over(wait)) sleep_on_futex(progress, wait);
-  trace_end_span(span, "wait", "wait for peers");
+  bool has_work = progress_has_work(progress);
+  if (!has_work && !network) return;
+  if (has_work)
+    progress_thread_watch(thread, &progress->client);
+  else
+    urgency = URGENCY_LOW;
+  if (urgency == URGENCY_LOW &&
+      (!TAILQ_EMPTY(&progress->finished) || (network && network_has_backlog(network))))
+    urgency = URGENCY_NORMAL;
+  progress_thread_hand_over(thread, has_work ? &progress->client : NULL, urgency);
 }
 
 static bool issue(struct progress *progress, struct operation *operation) {
@@ -321,12 +242,14 @@ static bool issue(struct progress *progress, struct operation *operation) {
   progress->unfinished++;
   if (operation->is_transfer) return true;
   progress->issued++;
+  operation->stage = OPERATION_ISSUED;
   TAILQ_INSERT_TAIL(&progress->collectives, operation, queue);
   return true;
 }
 
 static void start(struct progress *progress, struct operation *operation) {
-  operation->started = true;
+  operation->stage = OPERATION_STARTED;
+  forget_unfinished_wait(progress);
   if (!operation->is_transfer) return;
   TAILQ_INSERT_TAIL(&progress->transfers, operation, queue);
   record_start(progress, operation);
@@ -335,110 +258,69 @@ static void start(struct progress *progress, struct operation *operation) {
 }
 
 /* A small call on an otherwise idle host mostly ends within a few passes, which need none of a
- * driver's bookkeeping. Returns whether it has. */
-__attribute__((flatten)) static bool try_fast_path(struct progress *progress,
-                                                   const struct operation *operation) {
-  if (operation->is_transfer || progress->unfinished > 1 || progress->transports->network ||
-      progress->transports->oversubscribed)
-    return false;
-  for (int pass = 0; pass < SPINS_BEFORE_SUSPICION && !health_has_failed(progress->health);
-       pass++) {
+ * driver's bookkeeping. */
+__attribute__((flatten)) static void try_fast_path(struct progress *progress) {
+  for (int pass = 0; pass < FAST_PATH_PASSES && !health_has_failed(progress->health); pass++) {
     advance_collective(progress);
+    if (progress->links->shm) shm_flush(progress->links->shm);
     if (!progress->running || !progress->executor.run.is_short) break;
+    if (pass == 0 && !wait_starts_spinning()) break;
   }
-  return atomic_load_explicit(&operation->finished, memory_order_relaxed);
 }
 
-mcclResult_t progress_run(struct progress *progress, struct operation *operation) {
-
-  progress_lock(progress);
-
-  bool issued = issue(progress, operation);
-  if (issued) {
-    start(progress, operation);
-    if (!try_fast_path(progress, operation))
-      await(progress, &(struct wait){&operation->finished, 0, NEVER_NS, true, 0});
-  }
-  mcclResult_t result = issued && operation->result == mcclSuccess
-                            ? mcclSuccess
-                            : operation_raise(operation, progress->health);
-  progress_unlock(progress);
-  return result;
+bool progress_begin(struct progress *progress, struct operation *operation) {
+  if (!issue(progress, operation)) return false;
+  start(progress, operation);
+  if (!operation->is_transfer && progress->unfinished == 1 && !progress->links->network)
+    try_fast_path(progress);
+  return true;
 }
 
 mcclResult_t progress_issue(struct progress *progress, struct operation *operation) {
-
   progress_lock(progress);
   bool issued = issue(progress, operation);
   progress_unlock(progress);
   return issued ? mcclSuccess : operation_raise(operation, progress->health);
 }
 
-mcclResult_t progress_start(struct progress *progress, struct operation *operation,
-                            bool in_background) {
-
+mcclResult_t progress_start(struct progress *progress, struct operation *operation) {
   progress_lock(progress);
   bool failed = health_has_failed(progress->health);
   if (failed) {
     /* Others that are still listed stay for a driver, since their on_finish may need locks. */
-    struct operation *listed = TAILQ_FIRST(&progress->collectives);
-    while (listed && listed != operation) listed = TAILQ_NEXT(listed, queue);
-    if (listed) TAILQ_REMOVE(&progress->collectives, operation, queue);
+    if (operation->stage == OPERATION_ISSUED)
+      TAILQ_REMOVE(&progress->collectives, operation, queue);
     progress->unfinished--;
   } else {
+    operation->is_urgent = operation_payload_bytes(operation) > SMALL_BYTES ||
+                           (!operation->is_transfer && operation->call.landed);
+    progress->urgent += operation->is_urgent;
     start(progress, operation);
-    if (in_background && progress->drivers == 0) waker_wake(progress->health->waker);
   }
   progress_unlock(progress);
   return failed ? operation_raise(operation, progress->health) : mcclSuccess;
 }
 
+bool progress_launch(struct progress *progress, struct operation *operation, enum urgency urgency) {
+  progress_lock(progress);
+  if (operation->stage == OPERATION_STARTED && progress->urgent == 0) move(progress);
+  bool has_finished = operation->stage == OPERATION_UNANNOUNCED;
+  if (has_finished) take_finished(progress, operation);
+  progress_hand_over(progress, progress->urgent > 0 ? URGENCY_HIGH : urgency);
+  progress_unlock(progress);
+  return has_finished;
+}
+
+void progress_expedite(struct progress *progress) {
+  progress_lock(progress);
+  progress_hand_over(progress, URGENCY_HIGH);
+  progress_unlock(progress);
+}
+
 void progress_drop(struct progress *progress, struct operation *operation,
                    const struct error *cause) {
-
   health_fail(progress->health,
               error_raise(cause->code, "rank %d dropped %s, because its stream failed: %s",
                           progress->health->rank, operation_format(operation).text, cause->text));
-  progress_start(progress, operation, false);
-}
-
-void progress_wait(struct progress *progress, const _Atomic uint32_t *word, uint32_t old,
-                   uint64_t deadline_ns, bool interruptible) {
-  progress_lock(progress);
-  await(progress, &(struct wait){word, old, deadline_ns, interruptible, 0});
-  progress_unlock(progress);
-}
-
-/* A call ends once its data is in the links, so a slow peer can leave some of that unsent. */
-static void await_backlog(struct progress *progress, struct wait *wait) {
-  wait->deadline_ns = clock_now_ns() + BACKLOG_NS;
-  while (progress->health->state == HEALTH_GOOD && progress->transports->network &&
-         network_has_backlog(progress->transports->network) && clock_now_ns() < wait->deadline_ns)
-    sleep_on_futex(progress, wait);
-}
-
-mcclResult_t progress_drain(struct progress *progress, bool finalize) {
-  progress_lock(progress);
-
-  progress->finalized |= finalize;
-  struct wait wait = {.deadline_ns = NEVER_NS, .interruptible = true};
-  uint64_t busy_ns = clock_now_ns();
-  while (progress->unfinished > 0 && !health_has_failed(progress->health)) {
-    /* The watchdog bounds what has started. This bounds what a stream never gets to. */
-    int before = progress->unfinished;
-    sleep_on_futex(progress, &wait);
-    uint64_t now_ns = clock_now_ns();
-    if (progress->unfinished != before || progress_has_work(progress)) busy_ns = now_ns;
-    if (now_ns - busy_ns > progress->health->timeout_ns)
-      health_fail(progress->health,
-                  error_raise(mcclTimeout,
-                              "rank %d timed out with %d calls still queued behind other "
-                              "commands on their streams",
-                              progress->health->rank, progress->unfinished));
-  }
-  await_backlog(progress, &wait);
-  mcclResult_t result =
-      health_has_failed(progress->health) ? error_rethrow(&progress->health->failure) : mcclSuccess;
-  progress_unlock(progress);
-  return result;
+  progress_start(progress, operation);
 }

@@ -1,39 +1,46 @@
-/* Driving a communicator: its operations from issue to finish, and how their callers wait.
- *
- * Whoever drives moves all its operations on. A caller that waits drives, spinning and then
- * yielding; when nothing has moved for a while it sleeps, and the progress thread takes over. */
+/* A communicator's operations, from issue to finish. Whoever holds the lock may move all of them
+ * on: a caller that waits (see driver.h), or else the context's progress thread. Nothing here
+ * waits. */
 #ifndef MCCL_COMM_PROGRESS_H
 #define MCCL_COMM_PROGRESS_H
 
+#include "mccl/base/wait.h"
 #include "mccl/comm/config.h"
+#include "mccl/comm/links.h"
 #include "mccl/comm/operation.h"
-#include "mccl/comm/transports.h"
+#include "mccl/context/context.h"
 #include "mccl/exec/autotune.h"
 #include "mccl/exec/executor.h"
 #include "mccl/exec/matcher.h"
 
-/* Whoever holds `lock` drives the links. Fields that are not atomic or pointers need that lock. */
+/* Fields that are not atomic or constant need the lock. */
 struct progress {
-  pthread_mutex_t lock;
-  atomic_int contenders; /* threads that wait for the lock */
+  /* These are constant after start-up. The lock is the network's if the communicator uses that. */
+  struct fair_lock *lock;
   struct health *health;
   struct recorder *recorder;
-  struct transports *transports;
+  struct links *links;
+  struct context *context;
   const struct config *config;
+  struct fair_lock own_lock;
 
   uint64_t issued;                    /* collectives so far */
   struct operation_queue collectives; /* in the order of issue; the first may be running */
   struct operation_queue transfers;   /* started */
   struct operation_queue finished;    /* waiting for their on_finish */
   int unfinished;                     /* operations that have been issued */
+  int urgent;                         /* those of them that have started and are urgent */
+  _Atomic uint32_t finishes;          /* of operations, so far */
   bool running, finalized;
   uint64_t collective_moves;
 
-  atomic_int drivers;       /* callers that are driving it now */
-  _Atomic uint32_t visits;  /* by callers, so far */
-  int sleepers;             /* callers that have left their work to the progress thread */
-  _Atomic uint32_t wakeups; /* the futex on which they sleep */
-  bool on_sockets;          /* The progress thread sleeps on timers that a call may outdate. */
+  atomic_int drivers; /* callers that are waiting on it now */
+  int sleepers;       /* those of them that have armed the wait set */
+  /* A wait that reached its deadline, and goes on in the next if nothing moves meanwhile. */
+  struct waiter unfinished_wait;
+  void (*wait_hook)(void *argument);
+  void *wait_hook_argument;
+  struct progress_client client;
 
   /* This rank's latest collective, which the control thread reads at any time. */
   _Atomic uint64_t latest[3];
@@ -44,59 +51,50 @@ struct progress {
   struct autotune autotune;
 };
 
-/* `progress` starts as zero. Its executor, matcher and autotuning are set up once it has links. */
+/* `progress` starts as zero. */
 void progress_init(struct progress *progress, struct health *health, struct recorder *recorder,
-                   struct transports *transports, const struct config *config);
+                   const struct config *config);
+/* Prepares it to run operations on these links. */
+mcclResult_t progress_attach(struct progress *progress, struct context *context,
+                             struct links *links, enum copy_mode copy_mode);
 void progress_free(struct progress *progress);
 
-void progress_lock(struct progress *progress);
-static inline void progress_unlock(struct progress *progress) {
-  pthread_mutex_unlock(&progress->lock);
-}
-/* Whether the lock can be had within a second. It is not kept. */
-bool progress_lock_comes_free(struct progress *progress);
+static inline void progress_lock(struct progress *progress) { fair_lock_acquire(progress->lock); }
+static inline void progress_unlock(struct progress *progress) { fair_lock_release(progress->lock); }
 
-/* A caller of the next six functions has a reference to the communicator. */
-
-/* Issues, starts and finishes an operation on this thread. */
-mcclResult_t progress_run(struct progress *progress, struct operation *operation);
+/* The next five functions take the lock themselves. */
 
 /* Gives a collective its number and its place in the order. The operation then has to be started
  * or dropped, and must stay in place until it has finished. */
 mcclResult_t progress_issue(struct progress *progress, struct operation *operation);
 /* Lets an issued operation run. If this raises an error, it has finished, without its on_finish.
- * Unless the caller is about to wait for it, it has to ask for the progress thread. */
-mcclResult_t progress_start(struct progress *progress, struct operation *operation,
-                            bool in_background);
+ * Otherwise the caller must go on to wait for it, or to launch it. */
+mcclResult_t progress_start(struct progress *progress, struct operation *operation);
+/* Moves a started operation on at once if it is small, and leaves the rest to the progress thread.
+ * Returns true if it has finished, without its on_finish. It calls no other's on_finish either. */
+bool progress_launch(struct progress *progress, struct operation *operation, enum urgency urgency);
+/* Makes the progress thread take over now, because something waits behind an operation. */
+void progress_expedite(struct progress *progress);
 /* Gives up an issued operation. That fails the communicator, since peers would wait for it. */
 void progress_drop(struct progress *progress, struct operation *operation,
                    const struct error *cause);
 
-/* Drives until `*word` is not `old`, or the deadline. Only the finish of one of this communicator's
- * operations may change the word.  */
-void progress_wait(struct progress *progress, const _Atomic uint32_t *word, uint32_t old,
-                   uint64_t deadline_ns, bool interruptible);
+/* The rest needs the lock. */
 
-/* Waits for all issued operations, and raises the communicator's failure if it has one. With
- * `finalize`, new ones are refused from now on. */
-mcclResult_t progress_drain(struct progress *progress, bool finalize);
+/* Issues and starts an operation for which the caller will wait, and finishes it if that takes only
+ * a moment. Returns false if the communicator takes no more calls. */
+bool progress_begin(struct progress *progress, struct operation *operation);
 
-/* The rest needs the lock, and may let go of it for a moment. */
+enum movement { MOVED_NOTHING, MOVED_PACKETS, MOVED_OPERATIONS };
 
-/* Moves everything on a little, or ends it all after a failure. Returns whether anything moved. */
-bool progress_pass(struct progress *progress);
+/* Moves everything on a little, or ends it all after a failure. It releases the lock while it calls
+ * an operation's on_finish. */
+enum movement progress_pass(struct progress *progress);
 
 /* Whether an operation could move if the peers did. */
 bool progress_has_work(const struct progress *progress);
 
-/* A driver's state between passes. It starts as zero. */
-struct backoff {
-  unsigned idle_passes;
-  uint64_t idle_since_ns, now_ns; /* 0 while it spins, which reads no clock */
-};
-
-/* Call after each pass. Lets other threads have the lock, and pauses or yields if nothing moved.
- * Returns false when it is time to sleep. */
-bool progress_persist(struct progress *progress, struct backoff *backoff, bool moved);
+/* Gives the progress thread whatever the last caller leaves undone. */
+void progress_hand_over(struct progress *progress, enum urgency urgency);
 
 #endif

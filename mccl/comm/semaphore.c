@@ -1,19 +1,21 @@
 #include "mccl/comm/semaphore.h"
 
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "mccl/base/arguments.h"
 #include "mccl/base/process.h"
-#include "mccl/base/thread.h"
+#include "mccl/base/wait.h"
 #include "mccl/observe/trace.h"
+#include "transport/os/clock.h"
 
 struct mcclSemaphore {
   unsigned generation;
   atomic_int references;
   pthread_mutex_t lock;
-  pthread_cond_t changed;
+  struct event_count changes;
   uint64_t value;
   struct error failure;
 };
@@ -25,7 +27,7 @@ mcclSemaphore_t semaphore_create(uint64_t value) {
   semaphore->references = 1;
   semaphore->value = value;
   pthread_mutex_init(&semaphore->lock, NULL);
-  thread_cond_init(&semaphore->changed);
+
   return semaphore;
 }
 
@@ -40,7 +42,7 @@ mcclSemaphore_t semaphore_ref(mcclSemaphore_t semaphore) {
 
 void semaphore_unref(mcclSemaphore_t semaphore) {
   if (--semaphore->references > 0) return;
-  pthread_cond_destroy(&semaphore->changed);
+
   pthread_mutex_destroy(&semaphore->lock);
   free(semaphore);
 }
@@ -50,7 +52,7 @@ mcclResult_t semaphore_signal(mcclSemaphore_t semaphore, uint64_t count) {
   uint64_t before = semaphore->value;
   bool fits = count <= UINT64_MAX - before;
   if (fits) semaphore->value += count;
-  pthread_cond_broadcast(&semaphore->changed);
+  event_count_signal(&semaphore->changes);
   pthread_mutex_unlock(&semaphore->lock);
   if (fits) return mcclSuccess;
   return error_raise(mcclInvalidArgument,
@@ -61,18 +63,24 @@ mcclResult_t semaphore_signal(mcclSemaphore_t semaphore, uint64_t count) {
 void semaphore_fail(mcclSemaphore_t semaphore, const struct error *cause) {
   pthread_mutex_lock(&semaphore->lock);
   if (semaphore->failure.code == mcclSuccess) semaphore->failure = *cause;
-  pthread_cond_broadcast(&semaphore->changed);
+  event_count_signal(&semaphore->changes);
   pthread_mutex_unlock(&semaphore->lock);
 }
 
-mcclResult_t semaphore_wait(mcclSemaphore_t semaphore, uint64_t count, uint64_t timeout_ns) {
+mcclResult_t semaphore_wait(mcclSemaphore_t semaphore, uint64_t count, uint64_t timeout_ns,
+                            bool background) {
   uint64_t deadline_ns = clock_now_ns() + timeout_ns;
   uint64_t span = trace_begin_span();
   mcclResult_t result = mcclSuccess;
   pthread_mutex_lock(&semaphore->lock);
   for (bool in_time = timeout_ns > 0;
-       in_time && semaphore->value < count && semaphore->failure.code == mcclSuccess;)
-    in_time = thread_cond_wait(&semaphore->changed, &semaphore->lock, deadline_ns);
+       in_time && semaphore->value < count && semaphore->failure.code == mcclSuccess;) {
+    uint32_t changes = event_count_read(&semaphore->changes);
+    pthread_mutex_unlock(&semaphore->lock);
+    in_time = wait_for_signal(&semaphore->changes, changes, deadline_ns, background) &&
+              clock_now_ns() < deadline_ns;
+    pthread_mutex_lock(&semaphore->lock);
+  }
   if (semaphore->value >= count)
     semaphore->value -= count;
   else if (semaphore->failure.code != mcclSuccess)

@@ -3,6 +3,8 @@
 #ifndef MCCL_COMM_SEMAPHORE_H
 #define MCCL_COMM_SEMAPHORE_H
 
+#include <stdbool.h>
+
 #include "mccl/base/error.h"
 
 /* It starts with one reference. Returns NULL if memory is short. */
@@ -22,6 +24,8 @@ mcclResult_t semaphore_signal(mcclSemaphore_t semaphore, uint64_t count);
 void semaphore_fail(mcclSemaphore_t semaphore, const struct error *cause);
 
 uint64_t semaphore_value(mcclSemaphore_t semaphore);
-mcclResult_t semaphore_wait(mcclSemaphore_t semaphore, uint64_t count, uint64_t timeout_ns);
+/* `background` says that this is a thread of the library, for which no caller may be waiting. */
+mcclResult_t semaphore_wait(mcclSemaphore_t semaphore, uint64_t count, uint64_t timeout_ns,
+                            bool background);
 
 #endif

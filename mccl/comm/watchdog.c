@@ -75,7 +75,6 @@ static struct peer_news news_of(struct watchdog *watchdog, int rank) {
 }
 
 static void ask(struct watchdog *watchdog, int rank, uint64_t now_ns) {
-
   pthread_mutex_lock(&watchdog->lock);
   watchdog->peers[rank].asked_ns = now_ns;
   watchdog->peers[rank].answered = watchdog->peers[rank].left;
@@ -135,8 +134,8 @@ static void explain(struct watchdog *watchdog, const struct operation *operation
   }
   bool blameless = worst == NO_SUSPICION || (operation->is_transfer && worst == LATE);
   struct error_text reason;
-  if (blameless && awaited >= 0 && transports_is_remote(watchdog->progress->transports, awaited) &&
-      !network_reaches(watchdog->progress->transports->network, awaited, &reason))
+  if (blameless && awaited >= 0 && links_is_remote(watchdog->progress->links, awaited) &&
+      !network_reaches(watchdog->progress->links->network, awaited, &reason))
     snprintf(text, size, "rank %d is unreachable: %s", awaited, reason.text);
   else if (worst == NO_SUSPICION && awaited >= 0)
     snprintf(text, size, "it waits for rank %d, which has made the call but is held up", awaited);
@@ -157,7 +156,6 @@ static void time_out(struct watchdog *watchdog, const struct operation *operatio
 
 static void investigate(struct watchdog *watchdog, const struct operation *operation, int awaited,
                         uint64_t now_ns) {
-
   bool begins = watchdog->survey_ns == 0;
   bool complete = true;
   for (int rank = 0; rank < watchdog->ranks; rank++) {
@@ -189,7 +187,6 @@ static void check_presence(struct watchdog *watchdog, const struct operation *op
 
 static void check_for_senders(struct watchdog *watchdog, const struct operation *operation,
                               uint64_t now_ns) {
-
   if (!control_is_deserted(watchdog->control)) return;
   if (watchdog->deserted_ns == 0) watchdog->deserted_ns = now_ns;
   /* The last one's message may have come in since this operation last looked. */
@@ -233,7 +230,7 @@ static bool watch(struct watchdog *watchdog, struct operation *operation, uint64
 /* The first collective is still queued on its stream. That is no fault until another is ready. */
 static void watch_blocked(struct watchdog *watchdog, struct operation *first, uint64_t elapsed_ns) {
   struct operation *ready = first;
-  while (ready && !ready->started) ready = TAILQ_NEXT(ready, queue);
+  while (ready && ready->stage != OPERATION_STARTED) ready = TAILQ_NEXT(ready, queue);
   if (!ready || stalled_for(&ready->stall, watchdog->progress->collective_moves, elapsed_ns) <
                     watchdog->progress->health->timeout_ns)
     return;
@@ -244,15 +241,14 @@ static void watch_blocked(struct watchdog *watchdog, struct operation *first, ui
 }
 
 void watchdog_check(struct watchdog *watchdog, uint64_t now_ns) {
-
   uint64_t elapsed_ns = now_ns - watchdog->checked_ns;
-  if (elapsed_ns < WATCHDOG_INTERVAL_NS / 2) return;
+
   if (elapsed_ns > LONGEST_GAP_NS) elapsed_ns = LONGEST_GAP_NS;
   watchdog->checked_ns = now_ns;
 
   bool timed_out = false;
   struct operation *operation = TAILQ_FIRST(&watchdog->progress->collectives);
-  if (operation && operation->started)
+  if (operation && operation->stage == OPERATION_STARTED)
     timed_out = watch(watchdog, operation, watchdog->progress->collective_moves, elapsed_ns);
   else if (operation)
     watch_blocked(watchdog, operation, elapsed_ns);
@@ -268,8 +264,8 @@ void watchdog_publish_status(struct watchdog *watchdog) {
   struct progress *progress = watchdog->progress;
   struct status_snapshot snapshot = {0};
   struct network_counters counters;
-  if (progress->transports->network) {
-    counters = network_read_counters(progress->transports->network);
+  if (progress->links->network) {
+    counters = network_read_counters(progress->links->network);
     snapshot.network = &counters;
   }
   const struct operation *operation = TAILQ_FIRST(&progress->collectives);

@@ -10,8 +10,6 @@
 #include "mccl/control/control.h"
 #include "transport/os/clock.h"
 
-#define WATCHDOG_INTERVAL_NS (50 * NS_PER_MS)
-
 struct watchdog {
   struct progress *progress;
   int ranks;
@@ -35,7 +33,8 @@ struct control_hooks watchdog_hooks(struct watchdog *watchdog);
 /* Brings the status page up to date. Needs the communicator's lock. */
 void watchdog_publish_status(struct watchdog *watchdog);
 
-/* Call it with the communicator's lock, about once an interval while operations are unfinished. */
+/* Call it with the communicator's lock, once in CHECK_INTERVAL_NS while operations are unfinished.
+ */
 void watchdog_check(struct watchdog *watchdog, uint64_t now_ns);
 
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "mccl/base/container_of.h"
 #include "mccl/base/error.h"
 #include "mccl/kernels/types.h"
 
@@ -28,6 +29,7 @@ union match_header {
 /* An eager message or an RTS for which no receive has been posted. */
 struct unexpected_message {
   TAILQ_ENTRY(unexpected_message) queue;
+  struct multimap_node by_source, by_tag;
   struct peer_state *peer;
   union match_header header;
   struct transfer *own_send; /* the send, if this is an RTS from this rank to itself */
@@ -35,10 +37,11 @@ struct unexpected_message {
 };
 
 struct peer_state {
-  SLIST_ENTRY(peer_state) entry;
+  TAILQ_ENTRY(peer_state) entry;
+  bool is_listed; /* in the matcher's `polled` */
   int rank;
-  struct link *link;                                   /* NULL for this rank itself */
-  struct transfer_queue unsent, awaiting_cts, sending; /* the stages of a send */
+  struct link *link;                           /* NULL for this rank itself */
+  struct transfer_queue unsent, sending;       /* the stages of a send, before and after its CTS */
   struct transfer_queue cts_unsent, receiving; /* the stages of a receive that has matched an RTS */
   int transfers;                               /* unfinished ones with this peer */
   uint32_t next_send_number;
@@ -53,7 +56,7 @@ mcclResult_t matcher_init(struct matcher *matcher, int rank, int ranks, size_t m
                               .message_bytes = message_bytes,
                               .link_source = link_source,
                               .peers = calloc((size_t)ranks, sizeof(struct peer_state *))};
-  TAILQ_INIT(&matcher->posted);
+  TAILQ_INIT(&matcher->polled);
   TAILQ_INIT(&matcher->unmatched);
   TAILQ_INIT(&matcher->finished);
   return matcher->peers ? mcclSuccess : error_no_memory();
@@ -67,6 +70,9 @@ void matcher_free(struct matcher *matcher) {
   }
   for (int rank = 0; matcher->peers && rank < matcher->ranks; rank++) free(matcher->peers[rank]);
   free(matcher->peers);
+  multimap_free(&matcher->posted);
+  multimap_free(&matcher->unexpected);
+  multimap_free(&matcher->awaiting_cts);
 }
 
 static mcclResult_t open_peer(struct matcher *matcher, int rank) {
@@ -80,11 +86,11 @@ static mcclResult_t open_peer(struct matcher *matcher, int rank) {
   if (!peer) return error_no_memory();
   *peer = (struct peer_state){.rank = rank, .link = link, .credit = EAGER_CREDIT_BYTES};
   TAILQ_INIT(&peer->unsent);
-  TAILQ_INIT(&peer->awaiting_cts);
+
   TAILQ_INIT(&peer->sending);
   TAILQ_INIT(&peer->cts_unsent);
   TAILQ_INIT(&peer->receiving);
-  if (link) SLIST_INSERT_HEAD(&matcher->known, peer, entry);
+
   matcher->peers[rank] = peer;
   return mcclSuccess;
 }
@@ -95,15 +101,30 @@ static void move(struct transfer *transfer, struct transfer_queue *from,
   TAILQ_INSERT_TAIL(to, transfer, queue);
 }
 
-static void finish(struct matcher *matcher, struct transfer *transfer,
-                   struct transfer_queue *from) {
+/* The transfer is in no queue. */
+static void finish(struct matcher *matcher, struct transfer *transfer) {
   matcher->peers[transfer->peer]->transfers--;
-  move(transfer, from, &matcher->finished);
+  TAILQ_INSERT_TAIL(&matcher->finished, transfer, queue);
 }
 
-static bool matches(const struct transfer *receive, int source, const union match_header *header) {
-  return receive->tag == header->tag &&
-         (receive->peer == source || receive->peer == MCCL_ANY_SOURCE);
+static uint64_t key_of(int peer, uint32_t tag_or_number) {
+  return (uint64_t)(uint32_t)peer << 32 | tag_or_number;
+}
+
+static struct transfer *find_transfer(struct multimap *map, int peer, uint32_t tag_or_number) {
+  struct multimap_node *node = multimap_first(map, key_of(peer, tag_or_number));
+  return node ? CONTAINER_OF(node, struct transfer, node) : NULL;
+}
+
+/* Takes the oldest receive that matches, or returns NULL. */
+static struct transfer *take_receive(struct matcher *matcher, int source, int tag) {
+  struct transfer *receive = find_transfer(&matcher->posted, source, (uint32_t)tag);
+  struct transfer *from_any = matcher->any_source_receives > 0
+                                  ? find_transfer(&matcher->posted, MCCL_ANY_SOURCE, (uint32_t)tag)
+                                  : NULL;
+  if (from_any && (!receive || from_any->order < receive->order)) receive = from_any;
+  if (receive) multimap_remove(&matcher->posted, &receive->node);
+  return receive;
 }
 
 static mcclResult_t check_fit(const struct matcher *matcher, const struct transfer *receive,
@@ -134,28 +155,25 @@ static mcclResult_t deliver(struct matcher *matcher, struct transfer *receive,
   receive->bytes = header->bytes;
   receive->number = header->number;
   if (header->kind == MATCH_RTS && !own_send) {
-    move(receive, &matcher->posted, &peer->cts_unsent);
+    TAILQ_INSERT_TAIL(&peer->cts_unsent, receive, queue);
     return mcclSuccess;
   }
-  if (own_send)
+  if (own_send) {
     transfer_copy(receive, own_send);
-  else
+    finish(matcher, own_send);
+  } else {
     transfer_write(receive, 0, header->bytes, payload);
-  if (own_send)
-    finish(matcher, own_send, &peer->awaiting_cts);
-  else
     *(peer->link ? &peer->credit_to_return : &peer->credit) += header->bytes + EAGER_OVERHEAD_BYTES;
-  finish(matcher, receive, &matcher->posted);
+  }
+  finish(matcher, receive);
   return mcclSuccess;
 }
 
 static mcclResult_t match_or_queue(struct matcher *matcher, struct peer_state *peer,
                                    const union match_header *header, const void *payload,
                                    struct transfer *own_send) {
-  for (struct transfer *receive = TAILQ_FIRST(&matcher->posted); receive;
-       receive = TAILQ_NEXT(receive, queue))
-    if (matches(receive, peer->rank, header))
-      return deliver(matcher, receive, peer, header, payload, own_send);
+  struct transfer *receive = take_receive(matcher, peer->rank, header->tag);
+  if (receive) return deliver(matcher, receive, peer, header, payload, own_send);
 
   size_t eager_bytes = header->kind == MATCH_EAGER ? header->bytes : 0;
   struct unexpected_message *unexpected = malloc(sizeof *unexpected + eager_bytes);
@@ -163,15 +181,26 @@ static mcclResult_t match_or_queue(struct matcher *matcher, struct peer_state *p
   *unexpected = (struct unexpected_message){.peer = peer, .header = *header, .own_send = own_send};
   if (eager_bytes > 0) memcpy(unexpected->payload, payload, eager_bytes);
   TAILQ_INSERT_TAIL(&matcher->unmatched, unexpected, queue);
+  multimap_add(&matcher->unexpected, &unexpected->by_source,
+               key_of(peer->rank, (uint32_t)header->tag));
+  multimap_add(&matcher->unexpected, &unexpected->by_tag,
+               key_of(MCCL_ANY_SOURCE, (uint32_t)header->tag));
   return mcclSuccess;
 }
 
 static mcclResult_t post_receive(struct matcher *matcher, struct transfer *receive) {
-  TAILQ_INSERT_TAIL(&matcher->posted, receive, queue);
-  struct unexpected_message *unexpected = TAILQ_FIRST(&matcher->unmatched);
-  while (unexpected && !matches(receive, unexpected->peer->rank, &unexpected->header))
-    unexpected = TAILQ_NEXT(unexpected, queue);
-  if (!unexpected) return mcclSuccess;
+  uint64_t key = key_of(receive->peer, (uint32_t)receive->tag);
+  struct multimap_node *node = multimap_first(&matcher->unexpected, key);
+  if (!node) {
+    receive->order = matcher->receives_posted++;
+    multimap_add(&matcher->posted, &receive->node, key);
+    return mcclSuccess;
+  }
+  struct unexpected_message *unexpected =
+      receive->peer == MCCL_ANY_SOURCE ? CONTAINER_OF(node, struct unexpected_message, by_tag)
+                                       : CONTAINER_OF(node, struct unexpected_message, by_source);
+  multimap_remove(&matcher->unexpected, &unexpected->by_source);
+  multimap_remove(&matcher->unexpected, &unexpected->by_tag);
   TAILQ_REMOVE(&matcher->unmatched, unexpected, queue);
   mcclResult_t result = deliver(matcher, receive, unexpected->peer, &unexpected->header,
                                 unexpected->payload, unexpected->own_send);
@@ -192,12 +221,13 @@ static union match_header first_header(const struct matcher *matcher, const stru
 
 static void mark_started(struct matcher *matcher, struct peer_state *peer, struct transfer *send,
                          const union match_header *header) {
-  if (header->kind == MATCH_RTS) {
-    move(send, &peer->unsent, &peer->awaiting_cts);
-    return;
+  TAILQ_REMOVE(&peer->unsent, send, queue);
+  if (header->kind == MATCH_EAGER) {
+    peer->credit -= send->bytes + EAGER_OVERHEAD_BYTES;
+    finish(matcher, send);
+  } else if (peer->link) {
+    multimap_add(&matcher->awaiting_cts, &send->node, key_of(peer->rank, send->number));
   }
-  peer->credit -= send->bytes + EAGER_OVERHEAD_BYTES;
-  finish(matcher, send, &peer->unsent);
 }
 
 static mcclResult_t post_send(struct matcher *matcher, struct transfer *send) {
@@ -216,13 +246,22 @@ static mcclResult_t post_send(struct matcher *matcher, struct transfer *send) {
   return result;
 }
 
+static mcclResult_t poll_peer(struct matcher *matcher, int rank) {
+  mcclResult_t result = open_peer(matcher, rank);
+  struct peer_state *peer = matcher->peers[rank];
+  if (!peer || !peer->link || peer->is_listed) return result;
+  peer->is_listed = true;
+  TAILQ_INSERT_TAIL(&matcher->polled, peer, entry);
+  return mcclSuccess;
+}
+
 mcclResult_t matcher_post(struct matcher *matcher, struct transfer *transfer) {
   bool any = transfer->peer == MCCL_ANY_SOURCE;
-  int last = any ? matcher->ranks - 1 : transfer->peer;
-  for (int rank = any ? 0 : transfer->peer; rank <= last; rank++) {
-    mcclResult_t result = open_peer(matcher, rank);
-    if (result != mcclSuccess) return result;
-  }
+  mcclResult_t result = any ? mcclSuccess : poll_peer(matcher, transfer->peer);
+  if (any && matcher->any_source_receives == 0)
+    for (int rank = 0; rank < matcher->ranks && result == mcclSuccess; rank++)
+      result = poll_peer(matcher, rank);
+  if (result != mcclSuccess) return result;
   *(any ? &matcher->any_source_receives : &matcher->peers[transfer->peer]->transfers) += 1;
   transfer->moved_bytes = 0;
   return transfer->sends ? post_send(matcher, transfer) : post_receive(matcher, transfer);
@@ -277,14 +316,16 @@ static void transmit(struct matcher *matcher, struct peer_state *peer) {
   transfer->moved_bytes += bytes;
   if (transfer->moved_bytes < transfer->bytes) return;
   link_detach_buffers(peer->link);
-  finish(matcher, transfer, &peer->sending);
+  TAILQ_REMOVE(&peer->sending, transfer, queue);
+  finish(matcher, transfer);
 }
 
-static bool handle_cts(struct peer_state *peer, uint32_t number) {
-  struct transfer *send = TAILQ_FIRST(&peer->awaiting_cts);
-  while (send && send->number != number) send = TAILQ_NEXT(send, queue);
-  if (send) move(send, &peer->awaiting_cts, &peer->sending);
-  return send != NULL;
+static bool handle_cts(struct matcher *matcher, struct peer_state *peer, uint32_t number) {
+  struct transfer *send = find_transfer(&matcher->awaiting_cts, peer->rank, number);
+  if (!send) return false;
+  multimap_remove(&matcher->awaiting_cts, &send->node);
+  TAILQ_INSERT_TAIL(&peer->sending, send, queue);
+  return true;
 }
 
 static bool handle_data(struct matcher *matcher, struct peer_state *peer,
@@ -293,7 +334,9 @@ static bool handle_data(struct matcher *matcher, struct peer_state *peer,
   if (!receive || message->bytes != next_data_bytes(matcher, receive)) return false;
   transfer_write(receive, receive->moved_bytes, message->bytes, message->payload);
   receive->moved_bytes += message->bytes;
-  if (receive->moved_bytes == receive->bytes) finish(matcher, receive, &peer->receiving);
+  if (receive->moved_bytes < receive->bytes) return true;
+  TAILQ_REMOVE(&peer->receiving, receive, queue);
+  finish(matcher, receive);
   return true;
 }
 
@@ -302,7 +345,7 @@ static mcclResult_t handle_message(struct matcher *matcher, struct peer_state *p
   const union match_header header = {.raw = *message->header};
   if (header.kind == MATCH_RTS || (header.kind == MATCH_EAGER && header.bytes == message->bytes))
     return match_or_queue(matcher, peer, &header, message->payload, NULL);
-  if (header.kind == MATCH_CTS && handle_cts(peer, header.number)) return mcclSuccess;
+  if (header.kind == MATCH_CTS && handle_cts(matcher, peer, header.number)) return mcclSuccess;
   if (header.kind == MATCH_DATA && handle_data(matcher, peer, message)) return mcclSuccess;
   if (header.kind != MATCH_CREDIT)
     return error_raise(
@@ -318,9 +361,13 @@ static bool is_polled(const struct matcher *matcher, const struct peer_state *pe
 }
 
 mcclResult_t matcher_advance(struct matcher *matcher, bool *moved) {
-  for (struct peer_state *peer = SLIST_FIRST(&matcher->known); peer;
-       peer = SLIST_NEXT(peer, entry)) {
-    if (!is_polled(matcher, peer)) continue;
+  for (struct peer_state *next, *peer = TAILQ_FIRST(&matcher->polled); peer; peer = next) {
+    next = TAILQ_NEXT(peer, entry);
+    if (!is_polled(matcher, peer)) {
+      TAILQ_REMOVE(&matcher->polled, peer, entry);
+      peer->is_listed = false;
+      continue;
+    }
     uint64_t before = peer->messages;
     transmit(matcher, peer);
     struct link_message message;
@@ -337,7 +384,8 @@ mcclResult_t matcher_advance(struct matcher *matcher, bool *moved) {
 }
 
 void matcher_abandon(struct matcher *matcher) {
-  for (struct peer_state *peer = SLIST_FIRST(&matcher->known); peer; peer = SLIST_NEXT(peer, entry))
+  for (struct peer_state *peer = TAILQ_FIRST(&matcher->polled); peer;
+       peer = TAILQ_NEXT(peer, entry))
     link_detach_buffers(peer->link);
 }
 

@@ -16,9 +16,14 @@ struct matcher {
   size_t message_bytes;
   struct link_source link_source;
   struct peer_state **peers; /* by rank; NULL until used */
-  SLIST_HEAD(, peer_state) known;
-  struct transfer_queue posted; /* receives that have not matched, oldest first */
-  TAILQ_HEAD(, unexpected_message) unmatched;
+
+  TAILQ_HEAD(, peer_state) polled; /* the peers from which a message may be awaited */
+  /* The key of these two is a source and a tag. An unexpected message is also listed under
+   * MCCL_ANY_SOURCE. */
+  struct multimap posted, unexpected;
+  struct multimap awaiting_cts;               /* sends, by peer and number */
+  TAILQ_HEAD(, unexpected_message) unmatched; /* the same messages as in `unexpected` */
+  uint64_t receives_posted;
   int any_source_receives;
   uint64_t messages;
   struct transfer_queue finished; /* for the owner to take */

@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+#include "mccl/base/multimap.h"
+
 struct transfer {
   bool sends;
   bool exact; /* a receive that must fill its buffer */
@@ -19,7 +21,9 @@ struct transfer {
 
   /* Only the matcher uses the rest. */
   TAILQ_ENTRY(transfer) queue;
-  uint32_t number; /* identifies the send in a rendezvous */
+  struct multimap_node node; /* while it waits for a match, or for a CTS */
+  uint64_t order;            /* among the receives that have been posted */
+  uint32_t number;           /* identifies the send in a rendezvous */
   size_t moved_bytes;
 };
 

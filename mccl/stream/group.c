@@ -3,12 +3,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "mccl/base/container_of.h"
+#include "mccl/base/multimap.h"
 #include "mccl/comm/comm.h"
+#include "mccl/comm/driver.h"
 #include "mccl/stream/overlap.h"
 #include "mccl/stream/stream.h"
 
 /* The operations that a group has recorded for one stream, which may be NULL. */
 struct batch {
+  struct multimap_node node; /* by stream */
+  struct batch *next;
   mcclStream_t stream;
   struct command *command;
   struct operation *first, *last;
@@ -17,8 +22,8 @@ struct batch {
 struct group {
   int calls;
   struct operation *first, *last; /* in the order of the calls, linked by next_in_batch */
-  struct batch *batches;
-  int batch_count;
+  struct batch *first_batch, *last_batch;
+  struct multimap batches;
   struct job *jobs;
   int job_count;
   struct error failure; /* the first */
@@ -36,9 +41,16 @@ mcclResult_t group_refuse(mcclResult_t result) {
   return result;
 }
 
-static bool has_recorded(const struct group *group, mcclComm_t comm, const mcclStream_t *stream) {
-  for (struct operation *operation = group->first; operation; operation = operation->next_in_batch)
-    if (operation->comm == comm || (stream && operation->stream == *stream)) return true;
+static struct batch *batch_for(struct group *group, mcclStream_t stream) {
+  struct multimap_node *node = multimap_first(&group->batches, (uintptr_t)stream);
+  return node ? CONTAINER_OF(node, struct batch, node) : NULL;
+}
+
+static bool has_recorded(struct group *group, mcclComm_t comm, const mcclStream_t *stream) {
+  if (stream && batch_for(group, *stream)) return true;
+  for (struct operation *operation = group->first; comm && operation;
+       operation = operation->next_in_batch)
+    if (operation->comm == comm) return true;
   for (int i = 0; comm && i < group->job_count; i++)
     if (group->jobs[i].parent == comm) return true;
   return false;
@@ -65,12 +77,6 @@ static void discard(struct operation *operation, mcclResult_t result) {
   free(operation);
 }
 
-static struct batch *batch_for(struct group *group, mcclStream_t stream) {
-  for (int i = group->batch_count - 1; i >= 0; i--)
-    if (group->batches[i].stream == stream) return &group->batches[i];
-  return NULL;
-}
-
 static mcclResult_t count_call(struct group *group) {
   if (++group->calls <= MCCL_MAX_GROUP_CALLS) return mcclSuccess;
   group->calls--;
@@ -82,11 +88,12 @@ static mcclResult_t record(struct group *group, struct operation *original, mccl
   mcclResult_t result = count_call(group);
   if (result != mcclSuccess) return result;
   if (!batch_for(group, stream)) {
-    struct batch *batches =
-        realloc(group->batches, ((size_t)group->batch_count + 1) * sizeof *batches);
-    if (!batches) return error_no_memory();
-    group->batches = batches;
-    batches[group->batch_count++] = (struct batch){.stream = stream};
+    struct batch *batch = malloc(sizeof *batch);
+    if (!batch) return error_no_memory();
+    *batch = (struct batch){.stream = stream};
+    multimap_add(&group->batches, &batch->node, (uintptr_t)stream);
+    *(group->last_batch ? &group->last_batch->next : &group->first_batch) = batch;
+    group->last_batch = batch;
   }
   struct operation *operation = malloc(sizeof *operation);
   if (!operation) return error_no_memory();
@@ -113,18 +120,21 @@ static void issue_into_batches(struct group *group) {
   }
 }
 
-/* This thread drives one communicator at a time, and the others' own threads do the rest. */
+/* This thread drives one communicator at a time, and the progress threads do the rest. */
 static void finish_here(struct group *group, struct operation *first) {
   for (struct operation *operation = first; operation; operation = operation->next_in_batch) {
-    mcclResult_t result =
-        progress_start(&operation->comm->progress, operation, operation->comm != first->comm);
-    if (result == mcclSuccess) continue;
-    operation->result = result;
-    operation->finished = 1;
+    mcclResult_t result = progress_start(&operation->comm->progress, operation);
+    if (result != mcclSuccess) {
+      operation->result = result;
+      operation->finished = 1;
+    } else if (operation->comm != first->comm) {
+      progress_launch(&operation->comm->progress, operation, URGENCY_HIGH);
+    }
   }
   for (struct operation *next, *operation = first; operation; operation = next) {
     next = operation->next_in_batch;
-    progress_wait(&operation->comm->progress, &operation->finished, 0, NEVER_NS, true);
+    driver_wait(&operation->comm->progress,
+                (struct wait_goal){&operation->finished, 0, NEVER_NS, true}, DRIVE_WAIT);
     mcclResult_t result = operation->result == mcclSuccess
                               ? mcclSuccess
                               : operation_raise(operation, &operation->comm->health);
@@ -143,16 +153,19 @@ static mcclResult_t launch(struct group *group) {
   }
   free(group->jobs);
 
-  struct batch *batches = group->batches;
-  for (int i = 0; i < group->batch_count && group->failure.code == mcclSuccess; i++)
-    if (batches[i].stream)
-      note_result(group, stream_reserve(batches[i].stream, &batches[i].command));
+  for (struct batch *batch = group->first_batch; batch; batch = batch->next)
+    if (batch->stream && group->failure.code == mcclSuccess)
+      note_result(group, stream_reserve(batch->stream, &batch->command));
   issue_into_batches(group);
-  for (int i = 0; i < group->batch_count; i++)
-    if (batches[i].command) stream_commit(batches[i].command, batches[i].first);
+  for (struct batch *batch = group->first_batch; batch; batch = batch->next)
+    if (batch->command) stream_commit(batch->command, batch->first);
   struct batch *blocking = batch_for(group, NULL);
   if (blocking) finish_here(group, blocking->first);
-  free(batches);
+  for (struct batch *next, *batch = group->first_batch; batch; batch = next) {
+    next = batch->next;
+    free(batch);
+  }
+  multimap_free(&group->batches);
   return group->failure.code == mcclSuccess ? mcclSuccess : error_rethrow(&group->failure);
 }
 
@@ -169,7 +182,7 @@ __attribute__((noinline)) static mcclResult_t defer(struct operation *operation,
 mcclResult_t group_submit(struct operation *operation, mcclStream_t stream) {
   if (stream || depth > 0) return defer(operation, stream);
   comm_ref(operation->comm);
-  mcclResult_t result = progress_run(&operation->comm->progress, operation);
+  mcclResult_t result = driver_run(&operation->comm->progress, operation);
   comm_unref(operation->comm);
   if (result == mcclSuccess) {
     operation_clean_up(operation, NULL);

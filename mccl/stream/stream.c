@@ -7,11 +7,18 @@
 #include "mccl/base/process.h"
 #include "mccl/base/thread.h"
 #include "mccl/comm/comm.h"
+#include "mccl/comm/driver.h"
+
+/* A poll drives for at most this long, plus one pass. */
+static const uint64_t POLL_NS = 100 * NS_PER_US;
+/* A thread that polls one stream again within this time is doing nothing else. */
+static const uint64_t TIGHT_POLL_NS = NS_PER_US;
 
 struct command {
   STAILQ_ENTRY(command) queue;
   mcclStream_t stream;
   struct operation *batch;
+  struct operation *awaited;    /* All operations before this one have finished. */
   int unfinished;               /* operations of the batch */
   const struct task_type *type; /* NULL for a batch */
   _Alignas(max_align_t) char state[];
@@ -21,11 +28,13 @@ struct command {
 struct mcclStream {
   unsigned generation;
   pthread_mutex_t lock;
-  pthread_cond_t changed; /* another command has come to the front */
+  struct event_count changes; /* of the first command, counted only while there are waiters */
+  int waiters;
   pthread_cond_t task_due;
   STAILQ_HEAD(, command) commands;
   int depth;
-  bool busy;                 /* the first command has started */
+  bool busy;        /* The first command has started. */
+  bool is_deferred; /* The first command waits for a caller, or for the progress thread's tick. */
   _Atomic uint32_t finishes; /* of operations, so far */
   atomic_bool timeout_suspended;
   struct error failure;
@@ -53,35 +62,59 @@ static void retire_first(mcclStream_t stream) {
   }
   free(command);
   stream->depth--;
+  stream->is_deferred = false;
   stream->busy = false;
 }
 
-static void advance(mcclStream_t stream);
+static void advance(mcclStream_t stream, bool has_caller);
+
+static void note_finish(mcclStream_t stream, struct operation *operation) {
+  if (operation->result != mcclSuccess)
+    note_result(stream, operation_raise(operation, &operation->comm->health));
+  operation->finished = 1;
+  STAILQ_FIRST(&stream->commands)->unfinished--;
+}
 
 static void on_finish(struct operation *operation) {
   mcclStream_t stream = operation->stream;
   pthread_mutex_lock(&stream->lock);
-  if (operation->result != mcclSuccess)
-    note_result(stream, operation_raise(operation, &operation->comm->health));
-  operation->finished = 1;
-  if (--STAILQ_FIRST(&stream->commands)->unfinished == 0) {
+  note_finish(stream, operation);
+  if (STAILQ_FIRST(&stream->commands)->unfinished == 0) {
     retire_first(stream);
-    advance(stream);
+    advance(stream, false);
   }
   stream->finishes++;
   pthread_mutex_unlock(&stream->lock);
 }
 
+/* A caller drives one communicator at a time, so a batch on several needs the progress thread. */
+static bool is_on_one_communicator(const struct operation *batch) {
+  for (const struct operation *operation = batch; operation; operation = operation->next_in_batch)
+    if (operation->comm != batch->comm) return false;
+  return true;
+}
+
+static void launch_batch(mcclStream_t stream, struct command *command, bool has_caller) {
+  stream->is_deferred =
+      (has_caller || stream->waiters > 0) && is_on_one_communicator(command->batch);
+  enum urgency urgency = stream->is_deferred ? URGENCY_LOW : URGENCY_HIGH;
+  for (struct operation *operation = command->batch; operation;
+       operation = operation->next_in_batch)
+    if (!operation->finished && progress_launch(&operation->comm->progress, operation, urgency))
+      note_finish(stream, operation);
+}
+
 /* Returns whether any of it is running. */
-static bool start_batch(mcclStream_t stream, struct command *command) {
+static bool start_batch(mcclStream_t stream, struct command *command, bool has_caller) {
   bool dropped = failure_of(stream) != NULL;
+  command->awaited = command->batch;
   for (struct operation *operation = command->batch; operation;
        operation = operation->next_in_batch) {
     operation->stream = stream;
     operation->on_finish = on_finish;
     if (operation->is_transfer) operation->timeout_suspended = &stream->timeout_suspended;
-    mcclResult_t result = dropped ? stream->failure.code
-                                  : progress_start(&operation->comm->progress, operation, true);
+    mcclResult_t result =
+        dropped ? stream->failure.code : progress_start(&operation->comm->progress, operation);
     if (dropped) progress_drop(&operation->comm->progress, operation, &stream->failure);
     note_result(stream, result);
     if (result == mcclSuccess)
@@ -89,6 +122,7 @@ static bool start_batch(mcclStream_t stream, struct command *command) {
     else
       operation->finished = 1;
   }
+  launch_batch(stream, command, has_caller);
   return command->unfinished > 0;
 }
 
@@ -102,12 +136,15 @@ static bool start_task(mcclStream_t stream, struct command *command) {
   return !command->type->is_instant;
 }
 
-static void advance(mcclStream_t stream) {
+/* `has_caller` says that a thread of the program has just queued the first command, and will
+ * probably wait for it. */
+static void advance(mcclStream_t stream, bool has_caller) {
   for (struct command *command; !stream->busy && (command = STAILQ_FIRST(&stream->commands));) {
-    stream->busy = command->type ? start_task(stream, command) : start_batch(stream, command);
+    stream->busy =
+        command->type ? start_task(stream, command) : start_batch(stream, command, has_caller);
     if (!stream->busy) retire_first(stream);
   }
-  pthread_cond_broadcast(&stream->changed);
+  if (stream->waiters > 0) event_count_signal(&stream->changes);
 }
 
 static void *work(void *argument) {
@@ -124,7 +161,7 @@ static void *work(void *argument) {
     pthread_mutex_lock(&stream->lock);
     note_result(stream, result);
     retire_first(stream);
-    advance(stream);
+    advance(stream, false);
   }
   pthread_mutex_unlock(&stream->lock);
   return NULL;
@@ -170,7 +207,13 @@ void stream_commit(struct command *command, struct operation *batch) {
   command->batch = batch;
   pthread_mutex_lock(&stream->lock);
   STAILQ_INSERT_TAIL(&stream->commands, command, queue);
-  if (!stream->busy) advance(stream);
+  if (!stream->busy) {
+    advance(stream, true);
+  } else if (stream->is_deferred) {
+    /* The program may wait for this command by other means than the stream, such as a semaphore. */
+    stream->is_deferred = false;
+    progress_expedite(&STAILQ_FIRST(&stream->commands)->batch->comm->progress);
+  }
   pthread_mutex_unlock(&stream->lock);
 }
 
@@ -185,27 +228,57 @@ mcclResult_t stream_queue_task(mcclStream_t stream, const struct task_type *type
 }
 
 /* Drives an operation of the first command on this thread, which spares a hand-over. */
-static void help(mcclStream_t stream, struct command *command, uint64_t deadline_ns) {
-  struct operation *operation = command->batch;
-  while (operation->finished) operation = operation->next_in_batch;
-  mcclComm_t comm = operation->comm;
-  uint32_t finishes = stream->finishes;
+static void drive_batch(mcclStream_t stream, struct command *command, uint64_t deadline_ns,
+                        enum drive_mode mode) {
+  while (command->awaited->finished) command->awaited = command->awaited->next_in_batch;
+  mcclComm_t comm = command->awaited->comm;
+  struct wait_goal goal = {&stream->finishes, stream->finishes, deadline_ns, false};
   comm_ref(comm);
   pthread_mutex_unlock(&stream->lock);
-  progress_wait(&comm->progress, &stream->finishes, finishes, deadline_ns, false);
+  driver_wait(&comm->progress, goal, mode);
   comm_unref(comm);
   pthread_mutex_lock(&stream->lock);
 }
 
+static void await_task(mcclStream_t stream, uint64_t deadline_ns) {
+  uint32_t changes = event_count_read(&stream->changes);
+  pthread_mutex_unlock(&stream->lock);
+  wait_for_signal(&stream->changes, changes, deadline_ns, false);
+  pthread_mutex_lock(&stream->lock);
+}
+
+static void wait_until_empty(mcclStream_t stream, uint64_t deadline_ns) {
+  struct command *command;
+  while ((command = STAILQ_FIRST(&stream->commands)) &&
+         (deadline_ns == NEVER_NS || clock_now_ns() < deadline_ns)) {
+    if (command->type)
+      await_task(stream, deadline_ns);
+    else
+      drive_batch(stream, command, deadline_ns, DRIVE_WAIT);
+  }
+}
+
+static void poll_once(mcclStream_t stream) {
+  static _Thread_local mcclStream_t polled_stream;
+  static _Thread_local uint64_t polled_ns;
+  struct command *command = STAILQ_FIRST(&stream->commands);
+  if (!command || command->type) return;
+  uint64_t now_ns = clock_now_ns();
+  bool is_tight = stream == polled_stream && now_ns - polled_ns < TIGHT_POLL_NS;
+  drive_batch(stream, command, now_ns + POLL_NS, is_tight ? DRIVE_TIGHT_POLL : DRIVE_POLL);
+  polled_stream = STAILQ_EMPTY(&stream->commands) ? NULL : stream;
+  if (polled_stream) polled_ns = clock_now_ns();
+}
+
 mcclResult_t stream_wait(mcclStream_t stream, uint64_t deadline_ns, bool clear) {
   pthread_mutex_lock(&stream->lock);
-  struct command *command;
-  while ((command = STAILQ_FIRST(&stream->commands)) && clock_now_ns() < deadline_ns) {
-    if (command->type)
-      thread_cond_wait(&stream->changed, &stream->lock, deadline_ns);
-    else
-      help(stream, command, deadline_ns);
-  }
+  stream->waiters++;
+  if (deadline_ns == 0)
+    poll_once(stream);
+  else
+    wait_until_empty(stream, deadline_ns);
+  stream->waiters--;
+  struct command *command = STAILQ_FIRST(&stream->commands);
   mcclResult_t result = command ? mcclInProgress : stream->failure.code;
   if (!command && result != mcclSuccess) error_rethrow(&stream->failure);
   if (!command && clear) stream->failure.code = mcclSuccess;
@@ -232,7 +305,7 @@ mcclStream_t stream_create(void) {
   if (!made) return NULL;
   made->generation = process_generation();
   pthread_mutex_init(&made->lock, NULL);
-  thread_cond_init(&made->changed);
+
   thread_cond_init(&made->task_due);
   STAILQ_INIT(&made->commands);
   return made;
@@ -244,7 +317,7 @@ void stream_destroy(mcclStream_t stream) {
   pthread_cond_signal(&stream->task_due);
   pthread_mutex_unlock(&stream->lock);
   if (stream->has_worker) pthread_join(stream->worker, NULL);
-  pthread_cond_destroy(&stream->changed);
+
   pthread_cond_destroy(&stream->task_due);
   pthread_mutex_destroy(&stream->lock);
   free(stream);

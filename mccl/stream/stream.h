@@ -29,7 +29,7 @@ void stream_suspend_timeout(mcclStream_t stream, bool suspended);
 mcclResult_t stream_check_waitable(mcclStream_t stream);
 
 /* Waits until the stream is empty, and raises its first error. With `clear` it then forgets that
- * error. Returns mcclInProgress at the deadline. */
+ * error. Returns mcclInProgress at the deadline. A deadline of 0 asks for one poll. */
 mcclResult_t stream_wait(mcclStream_t stream, uint64_t deadline_ns, bool clear);
 
 /* Queues a task with a copy of `state`. If this fails, neither of the task's functions is called.

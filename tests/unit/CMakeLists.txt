@@ -9,3 +9,4 @@ foreach(source ${sources})
   set_tests_properties(${name} PROPERTIES
     LABELS unit TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT MCCL_SOCKET_IFNAME=lo)
 endforeach()
+target_sources(binding_test PRIVATE ${PROJECT_SOURCE_DIR}/mccl/cli/binding.c)

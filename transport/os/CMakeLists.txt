@@ -1,5 +1,6 @@
 target_sources(mccl_objects PRIVATE
   error_text.c
+  event_count.c
   fork_guard.c
   interfaces.c
   standard_streams.c

@@ -26,6 +26,7 @@ struct ring {
   _Atomic uint64_t freed_bytes;
   _Atomic uint32_t freed_messages;
   atomic_bool needs_copies; /* the reader cannot do zero-copy reads; never cleared */
+  atomic_bool writer_waits; /* The writer waits for a release, and may go to sleep. */
   _Alignas(FALSE_SHARING_BYTES) struct cell cells[CELLS];
   char data[];
 };
@@ -57,11 +58,36 @@ static inline char *advance(const struct ring_link *self, struct ring *ring,
   return payload;
 }
 
-static inline void wake_peer(struct ring_link *self) {
-  struct ring_waker *waker = &self->waker;
-  if (atomic_load_explicit(waker->asleep, memory_order_relaxed) &&
-      atomic_exchange(waker->asleep, 0))
-    doorbell_ring(waker->doorbell, &waker->name);
+static inline void mark_unflushed(struct ring_link *self) {
+  if (self->has_written || self->has_released) return;
+  self->next_unflushed = *self->waker.unflushed;
+  *self->waker.unflushed = self;
+}
+
+static inline void note_write(struct ring_link *self) {
+  mark_unflushed(self);
+  self->has_written = true;
+}
+
+static inline void note_release(struct ring_link *self) {
+  mark_unflushed(self);
+  self->has_released = true;
+}
+
+void ring_flush(struct ring_link **unflushed) {
+  if (!*unflushed) return;
+  /* This pairs with the fences in event_count_arm and await_release. */
+  atomic_thread_fence(memory_order_seq_cst);
+  for (struct ring_link *link = *unflushed; link; link = link->next_unflushed) {
+    bool unblocks = link->has_released &&
+                    atomic_load_explicit(&link->in->writer_waits, memory_order_relaxed) &&
+                    atomic_exchange(&link->in->writer_waits, false);
+    if (unblocks) atomic_thread_fence(memory_order_seq_cst);
+    if ((link->has_written || unblocks) && event_count_notify(link->waker.events))
+      doorbell_ring(link->waker.doorbell, &link->waker.name);
+    link->has_written = link->has_released = false;
+  }
+  *unflushed = NULL;
 }
 
 static inline bool fits(const struct ring_link *self, const struct ring_position *end) {
@@ -74,13 +100,25 @@ static void load_freed_position(struct ring_link *self) {
   self->freed.bytes = atomic_load_explicit(&self->out->freed_bytes, memory_order_acquire);
 }
 
+/* Asks the reader to wake this process after its next release. If the request is new, the reader
+ * may have just missed it, so this returns true and the caller looks at the ring again. */
+static bool await_release(struct ring_link *self) {
+  if (atomic_load_explicit(&self->out->writer_waits, memory_order_relaxed)) return false;
+  self->out->writer_waits = true;
+  atomic_thread_fence(memory_order_seq_cst);
+  return true;
+}
+
 static void *ring_reserve(struct link *link, size_t bytes) {
   struct ring_link *self = (struct ring_link *)link;
   struct ring_position end = self->sent;
   char *room = advance(self, self->out, &end, bytes);
   if (fits(self, &end)) return room;
-  load_freed_position(self);
-  return fits(self, &end) ? room : NULL;
+  do {
+    load_freed_position(self);
+    if (fits(self, &end)) return room;
+  } while (await_release(self));
+  return NULL;
 }
 
 static inline void publish(struct ring_link *self, struct cell *cell,
@@ -88,7 +126,7 @@ static inline void publish(struct ring_link *self, struct cell *cell,
   atomic_store_explicit(&cell->size, size, memory_order_relaxed);
   cell->header = *header;
   atomic_store_explicit(&cell->sequence, self->sent.messages, memory_order_release);
-  wake_peer(self);
+  note_write(self);
 }
 
 /* Asks for a cache line in order to write it. */
@@ -146,17 +184,19 @@ static void fall_back_to_copies(struct ring_link *self) {
   }
   self->sends_copies = true;
   self->has_zero_copy = false;
-  wake_peer(self);
+  note_write(self);
 }
 
 static bool ring_reads_done(struct link *link) {
   struct ring_link *self = (struct ring_link *)link;
-  if (!self->has_zero_copy) return true;
-  bool refused = atomic_load(&self->out->needs_copies);
-  load_freed_position(self);
-  if (refused) fall_back_to_copies(self);
-  if ((int32_t)(self->freed.messages - self->last_zero_copy) >= 0) self->has_zero_copy = false;
-  return !self->has_zero_copy;
+  while (self->has_zero_copy) {
+    bool refused = atomic_load(&self->out->needs_copies);
+    load_freed_position(self);
+    if (refused) fall_back_to_copies(self);
+    if ((int32_t)(self->freed.messages - self->last_zero_copy) >= 0) self->has_zero_copy = false;
+    if (self->has_zero_copy && !await_release(self)) return false;
+  }
+  return true;
 }
 
 /* After one failure the reader never tries zero-copy again, because the writer then sends copies
@@ -168,7 +208,7 @@ static bool read_zero_copy(struct ring_link *self, const struct cell *cell, size
   self->remote_payload = remote_reader_read(&self->reader, &cell->ref, bytes, destination);
   if (self->remote_payload) return true;
   self->in->needs_copies = true;
-  wake_peer(self);
+  note_release(self);
   return false;
 }
 
@@ -208,7 +248,9 @@ static void ring_release(struct link *link) {
   self->remote_payload = NULL;
   atomic_store_explicit(&ring->freed_bytes, self->received.bytes, memory_order_release);
   atomic_store_explicit(&ring->freed_messages, self->received.messages, memory_order_release);
-  wake_peer(self);
+  /* A message in its cell frees nothing but that cell, and a writer that lacks cells is a whole
+   * ring ahead. So most such releases can spare the flush its fence. */
+  if (size > INLINE_BYTES || self->received.messages % (CELLS / 8) == 0) note_release(self);
 }
 
 void ring_link_init(struct ring_link *link, void *out, void *in, struct link_capacity capacity,

@@ -10,6 +10,7 @@
 #include <stdatomic.h>
 
 #include "transport/link.h"
+#include "transport/os/event_count.h"
 #include "transport/shm/doorbell.h"
 #include "transport/shm/zero_copy.h"
 
@@ -26,9 +27,10 @@ struct ring_position {
 
 /* How to wake the peer. */
 struct ring_waker {
-  atomic_uint *asleep;
+  struct event_count *events;
   int doorbell;
   struct doorbell_name name;
+  struct ring_link **unflushed; /* The list that this link joins when the peer may need waking. */
 };
 
 struct ring_link {
@@ -38,6 +40,8 @@ struct ring_link {
   /* `freed` is the reader's position when it was last loaded. */
   struct ring_position sent, freed, received;
   struct ring_waker waker;
+  bool has_written, has_released; /* since the last flush */
+  struct ring_link *next_unflushed;
 
   struct remote_reader reader;
   const void *remote_payload; /* the oldest message's zero-copy payload, once read */
@@ -56,5 +60,8 @@ size_t ring_bytes(struct link_capacity capacity);
 void ring_link_init(struct ring_link *link, void *out, void *in, struct link_capacity capacity,
                     struct ring_waker waker, const struct remote_process *peer);
 void ring_link_close(struct ring_link *link);
+
+/* Wakes the sleeping peers of a list of links, and empties the list. */
+void ring_flush(struct ring_link **unflushed);
 
 #endif

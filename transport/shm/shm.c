@@ -19,7 +19,7 @@
 enum { MAX_MEMBERS_TO_POPULATE = 16 };
 
 struct mailbox {
-  _Alignas(FALSE_SHARING_BYTES) atomic_uint asleep;
+  _Alignas(FALSE_SHARING_BYTES) struct event_count events;
   struct remote_process process;
   _Alignas(FALSE_SHARING_BYTES) atomic_int core;              /* where it last waited, plus one */
   _Alignas(FALSE_SHARING_BYTES) atomic_int zero_copy_aborted; /* only the first member's is used */
@@ -37,6 +37,7 @@ struct shm {
   uint64_t token;
   struct mailbox *mailboxes;
   struct doorbell_name *doorbells;
+  struct ring_link *unflushed;
   struct ring_pair *pairs[]; /* by channel, then member */
 };
 
@@ -159,7 +160,8 @@ struct link *shm_link(struct shm *shm, int member, enum link_channel channel,
     return NULL;
   }
   char *second = first + bytes / 2;
-  struct ring_waker waker = {&shm->mailboxes[member].asleep, shm->doorbell, shm->doorbells[member]};
+  struct ring_waker waker = {&shm->mailboxes[member].events, shm->doorbell, shm->doorbells[member],
+                             &shm->unflushed};
   ring_link_init(&pair->link, lower ? first : second, lower ? second : first,
                  shm->capacity[channel], waker, &shm->mailboxes[member].process);
   pair->memory = first;
@@ -178,9 +180,10 @@ bool shm_shares_core(struct shm *shm) {
   return false;
 }
 
-bool shm_arm(struct shm *shm) {
-  doorbell_drain(shm->doorbell);
-  return !atomic_exchange(&shm->mailboxes[shm->member].asleep, 1);
+void shm_flush(struct shm *shm) { ring_flush(&shm->unflushed); }
+
+struct event_count *shm_events(struct shm *shm) {
+  return &shm->mailboxes[shm->member].events;
 }
 
 int shm_doorbell(const struct shm *shm) { return shm->doorbell; }

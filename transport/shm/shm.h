@@ -10,6 +10,7 @@
 
 #include "transport/link.h"
 #include "transport/os/error_text.h"
+#include "transport/os/event_count.h"
 #include "transport/shm/doorbell.h"
 
 /* All members pass the same options, except for `member`. */
@@ -44,13 +45,12 @@ atomic_int *shm_zero_copy_aborted(struct shm *shm);
  * makes no system call. */
 bool shm_shares_core(struct shm *shm);
 
-/* Asks the peers to make the doorbell readable at their next commit or release. Poll the links once
- * more before sleeping on it.
- *
- * Returns true if the request is new. Peers check for it without a memory fence, and can miss one
- * that is made at the same instant. So keep that sleep short: when it ends, the peer's message is
- * visible. */
-bool shm_arm(struct shm *shm);
+/* Wakes the peers that sleep and may be waiting for what has been committed or released. */
+void shm_flush(struct shm *shm);
+
+/* Returns the event count that peers notify when they flush something for this process. For a
+ * sleeper in poll they also make the doorbell readable. Any thread may call these two. */
+struct event_count *shm_events(struct shm *shm);
 int shm_doorbell(const struct shm *shm);
 
 #endif

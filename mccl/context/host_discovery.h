@@ -1,6 +1,6 @@
 /* The part of start-up in which ranks find out who shares a machine, and who shares memory. */
-#ifndef MCCL_COMM_HOST_DISCOVERY_H
-#define MCCL_COMM_HOST_DISCOVERY_H
+#ifndef MCCL_CONTEXT_HOST_DISCOVERY_H
+#define MCCL_CONTEXT_HOST_DISCOVERY_H
 
 #include "mccl/bootstrap/bootstrap.h"
 #include "transport/shm/shm.h"
@@ -16,7 +16,7 @@ struct host_discovery {
   int *member_of; /* by rank: its number in the segment; -1 if it shares none with this rank */
 };
 
-/* A collective over `bootstrap`. Free the census also if it fails. */
+/* A collective over `bootstrap`. Free the result also if it fails. */
 mcclResult_t host_discovery_run(struct host_discovery *discovery, struct bootstrap *bootstrap,
                                 const struct membership *membership,
                                 const struct settings *settings);

@@ -1,4 +1,4 @@
-#include "mccl/comm/host_discovery.h"
+#include "mccl/context/host_discovery.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -44,16 +44,11 @@ static void identify(struct host_info *info, const struct settings *settings) {
 }
 
 static bool is_oversubscribed(const struct host_info *infos, int ranks, int rank) {
-  cpu_set_t cores;
-  CPU_ZERO(&cores);
-  int competing = 0;
-  for (int r = 0; r < ranks; r++) {
-    if (infos[r].machine != infos[rank].machine) continue;
-    CPU_OR(&cores, &cores, &infos[r].cpus.allowed);
-    competing++;
-  }
-  int quota = infos[rank].cpus.quota;
-  return competing > CPU_COUNT(&cores) || (quota > 0 && competing > quota);
+  struct cpu_demand demand = {0};
+  for (int r = 0; r < ranks; r++)
+    if (infos[r].machine == infos[rank].machine)
+      cpu_demand_add(&demand, &infos[rank].cpus, &infos[r].cpus);
+  return cpu_demand_is_excessive(&demand, &infos[rank].cpus);
 }
 
 /* Numbers the ranks that hope to share memory with this one. Returns the lowest. */
@@ -70,8 +65,8 @@ static int list_members(struct host_discovery *discovery, const struct host_info
   return first;
 }
 
-/* Ranks that cannot share memory use the network instead. A lack of descriptors is no such case: it
- * has a mend, and the network would need more of them. */
+/* Ranks that cannot share memory use the network instead. A lack of descriptors is no such case:
+ * the user can fix it, and the network would need more of them. */
 static mcclResult_t tolerate_failure_to(const char *action) {
   return errno == EMFILE ? error_from_errno(action) : mcclSuccess;
 }

@@ -1,18 +1,19 @@
-#include "mccl/comm/transports.h"
+#include "mccl/context/transports.h"
 
 #include <stdlib.h>
 
 #include "mccl/base/error.h"
-#include "mccl/comm/host_discovery.h"
+#include "mccl/context/host_discovery.h"
 #include "mccl/plan/topology.h"
 #include "transport/os/clock.h"
 
 static mcclResult_t enter_shared_memory(struct transports *transports,
-                                        struct host_discovery *discovery) {
+                                        struct host_discovery *discovery,
+                                        const struct tuning *tuning) {
   if (discovery->segment < 0) return mcclSuccess;
   struct error_text reason;
   for (int channel = 0; channel < CHANNEL_COUNT; channel++)
-    discovery->shm.capacity[channel] = transports->tuning.capacity[channel];
+    discovery->shm.capacity[channel] = tuning->capacity[channel];
   transports->shm = shm_enter(discovery->segment, discovery->doorbell, &discovery->shm, &reason);
   discovery->segment = discovery->doorbell = -1;
   return transports->shm ? mcclSuccess : error_raise(mcclSystemError, "%s", reason.text);
@@ -20,12 +21,13 @@ static mcclResult_t enter_shared_memory(struct transports *transports,
 
 static mcclResult_t join_network(struct transports *transports, struct bootstrap *bootstrap,
                                  const struct membership *membership,
-                                 const struct settings *settings) {
+                                 const struct settings *settings, const struct topology *topology,
+                                 const struct tuning *tuning) {
   if (settings->transport == TRANSPORT_SHM)
     return error_raise(mcclInvalidUsage,
                        "MCCL_TRANSPORT is shm, but ranks 0 and %d cannot share memory: run them on "
                        "one host as one user, or set MCCL_TRANSPORT=auto",
-                       topology_host(&transports->topology, 1).ranks[0]);
+                       topology_host(topology, 1).ranks[0]);
   static const enum network_kind kinds[] = {[TRANSPORT_AUTO] = NETWORK_AUTO,
                                             [TRANSPORT_UDP] = NETWORK_UDP,
                                             [TRANSPORT_VERBS] = NETWORK_VERBS};
@@ -41,7 +43,7 @@ static mcclResult_t join_network(struct transports *transports, struct bootstrap
                                     .one_machine = membership->one_machine,
                                     .cipher = settings->cipher};
   for (int channel = 0; channel < CHANNEL_COUNT; channel++)
-    options.capacity[channel] = transports->tuning.capacity[channel];
+    options.capacity[channel] = tuning->capacity[channel];
 
   struct error_text reason;
   struct net_address mine = {{0}};
@@ -57,62 +59,46 @@ static mcclResult_t join_network(struct transports *transports, struct bootstrap
   return result;
 }
 
-static mcclResult_t settle_on(struct transports *transports, struct host_discovery *discovery,
-                              const struct membership *membership,
+static mcclResult_t open_both(struct transports *transports, struct host_discovery *discovery,
+                              struct bootstrap *bootstrap, const struct membership *membership,
                               const struct settings *settings) {
-  if (!topology_init(&transports->topology, membership->rank, membership->ranks,
-                     discovery->leaders))
+  struct topology topology;
+  if (!topology_init(&topology, membership->rank, membership->ranks, discovery->leaders))
     return error_no_memory();
   transports->oversubscribed = discovery->oversubscribed;
+  transports->oversubscribed_anywhere = discovery->oversubscribed_anywhere;
+  transports->leaders = discovery->leaders;
   transports->member_of = discovery->member_of;
-  discovery->member_of = NULL;
-  transports->tuning = tuning_compute(&transports->topology, settings->algorithm,
-                                      settings->tile_bytes, discovery->oversubscribed_anywhere);
-  return enter_shared_memory(transports, discovery);
+  discovery->leaders = discovery->member_of = NULL;
+  struct tuning tuning = tuning_compute(&topology, settings->algorithm, settings->tile_bytes,
+                                        discovery->oversubscribed_anywhere);
+  mcclResult_t result = enter_shared_memory(transports, discovery, &tuning);
+  /* Even a lone rank is told if the verbs that it asks for are not there. */
+  if (result == mcclSuccess && (topology.hosts > 1 || settings->transport == TRANSPORT_VERBS))
+    result = join_network(transports, bootstrap, membership, settings, &topology, &tuning);
+  topology_free(&topology);
+  return result;
 }
 
 mcclResult_t transports_open(struct transports *transports, struct bootstrap *bootstrap,
                              const struct membership *membership, const struct settings *settings) {
+  transports->network_lock = FAIR_LOCK_INITIALIZER;
   struct host_discovery discovery;
   mcclResult_t result = host_discovery_run(&discovery, bootstrap, membership, settings);
-  if (result == mcclSuccess) result = settle_on(transports, &discovery, membership, settings);
+  if (result == mcclSuccess)
+    result = open_both(transports, &discovery, bootstrap, membership, settings);
   host_discovery_free(&discovery);
-  /* Even a lone rank is told if the verbs that it asks for are not there. */
-  if (result == mcclSuccess &&
-      (transports->topology.hosts > 1 || settings->transport == TRANSPORT_VERBS))
-    result = join_network(transports, bootstrap, membership, settings);
   return result;
 }
 
 void transports_close(struct transports *transports) {
   if (transports->network) network_close(transports->network);
   shm_leave(transports->shm);
-  topology_free(&transports->topology);
+  free(transports->leaders);
   free(transports->member_of);
-  *transports = (struct transports){0};
 }
 
-static struct link *open_link(void *context, int peer, enum link_channel channel) {
-  struct transports *transports = context;
-  struct error_text reason;
-  struct link *link =
-      transports_is_remote(transports, peer)
-          ? network_link(transports->network, peer, channel, &reason)
-          : shm_link(transports->shm, transports->member_of[peer], channel, &reason);
-  if (!link)
-    error_raise(mcclSystemError, "rank %d has no link to rank %d: %s", transports->topology.rank,
-                peer, reason.text);
-  return link;
-}
-
-struct link_source transports_link_source(struct transports *transports) {
-  bool one_host = transports->shm && transports->topology.hosts == 1;
-  return (struct link_source){open_link, transports,
-                              one_host ? shm_zero_copy_aborted(transports->shm) : NULL};
-}
-
-void transports_linger(struct transports *transports, uint64_t deadline_ns) {
-  if (!transports->network) return;
+static void linger(struct transports *transports, uint64_t deadline_ns) {
   for (;;) {
     network_poll(transports->network);
     struct pollfd fds[NETWORK_MAX_DESCRIPTORS];
@@ -124,4 +110,13 @@ void transports_linger(struct transports *transports, uint64_t deadline_ns) {
     struct timespec nap = clock_timespec(wake_ns > now_ns ? wake_ns - now_ns : 0);
     ppoll(fds, (nfds_t)count, &nap, NULL);
   }
+}
+
+void transports_leave_network(struct transports *transports, uint64_t deadline_ns) {
+  if (!transports->network) return;
+  fair_lock_acquire(&transports->network_lock);
+  if (deadline_ns != 0) linger(transports, deadline_ns);
+  network_close(transports->network);
+  transports->network = NULL;
+  fair_lock_release(&transports->network_lock);
 }

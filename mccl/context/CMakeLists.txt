@@ -1,0 +1,7 @@
+target_sources(mccl_objects PRIVATE
+  context.c
+  host_discovery.c
+  progress_thread.c
+  transports.c
+  wait_set.c
+)

@@ -1,0 +1,36 @@
+/* A context's transports: shared memory to the processes of this host, and the network to the rest.
+ *
+ * A process is a rank of the communicator with which the context was started. */
+#ifndef MCCL_CONTEXT_TRANSPORTS_H
+#define MCCL_CONTEXT_TRANSPORTS_H
+
+#include "mccl/base/fair_lock.h"
+#include "mccl/bootstrap/bootstrap.h"
+#include "mccl/plan/tuning.h"
+#include "transport/net/network.h"
+#include "transport/shm/shm.h"
+
+struct transports {
+  /* These are constant after start-up. */
+  struct network *network;      /* NULL if all processes share memory */
+  struct shm *shm;              /* NULL if this process shares none */
+  int *leaders;                 /* by process: the lowest process with which it shares memory */
+  int *member_of;               /* by process: its number in `shm`, or -1 */
+  bool oversubscribed;          /* This machine has more processes than cores for them. */
+  bool oversubscribed_anywhere; /* The same is true of some machine. */
+
+  /* Whoever uses the network holds this. It is also the lock of every communicator that does. */
+  struct fair_lock network_lock;
+  atomic_int network_drivers; /* the callers that are waiting on such a communicator */
+};
+
+/* A collective over `bootstrap`, on a zeroed struct. Close it also if this fails. */
+mcclResult_t transports_open(struct transports *transports, struct bootstrap *bootstrap,
+                             const struct membership *membership, const struct settings *settings);
+void transports_close(struct transports *transports);
+
+/* Keeps acknowledging and resending until all is acknowledged, or the deadline, and then frees the
+ * network's ports. With a deadline of 0 it sends nothing. */
+void transports_leave_network(struct transports *transports, uint64_t deadline_ns);
+
+#endif
