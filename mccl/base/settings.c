@@ -75,6 +75,7 @@ static const struct setting table[] = {
     {"MCCL_ALGO", FIELD(algorithm), &setting_choice, "auto", algorithms},
     {"MCCL_TIMEOUT", FIELD(timeout_ns), &setting_duration, "600", NULL},
     {"MCCL_KEY_FILE", FIELD(key_file), &setting_key_path, "", NULL},
+    {"MCCL_JOB_ID", FIELD(job_id), &setting_text, "", NULL},
     {"MCCL_SOCKET_IFNAME", FIELD(socket_ifname), &setting_name_list, "", NULL},
     {"MCCL_PORT_RANGE", FIELD(ports), &setting_ports, "", NULL},
     {"MCCL_IB_HCA", FIELD(ib_hca), &setting_name_list, "", NULL},

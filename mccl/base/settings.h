@@ -34,6 +34,7 @@ struct settings {
   struct verbs_policy verbs;
   int shm_disabled;
   char key_file[PATH_MAX];
+  char job_id[SETTING_TEXT_BYTES];
   struct port_range ports;
   uint64_t timeout_ns;
   enum log_level debug;

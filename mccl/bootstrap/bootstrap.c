@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "mccl/bootstrap/rendezvous_search.h"
 #include "mccl/bootstrap/rendezvous_thread.h"
-#include "mccl/oob/connector.h"
+#include "mccl/oob/countdown.h"
 #include "mccl/oob/listener.h"
 #include "mccl/oob/rank_names.h"
 #include "transport/os/clock.h"
@@ -20,22 +21,27 @@ static const uint64_t linger_limit_ns = 1500 * NS_PER_MS;
 /* An interrupted rank waits only long enough to tell the ranks that are connected. */
 static const uint64_t interrupted_limit_ns = 100 * NS_PER_MS;
 static const uint64_t retry_pause_ns = 20 * NS_PER_MS;
+/* While a rank waits for rank 0, that host's name may appear, or move to another address. */
+static const uint64_t unresolved_pause_ns = 250 * NS_PER_MS;
+static const uint64_t resolved_pause_ns = 2 * NS_PER_S;
 
 struct bootstrap {
   struct bootstrap_options options; /* with rank and ranks filled in, and without the id */
   struct port_range ports;
   struct rendezvous_address rendezvous;
   struct hello hello;
-  uint64_t join_deadline_ns, next_hook_ns;
+  struct countdown join_limit;
+  uint64_t next_hook_ns, resolved_ns;
   bool interrupted;
   bool started_server, said_hello;
 
   struct loop *loop;
-  struct connector *connector;
+  struct rendezvous_search *search;
   struct channel *channel;
   union address own_address;
   struct error failure; /* the first failure */
   bool replied;         /* the awaited reply has come */
+  bool has_news;        /* since the turn began, there has been that reply or a failure */
   bool retry;
   bool joined;
   struct welcome welcome;
@@ -46,6 +52,7 @@ struct bootstrap {
 /* Records this thread's error message, unless something failed before. */
 static void fail(struct bootstrap *bootstrap, mcclResult_t code) {
   if (bootstrap->failure.code == mcclSuccess) bootstrap->failure = error_capture(code);
+  bootstrap->has_news = true;
 }
 
 static mcclResult_t result_so_far(const struct bootstrap *bootstrap) {
@@ -91,6 +98,7 @@ static void on_message(void *context, const struct message *message) {
     fail(bootstrap,
          error_raise(mcclInternalError, "the rendezvous server sent an unexpected message"));
   }
+  bootstrap->has_news |= bootstrap->replied || bootstrap->failure.code != mcclSuccess;
 }
 
 static void on_end(void *context, int why) {
@@ -102,24 +110,37 @@ static void on_end(void *context, int why) {
                               server_name(bootstrap).text));
 }
 
+static const char *advice_for_absent_server(const struct rendezvous_address *rendezvous) {
+  if (rendezvous->advice) return rendezvous->advice;
+  if (rendezvous->recurring)
+    return "see that rank 0 starts, with the same MASTER_ADDR, MASTER_PORT, MCCL_JOB_ID and "
+           "launcher";
+  if (rendezvous->endpoint.count == 0)
+    return "the id has been used, or comes from a host with no network interface that is up";
+  return "it has exited, or the id has expired or been used: an id makes one communicator";
+}
+
 static mcclResult_t cannot_reach(const struct bootstrap *bootstrap, mcclResult_t code,
                                  struct connector_failure failure) {
-  const char *fix = "";
-  if (failure.outcome == CONNECTOR_ABSENT)
-    fix = bootstrap->rendezvous.recurring
-              ? "; see that rank 0 starts, with the same MASTER_ADDR and MASTER_PORT"
-              : "; it has exited, or the id has expired or been used: an id makes one communicator";
-  return error_raise(code, "%srank %d cannot join %s at %s: %s%s",
-                     code == mcclTimeout ? "start-up timed out: " : "", bootstrap->options.rank,
-                     server_name(bootstrap).text,
-                     endpoint_format(&bootstrap->rendezvous.endpoint).text,
-                     connector_explain(failure).text, fix);
+  const struct rendezvous_address *rendezvous = &bootstrap->rendezvous;
+  const char *timed_out = code == mcclTimeout ? "start-up timed out: " : "";
+  if (code == mcclTimeout && rendezvous->master.name[0] && rendezvous->endpoint.count == 0)
+    return error_raise(code, "%s%s", timed_out, rendezvous->master.failure.text);
+  bool absent = failure.outcome == CONNECTOR_ABSENT || failure.outcome == CONNECTOR_OTHER_PROGRAM;
+  char later[sizeof " or the next 2147483647 ports"] = "";
+  if (rendezvous->port_count > 1 && !rendezvous->is_own)
+    snprintf(later, sizeof later, " or the next %d ports", rendezvous->port_count - 1);
+  return error_raise(code, "%srank %d cannot join %s at %s%s: %s%s%s", timed_out,
+                     bootstrap->options.rank, server_name(bootstrap).text,
+                     endpoint_format(&rendezvous->endpoint).text, later,
+                     connector_explain(failure).text, absent ? "; " : "",
+                     absent ? advice_for_absent_server(rendezvous) : "");
 }
 
 static void on_connected(void *context, struct channel *channel, struct connector_failure failure) {
   static const struct channel_handlers handlers = {.on_message = on_message, .on_end = on_end};
   struct bootstrap *bootstrap = context;
-  bootstrap->connector = NULL;
+  bootstrap->search = NULL;
   bootstrap->channel = channel;
   if (!channel) {
     mcclResult_t code = failure.outcome == CONNECTOR_WRONG_KEY      ? mcclInvalidUsage
@@ -131,17 +152,17 @@ static void on_connected(void *context, struct channel *channel, struct connecto
   channel_set_handlers(channel, &handlers, bootstrap);
   bootstrap->said_hello = true;
   bootstrap->own_address = *channel_own_address(channel);
-  uint64_t deadline_ns = bootstrap->join_deadline_ns;
-  bootstrap->hello.remaining_ns = deadline_ns - earlier(deadline_ns, clock_now_ns());
+  bootstrap->hello.remaining_ns = countdown_left(&bootstrap->join_limit);
   channel_send(channel, &(struct message){.type = MESSAGE_HELLO, .hello = bootstrap->hello});
 }
 
-/* One turn of the loop, and the hook if it is due. */
-static void turn(struct bootstrap *bootstrap, uint64_t deadline_ns) {
+/* Runs the loop until there is news, for `span_ns` at most, and then the hook if it is due. */
+static void turn(struct bootstrap *bootstrap, uint64_t span_ns) {
+  _Static_assert(WAITING_HOOK_INTERVAL_NS <= COUNTDOWN_TICK_NS, "turns are short enough");
   struct waiting_hook hook = bootstrap->options.waiting;
-  if (hook.check) deadline_ns = earlier(deadline_ns, bootstrap->next_hook_ns);
-  if (!loop_turn(bootstrap->loop, deadline_ns))
-    fail(bootstrap, error_raise(mcclSystemError, "the process is exiting"));
+  uint64_t deadline_ns = earlier(deadline_after(span_ns), bootstrap->next_hook_ns);
+  bootstrap->has_news = false;
+  fail(bootstrap, loop_run(bootstrap->loop, &bootstrap->has_news, deadline_ns));
   if (clock_now_ns() < bootstrap->next_hook_ns) return;
   bootstrap->next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS);
   if (!hook.check || bootstrap->failure.code != mcclSuccess) return;
@@ -152,23 +173,49 @@ static void turn(struct bootstrap *bootstrap, uint64_t deadline_ns) {
   fail(bootstrap, result);
 }
 
-static mcclResult_t wait_until(struct bootstrap *bootstrap, uint64_t deadline_ns) {
-  do turn(bootstrap, deadline_ns);
-  while (bootstrap->failure.code == mcclSuccess && clock_now_ns() < deadline_ns);
+static mcclResult_t wait_for(struct bootstrap *bootstrap, uint64_t span_ns) {
+  struct countdown pause = countdown_start(span_ns);
+  do turn(bootstrap, pause.left_ns);
+  while (bootstrap->failure.code == mcclSuccess && countdown_left(&pause) > 0);
   return result_so_far(bootstrap);
 }
 
+static void start_search(struct bootstrap *bootstrap) {
+  rendezvous_search_cancel(bootstrap->search);
+  bootstrap->search = rendezvous_search_start(bootstrap->loop, &bootstrap->rendezvous,
+                                              bootstrap->ports, on_connected, bootstrap);
+  if (!bootstrap->search) fail(bootstrap, error_no_memory());
+}
+
+static void resolve_again_if_due(struct bootstrap *bootstrap) {
+  struct rendezvous_address *rendezvous = &bootstrap->rendezvous;
+  uint64_t pause_ns = rendezvous->endpoint.count ? resolved_pause_ns : unresolved_pause_ns;
+  if (!rendezvous->master.name[0] || rendezvous->is_own ||
+      clock_now_ns() - bootstrap->resolved_ns < pause_ns)
+    return;
+  fork_guard_release();
+  bool changed = master_address_resolve(&rendezvous->master, &rendezvous->endpoint);
+  fork_guard_hold();
+  countdown_charge(&bootstrap->join_limit, NEVER_NS); /* a slow name server is no suspension */
+  bootstrap->resolved_ns = clock_now_ns();
+  if (changed && !fork_guard_is_exiting()) start_search(bootstrap);
+}
+
 /* A reply counts even if the server closed right after sending it. */
-static mcclResult_t await_reply(struct bootstrap *bootstrap, uint64_t deadline_ns) {
-  uint64_t last_ns = deadline_ns + earlier(server_grace_ns, NEVER_NS - deadline_ns);
+static mcclResult_t await_reply(struct bootstrap *bootstrap, struct countdown *limit) {
   bootstrap->replied = false;
+  while (!bootstrap->replied && bootstrap->failure.code == mcclSuccess &&
+         countdown_left(limit) > 0) {
+    if (bootstrap->search) resolve_again_if_due(bootstrap);
+    turn(bootstrap, limit->left_ns);
+  }
+  struct countdown grace = countdown_start(server_grace_ns);
   while (!bootstrap->replied && bootstrap->failure.code == mcclSuccess) {
-    uint64_t limit_ns = bootstrap->connector ? deadline_ns : last_ns;
-    if (clock_now_ns() < limit_ns)
-      turn(bootstrap, limit_ns);
-    else if (bootstrap->connector)
+    if (bootstrap->search)
       fail(bootstrap,
-           cannot_reach(bootstrap, mcclTimeout, connector_progress(bootstrap->connector)));
+           cannot_reach(bootstrap, mcclTimeout, rendezvous_search_progress(bootstrap->search)));
+    else if (countdown_left(&grace) > 0)
+      turn(bootstrap, grace.left_ns);
     else
       fail(bootstrap, error_raise(mcclTimeout, "start-up timed out: %s has stopped answering",
                                   server_name(bootstrap).text));
@@ -176,42 +223,40 @@ static mcclResult_t await_reply(struct bootstrap *bootstrap, uint64_t deadline_n
   return bootstrap->replied ? mcclSuccess : result_so_far(bootstrap);
 }
 
+static mcclResult_t explain_taken(const struct bootstrap *bootstrap, mcclResult_t code) {
+  if (code == mcclInvalidUsage)
+    return error_raise(code, "two processes claim rank 0 on this host: give each its own rank, and "
+                             "each job its own MASTER_PORT or MCCL_JOB_ID");
+  return error_raise(mcclInvalidUsage,
+                     "rank 0 has no port for the rendezvous, because %s: choose another %s",
+                     error_message(), bootstrap->ports.low ? "MCCL_PORT_RANGE" : "MASTER_PORT");
+}
+
 /* The previous server may still be listening, in this process or in one that this process replaces,
  * so a taken address is retried for a while. */
 static mcclResult_t start_server(struct bootstrap *bootstrap) {
-  uint64_t deadline_ns = earlier(bootstrap->join_deadline_ns, deadline_after(linger_limit_ns));
+  struct countdown patience = countdown_start(linger_limit_ns);
   for (;;) {
     bool taken;
     mcclResult_t result =
         rendezvous_thread_start(&bootstrap->rendezvous, bootstrap->options.timeout_ns, &taken);
     bootstrap->started_server = result == mcclSuccess;
     if (!taken) return result;
-    if (clock_now_ns() >= deadline_ns)
-      return error_raise(mcclInvalidUsage,
-                         "%s; either two processes claim rank 0, or another job or program is "
-                         "there: choose another MASTER_PORT%s",
-                         error_message(), bootstrap->ports.low ? " or MCCL_PORT_RANGE" : "");
-    result = wait_until(bootstrap, deadline_after(retry_pause_ns));
+    if (countdown_left(&patience) == 0 || countdown_left(&bootstrap->join_limit) == 0)
+      return explain_taken(bootstrap, result);
+    result = wait_for(bootstrap, retry_pause_ns);
     if (result != mcclSuccess) return result;
   }
 }
 
 static mcclResult_t connect_and_join(struct bootstrap *bootstrap) {
-  struct connector_options connector = {.endpoint = bootstrap->rendezvous.endpoint,
-                                        .key = bootstrap->rendezvous.key,
-                                        .ports = bootstrap->ports,
-                                        .wait_for_listener = bootstrap->rendezvous.recurring,
-                                        .context = bootstrap,
-                                        .on_done = on_connected};
   mcclResult_t result = listener_check_room("connect to the rendezvous server");
   while (result == mcclSuccess && !bootstrap->joined) {
     bootstrap->retry = false;
-    bootstrap->connector = connector_start(bootstrap->loop, &connector);
-    result = bootstrap->connector ? await_reply(bootstrap, bootstrap->join_deadline_ns)
-                                  : error_no_memory();
-    if (bootstrap->retry) result = wait_until(bootstrap, deadline_after(retry_pause_ns));
+    start_search(bootstrap);
+    result = await_reply(bootstrap, &bootstrap->join_limit);
+    if (bootstrap->retry) result = wait_for(bootstrap, retry_pause_ns);
   }
-  keys_wipe(&connector.key, sizeof connector.key);
   return result;
 }
 
@@ -241,7 +286,7 @@ static mcclResult_t find_rendezvous(struct bootstrap *bootstrap) {
 
 static mcclResult_t join(struct bootstrap *bootstrap, struct membership *membership) {
   const struct bootstrap_options *options = &bootstrap->options;
-  bootstrap->hello = (struct hello){.version = MCCL_VERSION_CODE,
+  bootstrap->hello = (struct hello){.version = HELLO_VERSION,
                                     .rank = options->rank,
                                     .process = process_name_own(),
                                     .ranks = options->ranks,
@@ -250,8 +295,7 @@ static mcclResult_t join(struct bootstrap *bootstrap, struct membership *members
                                     .tile_bytes = options->settings->tile_bytes,
                                     .timeout_ns = options->timeout_ns};
   mcclResult_t result = loop_open(&bootstrap->loop);
-  if (result == mcclSuccess && bootstrap->rendezvous.recurring && options->rank == 0)
-    result = start_server(bootstrap);
+  if (result == mcclSuccess && bootstrap->rendezvous.is_own) result = start_server(bootstrap);
   if (result == mcclSuccess) result = connect_and_join(bootstrap);
   if (result != mcclSuccess) return result;
 
@@ -272,10 +316,12 @@ mcclResult_t bootstrap_join(const struct bootstrap_options *options, struct boot
   if (!made) return error_no_memory();
   *made = (struct bootstrap){.options = *options,
                              .ports = options->settings->ports,
-                             .join_deadline_ns = deadline_after(options->timeout_ns),
+                             .join_limit = countdown_start(options->timeout_ns),
                              .next_hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS),
                              .welcome.server_rank = -1};
   mcclResult_t result = find_rendezvous(made);
+  made->resolved_ns = clock_now_ns();
+  countdown_charge(&made->join_limit, NEVER_NS);
   fork_guard_hold();
   if (result == mcclSuccess) result = join(made, membership);
   fork_guard_release();
@@ -296,7 +342,8 @@ mcclResult_t bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine,
   fork_guard_hold();
   channel_send(bootstrap->channel,
                &(struct message){MESSAGE_GATHER_PART, .payload = {mine, bytes}});
-  mcclResult_t result = await_reply(bootstrap, deadline_after(bootstrap->options.timeout_ns));
+  struct countdown limit = countdown_start(bootstrap->options.timeout_ns);
+  mcclResult_t result = await_reply(bootstrap, &limit);
   fork_guard_release();
   bootstrap->all = NULL;
   return result;
@@ -304,7 +351,7 @@ mcclResult_t bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine,
 
 mcclResult_t bootstrap_poll(struct bootstrap *bootstrap, uint64_t span_ns) {
   fork_guard_hold();
-  mcclResult_t result = wait_until(bootstrap, deadline_after(span_ns));
+  mcclResult_t result = wait_for(bootstrap, span_ns);
   fork_guard_release();
   return result;
 }
@@ -322,7 +369,7 @@ void bootstrap_leave(struct bootstrap *bootstrap, mcclResult_t outcome) {
   fork_guard_hold();
   if (bootstrap->channel) channel_send(bootstrap->channel, &final_message);
   channel_close(bootstrap->channel);
-  connector_cancel(bootstrap->connector);
+  rendezvous_search_cancel(bootstrap->search);
   loop_close(bootstrap->loop);
   fork_guard_release();
 

@@ -5,12 +5,15 @@
 #include <sys/queue.h>
 #include <sys/resource.h>
 
+#include "mccl/oob/countdown.h"
 #include "mccl/oob/listener.h"
 #include "mccl/oob/rank_names.h"
 #include "transport/os/clock.h"
 
 /* How long a failed server keeps listening, to give the cause to ranks that connect late. */
 static const uint64_t linger_ns = NS_PER_S;
+/* How long a rank 0 that is probably alone waits for a second rank. */
+static const uint64_t alone_limit_ns = NS_PER_S;
 /* What a process needs besides a descriptor for each rank: at the very least, and to be safe. */
 enum { MIN_OTHER_DESCRIPTORS = 16, SAFE_OTHER_DESCRIPTORS = 128 };
 
@@ -31,10 +34,13 @@ struct rank_slot {
 
 struct rendezvous_server {
   enum { JOINING, GATHERING, CLOSING } phase;
-  bool recurring;
+  bool recurring, probably_alone;
+  bool on_later_port;
+  const char *advice;
   struct listener *listener; /* until every rank has joined */
   struct timer *timer;
-  uint64_t opened_ns, deadline_ns;
+  uint64_t opened_ns;
+  struct countdown limit;
   LIST_HEAD(, rendezvous_client) clients;
 
   struct rank_slot *slots; /* from the first hello on */
@@ -55,9 +61,14 @@ static struct rank_text name_of(const struct rendezvous_server *server, int rank
   return rank_name(rank, &server->slots[rank].hello.process);
 }
 
-static void set_deadline(struct rendezvous_server *server, uint64_t deadline_ns) {
-  server->deadline_ns = deadline_ns;
-  timer_set(server->timer, deadline_ns);
+static void set_limit(struct rendezvous_server *server, uint64_t span_ns) {
+  server->limit = countdown_start(span_ns);
+  timer_set(server->timer,
+            span_ns == NEVER_NS ? NEVER_NS : deadline_after(earlier(span_ns, COUNTDOWN_TICK_NS)));
+}
+
+static void shorten_limit(struct rendezvous_server *server, uint64_t span_ns) {
+  set_limit(server, earlier(countdown_left(&server->limit), span_ns));
 }
 
 static void stop_listening(struct rendezvous_server *server) {
@@ -89,7 +100,7 @@ static void close_with(struct rendezvous_server *server, const struct message *f
   if (server->phase == CLOSING) return;
   server->phase = CLOSING;
   server->final_message = *final_message;
-  set_deadline(server, deadline_after(limit_ns));
+  set_limit(server, limit_ns);
   struct rendezvous_client *client;
   LIST_FOREACH(client, &server->clients, link) send_pending(client);
 }
@@ -124,7 +135,7 @@ static mcclResult_t allocate_slots(struct rendezvous_server *server, int ranks) 
   server->slots = calloc((size_t)ranks, sizeof *server->slots);
   if (!server->slots) return error_no_memory();
   server->ranks = ranks;
-  server->deadline_ns = NEVER_NS;
+  set_limit(server, NEVER_NS);
   listener_expect(server->listener, ranks);
   bool enough = descriptor_limit() >= (unsigned)ranks + MIN_OTHER_DESCRIPTORS;
   return enough ? mcclSuccess : too_few_descriptors(ranks, (unsigned)ranks);
@@ -138,7 +149,7 @@ static mcclResult_t check_client(struct rendezvous_server *server, const struct 
   const struct process_name *other = &server->slots[hello->rank].hello.process;
   return error_raise(mcclInvalidUsage,
                      "two processes claim rank %d: pid %d on %s, and pid %d on %s; give each its "
-                     "own rank, and each job its own MASTER_PORT or unique id",
+                     "own rank, and each job its own MASTER_PORT, MCCL_JOB_ID or unique id",
                      hello->rank, other->pid, other->host, hello->process.pid, hello->process.host);
 }
 
@@ -161,7 +172,7 @@ static void note_arrival(struct rendezvous_server *server, const struct rendezvo
 
 static void welcome_all(struct rendezvous_server *server) {
   server->phase = GATHERING;
-  set_deadline(server, NEVER_NS);
+  set_limit(server, NEVER_NS);
   struct message welcome = {.type = MESSAGE_WELCOME, .welcome = server->welcome};
   struct rendezvous_client *client;
   LIST_FOREACH(client, &server->clients, link) {
@@ -176,9 +187,17 @@ static bool is_early_for_next(const struct rendezvous_server *server, const stru
   return process_name_equal(&server->slots[hello->rank].hello.process, &hello->process);
 }
 
+/* Release 0.1 names no job, and looks for its own only at the first port. */
+static bool is_of_other_job(const struct rendezvous_server *server, const struct channel *channel,
+                            const struct hello *hello) {
+  if (!server->recurring || channel_has_job(channel)) return false;
+  bool over_tcp = channel_own_address(channel)->any.sa_family != AF_UNSPEC;
+  return hello->version == HELLO_VERSION || (over_tcp && server->on_later_port);
+}
+
 static void on_hello(struct rendezvous_server *server, struct rendezvous_client *client,
                      const struct hello *hello) {
-  if (is_early_for_next(server, hello)) {
+  if (is_early_for_next(server, hello) || is_of_other_job(server, client->channel, hello)) {
     channel_send(client->channel, &(struct message){.type = MESSAGE_RETRY});
     channel_finish(client->channel);
     return;
@@ -197,7 +216,7 @@ static void on_hello(struct rendezvous_server *server, struct rendezvous_client 
   else if (server->joined == server->ranks)
     welcome_all(server);
   else
-    set_deadline(server, earlier(server->deadline_ns, deadline_after(hello->remaining_ns)));
+    shorten_limit(server, hello->remaining_ns);
 }
 
 static void finish_all_gather(struct rendezvous_server *server) {
@@ -206,7 +225,7 @@ static void finish_all_gather(struct rendezvous_server *server) {
   server->gathered_bytes = server->part_bytes * (size_t)server->ranks;
   server->parts = NULL;
   server->contributed = 0;
-  set_deadline(server, NEVER_NS);
+  set_limit(server, NEVER_NS);
   struct rendezvous_client *client;
   LIST_FOREACH(client, &server->clients, link) {
     if (client->rank < 0) continue;
@@ -235,7 +254,7 @@ static mcclResult_t take_part(struct rendezvous_server *server,
   }
   memcpy(server->parts + part.size * (size_t)client->rank, part.bytes, part.size);
   slot->contributed = true;
-  set_deadline(server, earlier(server->deadline_ns, deadline_after(slot->hello.timeout_ns)));
+  shorten_limit(server, slot->hello.timeout_ns);
   if (++server->contributed == server->ranks) finish_all_gather(server);
   return mcclSuccess;
 }
@@ -301,18 +320,24 @@ static mcclResult_t raise_timeout(const struct rendezvous_server *server) {
   if (server->phase != JOINING)
     return error_raise(mcclTimeout, "start-up timed out after %.1f s: %s joined, and then stalled",
                        waited_s, list.text);
-  unsigned wrong_keys = listener_counters(server->listener).wrong_keys;
-  if (wrong_keys > 0)
-    return error_raise(
-        mcclTimeout,
-        "start-up timed out after %.1f s: %s did not join, and the rendezvous server "
-        "refused %u handshake%s with another key; give every rank the same "
-        "MCCL_KEY_FILE",
-        waited_s, list.text, wrong_keys, wrong_keys == 1 ? "" : "s");
-  return error_raise(mcclTimeout,
-                     "start-up timed out after %.1f s: %s did not join; see that all %d ranks "
-                     "start and can reach %s, or raise MCCL_TIMEOUT",
-                     waited_s, list.text, server->ranks, process_name_own().host);
+  struct listener_counters refused = listener_counters(server->listener);
+  struct error_text advice;
+  if (refused.wrong_keys > 0)
+    error_text_set(&advice,
+                   "the rendezvous server refused %u handshake%s with another key: give every rank "
+                   "the same MCCL_KEY_FILE",
+                   refused.wrong_keys, refused.wrong_keys == 1 ? "" : "s");
+  else if (server->advice)
+    error_text_set(&advice, "%s", server->advice);
+  else
+    error_text_set(
+        &advice, "see that all %d ranks start and can reach %s, or raise MCCL_TIMEOUT%s",
+        server->ranks, process_name_own().host,
+        refused.other_jobs
+            ? "; ranks with another MASTER_PORT, MCCL_JOB_ID or launcher were turned away"
+            : "");
+  return error_raise(mcclTimeout, "start-up timed out after %.1f s: %s did not join; %s", waited_s,
+                     list.text, advice.text);
 }
 
 static void close_clients(struct rendezvous_server *server) {
@@ -327,8 +352,15 @@ static void close_clients(struct rendezvous_server *server) {
   server->phase = CLOSING;
 }
 
-static void on_deadline(void *context) {
+static bool is_alone(const struct rendezvous_server *server) {
+  return server->probably_alone && server->phase == JOINING && server->joined == 1 &&
+         clock_now_ns() - server->opened_ns > alone_limit_ns;
+}
+
+static void on_tick(void *context) {
   struct rendezvous_server *server = context;
+  shorten_limit(server, NEVER_NS);
+  if (server->limit.left_ns > 0 && !is_alone(server)) return;
   if (server->phase == CLOSING || !server->slots) {
     close_clients(server);
     return;
@@ -344,15 +376,23 @@ mcclResult_t rendezvous_server_open(struct loop *loop, struct rendezvous_address
   struct rendezvous_server *made = malloc(sizeof *made);
   if (!made) return error_no_memory();
   *made = (struct rendezvous_server){.recurring = rendezvous->recurring,
-                                     .timer = timer_open(loop, on_deadline, made),
+                                     .probably_alone = rendezvous->probably_alone,
+                                     .advice = rendezvous->advice,
+                                     .timer = timer_open(loop, on_tick, made),
                                      .opened_ns = clock_now_ns(),
                                      .welcome = {.one_machine = true, .server_rank = -1}};
-  struct listener_options options = {.key = rendezvous->key,
-                                     .everywhere = rendezvous->everywhere,
-                                     .ports = rendezvous->ports,
-                                     .context = made,
-                                     .on_channel = on_channel,
-                                     .on_no_descriptors = on_no_descriptors};
+  struct listener_options options = {
+      .key = rendezvous->key,
+      .job = rendezvous->job,
+      .everywhere = rendezvous->everywhere,
+      .ports = rendezvous->ports,
+      .later_ports = rendezvous->port_count ? rendezvous->port_count - 1 : 0,
+      .tcp_is_optional = rendezvous->tcp_is_optional,
+      .second_name = rendezvous->has_release_0_1_name ? rendezvous->release_0_1_name : NULL,
+      .context = made,
+      .on_channel = on_channel,
+      .on_no_descriptors = on_no_descriptors};
+  uint16_t first_port = rendezvous->endpoint.port;
   mcclResult_t result =
       made->timer && keys_random(&made->welcome.secret, SECRET_BYTES)
           ? listener_open(loop, &rendezvous->endpoint, &options, &made->listener, taken)
@@ -362,7 +402,8 @@ mcclResult_t rendezvous_server_open(struct loop *loop, struct rendezvous_address
     rendezvous_server_close(made);
     return result;
   }
-  set_deadline(made, deadline_after(timeout_ns));
+  made->on_later_port = rendezvous->endpoint.port != first_port;
+  set_limit(made, timeout_ns);
   *server = made;
   return mcclSuccess;
 }

@@ -127,7 +127,10 @@ static void process_input(struct channel *channel, const void *bytes, size_t siz
   bool endless = state == HANDSHAKE_PENDING && channel->handshake_bytes > MAX_HANDSHAKE_BYTES;
   if (state > HANDSHAKE_DONE || endless) {
     flush(channel); /* sends the TLS alert */
-    end(channel, state == HANDSHAKE_WRONG_KEY ? CHANNEL_WRONG_KEY : CHANNEL_JUNK);
+    end(channel, state == HANDSHAKE_WRONG_KEY   ? CHANNEL_WRONG_KEY
+                 : state == HANDSHAKE_OTHER_JOB ? CHANNEL_OTHER_JOB
+                 : state == HANDSHAKE_NO_JOBS   ? CHANNEL_NO_JOBS
+                                                : CHANNEL_JUNK);
   }
 }
 
@@ -165,8 +168,8 @@ static void on_ready(void *context, bool failed) {
 }
 
 struct channel *channel_open(struct loop *loop, int socket, enum handshake_role role,
-                             const struct secret *key, const struct channel_handlers *handlers,
-                             void *context) {
+                             const struct secret *key, const struct job_id *job,
+                             const struct channel_handlers *handlers, void *context) {
   struct channel *channel = malloc(sizeof *channel);
   if (!channel) {
     fork_guard_close(socket);
@@ -175,7 +178,7 @@ struct channel *channel_open(struct loop *loop, int socket, enum handshake_role 
   *channel = (struct channel){.socket = socket,
                               .own_address = endpoint_own_address(socket),
                               .role = role,
-                              .tls = handshake_new(role, key),
+                              .tls = handshake_new(role, key, job),
                               .handlers = handlers,
                               .context = context};
   channel->poller = poller_open(loop, socket, on_ready, channel);
@@ -213,6 +216,8 @@ void channel_finish(struct channel *channel) {
 }
 
 bool channel_has_sent(const struct channel *channel) { return channel->has_sent; }
+
+bool channel_has_job(const struct channel *channel) { return handshake_has_job(channel->tls); }
 
 const union address *channel_own_address(const struct channel *channel) {
   return &channel->own_address;

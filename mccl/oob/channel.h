@@ -10,8 +10,14 @@
 #include "mccl/oob/loop.h"
 #include "mccl/oob/messages.h"
 
-/* Why a channel ended: one of these, or else an errno. */
-enum { CHANNEL_CLOSED = 0, CHANNEL_WRONG_KEY = -1, CHANNEL_JUNK = -2 };
+/* Why a channel ended: one of these, which follow the states of its handshake, or else an errno. */
+enum {
+  CHANNEL_CLOSED = 0,
+  CHANNEL_WRONG_KEY = -1,
+  CHANNEL_JUNK = -2,
+  CHANNEL_OTHER_JOB = -3,
+  CHANNEL_NO_JOBS = -4,
+};
 
 struct channel;
 
@@ -25,8 +31,8 @@ struct channel_handlers {
 
 /* Takes ownership of the socket, even if it fails and returns NULL. */
 struct channel *channel_open(struct loop *loop, int socket, enum handshake_role role,
-                             const struct secret *key, const struct channel_handlers *handlers,
-                             void *context);
+                             const struct secret *key, const struct job_id *job,
+                             const struct channel_handlers *handlers, void *context);
 void channel_set_handlers(struct channel *channel, const struct channel_handlers *handlers,
                           void *context);
 
@@ -43,6 +49,8 @@ void channel_close(struct channel *channel);
 /* Whether any byte has been sent. For a client this means that TCP has connected, and for a server
  * that the client's first TLS message was valid. */
 bool channel_has_sent(const struct channel *channel);
+/* Whether the client presented a job's id. */
+bool channel_has_job(const struct channel *channel);
 /* The IP address of this end; AF_UNSPEC for a Unix socket. */
 const union address *channel_own_address(const struct channel *channel);
 

@@ -16,6 +16,8 @@ static const uint64_t connect_limit_ns = 20 * NS_PER_S;
 static const uint64_t late_address_limit_ns = 1500 * NS_PER_MS;
 static const uint64_t max_local_pause_ns = 20 * NS_PER_MS;
 static const uint64_t max_remote_pause_ns = 200 * NS_PER_MS;
+static const uint64_t first_background_pause_ns = 20 * NS_PER_MS;
+static const uint64_t max_background_pause_ns = NS_PER_S;
 
 enum { MAX_ATTEMPTS = 1 + ENDPOINT_MAX_ADDRESSES }; /* the Unix socket is the first */
 
@@ -33,6 +35,8 @@ struct connector {
   uint64_t pause_ns;
 
   bool in_round;
+  bool without_job,
+      found_release_0_1; /* a round that finds it is followed by one without the job */
   struct endpoint targets;
   struct attempt attempts[MAX_ATTEMPTS];
   int next_target;
@@ -51,6 +55,7 @@ static void note(struct connector *connector, enum connector_outcome outcome, in
 static enum connector_outcome outcome_of(int why) {
   switch (why) {
   case CHANNEL_WRONG_KEY: return CONNECTOR_WRONG_KEY;
+  case CHANNEL_NO_JOBS:
   case CHANNEL_JUNK: return CONNECTOR_OTHER_PROGRAM;
   case ECONNREFUSED: return CONNECTOR_ABSENT;
   case ETIMEDOUT: return CONNECTOR_SILENT;
@@ -90,34 +95,49 @@ static void on_attempt_open(void *context, struct channel *channel) {
   conclude(attempt->connector, channel);
 }
 
+/* A Unix socket has no route that could be missing, so such an error is this process's own. */
+static enum connector_outcome local_outcome_of(int why) {
+  if (why == EACCES) return CONNECTOR_OTHER_PROGRAM;
+  return outcome_of(why) == CONNECTOR_UNREACHABLE ? CONNECTOR_NO_RESOURCES : outcome_of(why);
+}
+
 static void on_attempt_end(void *context, int why) {
   struct attempt *attempt = context;
   attempt->channel = NULL;
-  note(attempt->connector, outcome_of(why), why > 0 ? why : 0);
-  attempt->connector->next_target_ns = 0;
-  advance(attempt->connector);
+  struct connector *connector = attempt->connector;
+  connector->found_release_0_1 |= why == CHANNEL_NO_JOBS;
+  /* Release 0.1 with another key is most likely another job. */
+  if (why == CHANNEL_WRONG_KEY && connector->without_job) why = CHANNEL_JUNK;
+  bool local = attempt == &connector->attempts[0];
+  note(connector, local ? local_outcome_of(why) : outcome_of(why), why > 0 ? why : 0);
+  connector->next_target_ns = 0;
+  advance(connector);
 }
 
 static bool start_attempt(struct connector *connector, struct attempt *attempt, int socket) {
   static const struct channel_handlers handlers = {.on_open = on_attempt_open,
                                                    .on_end = on_attempt_end};
   attempt->connector = connector;
-  attempt->channel = channel_open(connector->loop, socket, HANDSHAKE_CLIENT,
-                                  &connector->options.key, &handlers, attempt);
+  attempt->channel =
+      channel_open(connector->loop, socket, HANDSHAKE_CLIENT, &connector->options.key,
+                   connector->without_job ? NULL : &connector->options.job, &handlers, attempt);
   if (!attempt->channel) note(connector, CONNECTOR_NO_RESOURCES, ENOMEM);
   return attempt->channel != NULL;
 }
 
 static void start_round(struct connector *connector) {
   connector->in_round = true;
+  connector->without_job = connector->found_release_0_1 && connector->options.accept_release_0_1;
+  connector->found_release_0_1 = false;
   connector->found = (struct connector_failure){CONNECTOR_SILENT, 0};
   connector->targets = connector->options.endpoint;
   connector->next_target = 0;
   connector->next_target_ns = 0;
   connector->connect_deadline_ns = deadline_after(connect_limit_ns);
 
-  int socket = endpoint_connect_local(&connector->targets);
-  int code = errno;
+  bool skips_local = connector->options.background && connector->targets.count > 0;
+  int socket = skips_local ? -1 : endpoint_connect_local(&connector->targets);
+  int code = skips_local ? ECONNREFUSED : errno;
   if (socket >= 0 || (code != ECONNREFUSED && code != EACCES)) {
     connector->targets.count = 0;
   } else if (code == ECONNREFUSED && !connector->options.wait_for_listener) {
@@ -129,7 +149,7 @@ static void start_round(struct connector *connector) {
   if (socket >= 0)
     start_attempt(connector, &connector->attempts[0], socket);
   else if (connector->targets.count == 0)
-    note(connector, code == EACCES ? CONNECTOR_OTHER_PROGRAM : outcome_of(code), code);
+    note(connector, local_outcome_of(code), code);
 }
 
 static void start_due_target(struct connector *connector) {
@@ -161,19 +181,23 @@ static bool drop_overdue_attempts(struct connector *connector) {
   return under_way;
 }
 
+static bool is_final(const struct connector_options *options, enum connector_outcome outcome) {
+  if (outcome >= CONNECTOR_STALLED) return outcome > CONNECTOR_STALLED;
+  return !options->wait_for_listener && !(options->wait_for_route && outcome < CONNECTOR_ABSENT);
+}
+
 static void end_round(struct connector *connector) {
-  enum connector_outcome outcome = connector->found.outcome;
-  if (outcome > CONNECTOR_STALLED ||
-      (outcome < CONNECTOR_STALLED && !connector->options.wait_for_listener)) {
+  if (is_final(&connector->options, connector->found.outcome)) {
     conclude(connector, NULL);
     return;
   }
   connector->in_round = false;
   connector->last_round = connector->found;
   timer_set(connector->timer, deadline_after(connector->pause_ns));
-  connector->pause_ns =
-      earlier(connector->pause_ns * 3 / 2 + NS_PER_MS / 2,
-              connector->targets.count ? max_remote_pause_ns : max_local_pause_ns);
+  uint64_t max_pause_ns = connector->options.background ? max_background_pause_ns
+                          : connector->targets.count    ? max_remote_pause_ns
+                                                        : max_local_pause_ns;
+  connector->pause_ns = earlier(connector->pause_ns * 3 / 2 + NS_PER_MS / 2, max_pause_ns);
 }
 
 static void advance(void *context) {
@@ -204,9 +228,13 @@ struct connector *connector_start(struct loop *loop, const struct connector_opti
     connector_cancel(connector);
     return NULL;
   }
-  start_round(connector);
-  start_due_target(connector);
-  timer_set(connector->timer, 0);
+  if (options->background) {
+    connector->pause_ns = first_background_pause_ns;
+  } else {
+    start_round(connector);
+    start_due_target(connector);
+  }
+  timer_set(connector->timer, deadline_after(connector->pause_ns));
   return connector;
 }
 
@@ -225,6 +253,8 @@ struct error_text connector_explain(struct connector_failure failure) {
   char buffer[128];
   const char *fix = "choose the interface with MCCL_SOCKET_IFNAME, or open MCCL_PORT_RANGE for TCP "
                     "in the firewall";
+  if (failure.code == EPERM || failure.code == ENOSYS)
+    fix = "a seccomp filter or a firewall on this host forbids the connection";
   switch (failure.outcome) {
   case CONNECTOR_SILENT: error_text_set(&reason, "no answer; %s", fix); break;
   case CONNECTOR_UNREACHABLE:
@@ -232,7 +262,7 @@ struct error_text connector_explain(struct connector_failure failure) {
     break;
   case CONNECTOR_ABSENT: error_text_set(&reason, "nothing listens there"); break;
   case CONNECTOR_OTHER_PROGRAM:
-    error_text_set(&reason, "another program or user listens there");
+    error_text_set(&reason, "another job, program or user listens there");
     break;
   case CONNECTOR_STALLED:
     error_text_set(&reason, "it connects but does not finish a handshake; the process there is "

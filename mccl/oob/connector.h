@@ -11,7 +11,7 @@ enum connector_outcome {
   CONNECTOR_SILENT, /* no address has answered */
   CONNECTOR_UNREACHABLE,
   CONNECTOR_ABSENT,        /* the host is there, and nothing listens */
-  CONNECTOR_OTHER_PROGRAM, /* another program or another user listens */
+  CONNECTOR_OTHER_PROGRAM, /* another job, program or user listens */
   CONNECTOR_STALLED,       /* connected, but the handshake has not ended; never final */
   CONNECTOR_WRONG_KEY,
   CONNECTOR_NO_RESOURCES, /* on this side */
@@ -25,9 +25,15 @@ struct connector_failure {
 struct connector_options {
   struct endpoint endpoint;
   struct secret key;
+  struct job_id job;
   struct port_range ports;
-  bool
-      wait_for_listener; /* the listener may start later, so only the last two outcomes are final */
+  bool wait_for_route;    /* the first two outcomes are not final */
+  bool wait_for_listener; /* it may start later, so only the last two outcomes are final */
+  /* This is one of several guesses. It starts a moment late, tries less often, and skips the Unix
+   * socket if the endpoint has addresses. */
+  bool background;
+  /* Connect even to a listener of release 0.1, which knows no jobs, if it has the same key. */
+  bool accept_release_0_1;
   void *context;
   /* Runs once, from the loop, after the connector has freed itself. It passes ownership of an open
    * channel, or passes NULL and the failure. */

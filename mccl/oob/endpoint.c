@@ -54,10 +54,14 @@ static bool is_encodable(struct endpoint endpoint) {
   return !codec.failed;
 }
 
-void endpoint_add(struct endpoint *endpoint, const union address *address) {
+bool endpoint_has(const struct endpoint *endpoint, const union address *address) {
   for (int i = 0; i < endpoint->count; i++)
-    if (address_same_ip(&endpoint->addresses[i], address)) return;
-  if (endpoint->count == ENDPOINT_MAX_ADDRESSES) return;
+    if (address_same_ip(&endpoint->addresses[i], address)) return true;
+  return false;
+}
+
+void endpoint_add(struct endpoint *endpoint, const union address *address) {
+  if (endpoint_has(endpoint, address) || endpoint->count == ENDPOINT_MAX_ADDRESSES) return;
   endpoint->addresses[endpoint->count++] = *address;
   if (!is_encodable(*endpoint)) endpoint->count--;
 }
@@ -144,8 +148,8 @@ static socklen_t local_address(const struct endpoint *endpoint, struct sockaddr_
 static bool peer_is_this_user(int socket) {
   struct ucred peer;
   socklen_t size = sizeof peer;
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid())
-    return true;
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return false;
+  if (peer.uid == geteuid()) return true;
   errno = EACCES;
   return false;
 }

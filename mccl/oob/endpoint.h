@@ -31,6 +31,7 @@ void endpoint_code(struct codec *codec, struct endpoint *endpoint);
 /* "10.0.0.1:47001 or [fd00::1]:47001", or "a local socket". It shows three addresses at most. */
 struct endpoint_text endpoint_format(const struct endpoint *endpoint);
 
+bool endpoint_has(const struct endpoint *endpoint, const union address *address);
 /* Appends an address, unless it is there already or the list is full. */
 void endpoint_add(struct endpoint *endpoint, const union address *address);
 /* Appends this host's addresses that MCCL_SOCKET_IFNAME's `filter` takes, with `first` ahead if it
@@ -57,7 +58,7 @@ int endpoint_accept(int listener);
 /* The IP address of this end; AF_UNSPEC for a Unix socket. */
 union address endpoint_own_address(int socket);
 
-/* MCCL_PORT_RANGE without its first port, which is reserved for the rendezvous of
+/* MCCL_PORT_RANGE without its first port, which is kept free for the rendezvous of
  * mcclCommInitFromEnv. */
 struct port_range endpoint_spare_ports(struct port_range ports);
 

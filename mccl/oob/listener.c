@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
@@ -12,7 +13,7 @@
 #include "transport/os/fork_guard.h"
 
 enum {
-  MAX_SOCKETS = 1 + ENDPOINT_MAX_ADDRESSES,
+  MAX_SOCKETS = 2 + ENDPOINT_MAX_ADDRESSES,
   ACCEPTS_PER_TURN = 16, /* well under LISTENER_MAX_STRAYS, so each is read before it is dropped */
   ANY_PORT_TRIES = 16,
 };
@@ -77,7 +78,9 @@ static void on_handshake_done(void *context, struct channel *channel) {
 
 static void on_handshake_failed(void *context, int why) {
   struct listener *listener = ((struct pending_connection *)context)->listener;
-  if (why != CHANNEL_WRONG_KEY) listener->counters.strays++;
+  if (why != CHANNEL_WRONG_KEY && why != CHANNEL_OTHER_JOB) listener->counters.strays++;
+  if (why == CHANNEL_OTHER_JOB && listener->counters.other_jobs++ == 0)
+    log_line(LOG_LEVEL_INFO, "turned away a rank of another job");
   if (why == CHANNEL_WRONG_KEY && listener->counters.wrong_keys++ == 0)
     log_line(LOG_LEVEL_WARN, "refused a handshake with another key");
   remove_pending(listener, context);
@@ -122,7 +125,7 @@ static void start_handshake(struct listener *listener, int socket) {
   *pending = (struct pending_connection){.listener = listener};
   pending->deadline_ns = deadline_after(handshake_limit_ns);
   pending->channel = channel_open(listener->loop, socket, HANDSHAKE_SERVER, &listener->options.key,
-                                  &handlers, pending);
+                                  &listener->options.job, &handlers, pending);
   if (!pending->channel) {
     free(pending);
     return;
@@ -195,28 +198,44 @@ static int open_port(struct listener *listener, const struct endpoint *endpoint,
   return listener->socket_count > before ? 0 : EADDRNOTAVAIL;
 }
 
+/* A free choice starts at the top of the range, because a rendezvous can only use the bottom. */
 static mcclResult_t open_tcp(struct listener *listener, struct endpoint *endpoint, bool *taken) {
   struct port_range ports = listener->options.ports;
-  if (endpoint->port) ports = (struct port_range){endpoint->port, endpoint->port};
+  bool given = endpoint->port != 0;
+  if (given)
+    ports = (struct port_range){endpoint->port,
+                                (uint16_t)(endpoint->port + listener->options.later_ports)};
   int tries = ports.low ? ports.high - ports.low + 1 : ANY_PORT_TRIES;
   int code = EADDRINUSE;
-  for (int i = 0; i < tries && code == EADDRINUSE; i++) {
-    uint16_t port = ports.low ? (uint16_t)(ports.low + i) : 0;
+  for (int i = 0; i < tries && (code == EADDRINUSE || code == EACCES); i++) {
+    uint16_t port = (uint16_t)(given ? ports.low + i : ports.low ? ports.high - i : 0);
     code = open_port(listener, endpoint, &port);
     if (code == 0) endpoint->port = port;
   }
-  if (code == 0) return mcclSuccess;
+  if (code == 0 || listener->options.tcp_is_optional) return mcclSuccess;
   *taken = code == EADDRINUSE;
-  if (*taken && ports.low && !endpoint->port)
+  if (*taken && ports.low)
     return error_raise(
-        mcclSystemError,
-        "TCP ports %u to %u are all in use: widen MCCL_PORT_RANGE; each rank of each "
-        "communicator on a host takes one",
-        ports.low, ports.high);
+        mcclSystemError, "TCP ports %u to %u are all in use%s", ports.low, ports.high,
+        given ? "" : ": widen MCCL_PORT_RANGE; each rank of each communicator on a host takes one");
   char action[sizeof(struct endpoint_text) + 16];
   snprintf(action, sizeof action, "listen at %s", endpoint_format(endpoint).text);
   errno = code;
   return error_from_errno(action);
+}
+
+static mcclResult_t open_local(struct listener *listener, const struct endpoint *endpoint,
+                               bool *taken) {
+  if (!add_socket(listener, endpoint_listen_local(endpoint))) {
+    *taken = errno == EADDRINUSE;
+    return *taken ? error_raise(mcclInvalidUsage, "the local socket is in use")
+                  : error_from_errno("listen on a local socket");
+  }
+  if (!listener->options.second_name) return mcclSuccess;
+  struct endpoint second = {0};
+  memcpy(second.name, listener->options.second_name, ENDPOINT_NAME_BYTES);
+  add_socket(listener, endpoint_listen_local(&second));
+  return mcclSuccess;
 }
 
 mcclResult_t listener_open(struct loop *loop, struct endpoint *endpoint,
@@ -229,11 +248,8 @@ mcclResult_t listener_open(struct loop *loop, struct endpoint *endpoint,
   TAILQ_INIT(&made->pending);
   made->timer = timer_open(loop, on_timer, made);
   mcclResult_t result = made->timer ? mcclSuccess : error_no_memory();
+  if (result == mcclSuccess) result = open_local(made, endpoint, taken);
   if (result == mcclSuccess && endpoint->count > 0) result = open_tcp(made, endpoint, taken);
-  if (result == mcclSuccess && !add_socket(made, endpoint_listen_local(endpoint))) {
-    *taken = errno == EADDRINUSE;
-    result = error_from_errno("listen on a local socket");
-  }
   if (result == mcclSuccess) *listener = made;
   if (result != mcclSuccess) listener_close(made);
   return result;
@@ -262,7 +278,10 @@ struct listener_counters listener_counters(const struct listener *listener) {
 
 mcclResult_t listener_check_room(const char *action) {
   int spare[2];
-  if (pipe2(spare, O_CLOEXEC) != 0) return error_from_errno(action);
+  standard_streams_reserve();
+  int status = pipe2(spare, O_CLOEXEC);
+  standard_streams_release();
+  if (status != 0) return error_from_errno(action);
   close(spare[0]);
   close(spare[1]);
   return mcclSuccess;

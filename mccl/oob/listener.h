@@ -10,8 +10,12 @@ enum { LISTENER_MAX_STRAYS = 64 };
 
 struct listener_options {
   struct secret key;
-  bool everywhere;         /* TCP on all of this host's addresses, not only on the endpoint's */
-  struct port_range ports; /* to choose from, if the endpoint has no port yet */
+  struct job_id job;
+  bool everywhere;            /* TCP on all of this host's addresses, not only on the endpoint's */
+  struct port_range ports;    /* to choose from, if the endpoint has no port yet */
+  int later_ports;            /* otherwise, how many after its port to try if that is taken */
+  bool tcp_is_optional;       /* a failure to listen on TCP is no error */
+  const uint8_t *second_name; /* of another Unix socket to listen on if it is free; may be NULL */
   void *context;
   /* Passes ownership of an open channel. Either callback may close the listener. */
   void (*on_channel)(void *context, struct channel *channel);
@@ -20,12 +24,14 @@ struct listener_options {
 
 struct listener_counters {
   unsigned wrong_keys; /* handshakes refused for their key */
+  unsigned other_jobs; /* and for their job */
   unsigned strays;     /* connections dropped for any other reason */
 };
 
 struct listener;
 
-/* Writes the port back. `taken` says whether a failure was that the name or the port is in use. */
+/* Writes the port back. `taken` says whether a failure was that the name (mcclInvalidUsage) or the
+ * ports (mcclSystemError) are in use. */
 mcclResult_t listener_open(struct loop *loop, struct endpoint *endpoint,
                            const struct listener_options *options, struct listener **listener,
                            bool *taken);

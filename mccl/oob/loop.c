@@ -7,6 +7,7 @@
 #include <uv.h>
 
 #include "mccl/base/error.h"
+#include "mccl/base/thread.h"
 #include "mccl/oob/system_calls.h"
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
@@ -19,6 +20,8 @@ struct loop {
   uv_loop_t uv;
   uv_async_t waker;
   uv_timer_t turn_limit;
+  int status; /* of opening it */
+  bool closing;
 };
 
 struct poller {
@@ -37,6 +40,13 @@ struct timer {
 uint64_t deadline_after(uint64_t span_ns) {
   uint64_t now_ns = clock_now_ns();
   return span_ns > NEVER_NS - now_ns ? NEVER_NS : now_ns + span_ns;
+}
+
+static mcclResult_t call_on_own_thread(void *(*run)(void *), void *argument) {
+  pthread_t thread;
+  mcclResult_t result = thread_start(&thread, "mccl-loop", run, argument);
+  if (result == mcclSuccess) pthread_join(thread, NULL);
+  return result;
 }
 
 /* libuv aborts if its first loop finds too few descriptors, so count them first. */
@@ -61,15 +71,24 @@ static void set_inner_descriptors_owned(const uv_loop_t *uv, bool owned) {
   }
 }
 
+static void *open_libuv_loop(void *argument) {
+  struct loop *loop = argument;
+  loop->status = init_without_abort(&loop->uv);
+  return NULL;
+}
+
 mcclResult_t loop_open(struct loop **loop) {
   if (system_calls_check() != mcclSuccess) return mcclSystemError;
   struct loop *made = calloc(1, sizeof *made);
   if (!made) return error_no_memory();
-  int status = init_without_abort(&made->uv);
-  if (status != 0) {
+  mcclResult_t result = call_on_own_thread(open_libuv_loop, made);
+  if (result == mcclSuccess && made->status != 0) {
+    errno = -made->status;
+    result = error_from_errno("make an event loop");
+  }
+  if (result != mcclSuccess) {
     free(made);
-    errno = -status;
-    return error_from_errno("make an event loop");
+    return result;
   }
   /* Neither can fail on a loop that is open. */
   uv_async_init(&made->uv, &made->waker, NULL);
@@ -79,11 +98,22 @@ mcclResult_t loop_open(struct loop **loop) {
   return mcclSuccess;
 }
 
+static void *free_closed_handles(void *argument) {
+  struct loop *loop = argument;
+  uv_run(&loop->uv, UV_RUN_NOWAIT);
+  return NULL;
+}
+
 void loop_close(struct loop *loop) {
   if (!loop) return;
   uv_close((uv_handle_t *)&loop->waker, NULL);
   uv_close((uv_handle_t *)&loop->turn_limit, NULL);
-  uv_run(&loop->uv, UV_RUN_NOWAIT);
+  loop->closing = true;
+  struct error before = error_capture(mcclSystemError); /* keeps the caller's message */
+  if (call_on_own_thread(free_closed_handles, loop) != mcclSuccess) {
+    free_closed_handles(loop);
+    error_rethrow(&before);
+  }
   set_inner_descriptors_owned(&loop->uv, false);
   uv_loop_close(&loop->uv);
   free(loop);
@@ -114,12 +144,37 @@ bool loop_turn(struct loop *loop, uint64_t deadline_ns) {
   return !fork_guard_is_exiting();
 }
 
+struct run {
+  struct loop *loop;
+  const bool *done;
+  uint64_t deadline_ns;
+};
+
+static void *run_until_done(void *argument) {
+  const struct run *run = argument;
+  fork_guard_hold();
+  while (loop_turn(run->loop, run->deadline_ns) && !*run->done && clock_now_ns() < run->deadline_ns)
+    continue;
+  fork_guard_leave_thread();
+  return NULL;
+}
+
+mcclResult_t loop_run(struct loop *loop, const bool *done, uint64_t deadline_ns) {
+  fork_guard_release();
+  mcclResult_t result = call_on_own_thread(run_until_done, &(struct run){loop, done, deadline_ns});
+  fork_guard_hold();
+  return fork_guard_is_exiting() ? error_raise(mcclSystemError, "the process is exiting") : result;
+}
+
 void loop_wake(struct loop *loop) { uv_async_send(&loop->waker); }
 
+/* The caller of loop_close holds the guard for this thread, which a waiting fork would not let in.
+ */
 static void free_handle(uv_handle_t *handle) {
-  fork_guard_hold();
+  bool held = ((const struct loop *)handle->loop)->closing;
+  if (!held) fork_guard_hold();
   free(handle);
-  fork_guard_release();
+  if (!held) fork_guard_release();
 }
 
 static void run_poller(uv_poll_t *poll, int status, int events) {

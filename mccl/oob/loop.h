@@ -2,7 +2,11 @@
  *
  * One thread at a time uses a loop and everything on it, and holds the fork guard
  * (transport/os/fork_guard.h) meanwhile. Callbacks run inside loop_turn, and may close anything but
- * the loop. */
+ * the loop.
+ *
+ * From version 1.50, libuv gives a loop an io_uring, whose closing later interrupts a system call
+ * of every thread that has used it. So no thread of the program ever opens, runs or closes the
+ * libuv loop: a short-lived thread does that in its place. */
 #ifndef MCCL_OOB_LOOP_H
 #define MCCL_OOB_LOOP_H
 
@@ -18,8 +22,13 @@ mcclResult_t loop_open(struct loop **loop);
 void loop_close(struct loop *loop);
 
 /* Runs one iteration: sleeps, with the fork guard released, until something has happened or until
- * the deadline. Once the process is exiting it runs nothing, and returns false. */
+ * the deadline. Once the process is exiting it runs nothing, and returns false. Only the
+ * library's own threads may call. */
 bool loop_turn(struct loop *loop, uint64_t deadline_ns);
+/* For any thread: runs at least one iteration, and more until a callback has set `*done` or until
+ * the deadline. The callbacks run on another thread, while this one waits with the guard released.
+ */
+mcclResult_t loop_run(struct loop *loop, const bool *done, uint64_t deadline_ns);
 /* Ends the current or the next turn. Any thread may call. */
 void loop_wake(struct loop *loop);
 

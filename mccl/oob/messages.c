@@ -25,7 +25,7 @@ static void code_hello(struct codec *codec, struct hello *hello) {
   codec_int(codec, &hello->version, 0, INT_MAX);
   code_rank(codec, &hello->rank);
   code_process(codec, &hello->process);
-  if (hello->version != MCCL_VERSION_CODE) {
+  if (hello->version != HELLO_VERSION) {
     if (codec->input) codec->used = codec->size;
     return;
   }

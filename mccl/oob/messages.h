@@ -7,6 +7,7 @@
 #include "mccl/base/error.h"
 #include "mccl/oob/consensus_message.h"
 #include "mccl/oob/endpoint.h"
+#include "transport/protocol_version.h"
 
 enum {
   MESSAGE_MAX_BYTES = 16000, /* with its frame, one TLS record */
@@ -47,6 +48,10 @@ struct process_name {
   char host[HOST_NAME_BYTES];
   int pid;
 };
+
+/* A hello's version is the protocol's times this. Release 0.1 sends its version code, 100, and
+ * shows ours as 0.2.0. */
+enum { HELLO_VERSION_UNIT = 100, HELLO_VERSION = PROTOCOL_VERSION * HELLO_VERSION_UNIT };
 
 struct hello {
   int version, rank;

@@ -57,14 +57,16 @@ static struct rank_text difference(const struct hello *hello, const struct hello
 }
 
 mcclResult_t check_hello(const struct hello *newcomer, const struct hello *earlier) {
-  int version = newcomer->version;
   struct rank_text name = rank_name(newcomer->rank, &newcomer->process);
-  if (version != MCCL_VERSION_CODE)
-    return error_raise(
-        mcclInvalidUsage, "%s runs MCCL version %d.%d.%d, and %s %d.%d.%d: give all ranks the same",
-        name.text, version / 10000, version / 100 % 100, version % 100,
-        earlier ? rank_name(earlier->rank, &earlier->process).text : "the rendezvous server",
-        MCCL_MAJOR, MCCL_MINOR, MCCL_PATCH);
+  int version = newcomer->version / HELLO_VERSION_UNIT;
+  if (newcomer->version != HELLO_VERSION)
+    return error_raise(mcclInvalidUsage,
+                       "%s runs a build of MCCL with protocol version %d%s, and %s one with "
+                       "version %d: give all ranks the same release",
+                       name.text, version, version == 1 ? " (release 0.1)" : "",
+                       earlier ? rank_name(earlier->rank, &earlier->process).text
+                               : "the rendezvous server",
+                       PROTOCOL_VERSION);
   if (!earlier || !difference(newcomer, earlier).text[0]) return mcclSuccess;
   return error_raise(mcclInvalidUsage, "%s has %s, and %s has %s: give all ranks the same",
                      name.text, difference(newcomer, earlier).text,

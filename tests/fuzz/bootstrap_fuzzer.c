@@ -55,8 +55,7 @@ static void hear(struct listener *listener, const uint8_t *bytes, size_t size) {
   if (!message_parse(&message, bytes, size)) return;
   static uint8_t encoded[MESSAGE_MAX_BYTES];
   size_t encoded_size = message_encode(&message, encoded);
-  bool has_unread_rest =
-      message.type == MESSAGE_HELLO && message.hello.version != MCCL_VERSION_CODE;
+  bool has_unread_rest = message.type == MESSAGE_HELLO && message.hello.version != HELLO_VERSION;
   HOLDS(encoded_size == size || (has_unread_rest && encoded_size > 0 && encoded_size < size));
   HOLDS(memcmp(encoded, bytes, encoded_size) == 0);
   if (message.type == MESSAGE_HELLO) hear_hello(listener, &message.hello);
@@ -100,7 +99,7 @@ void fuzz_make_seeds(void) {
   control_address_encode(&(struct control_address){process, {.port = 47001}}, address);
   save(&(struct message){MESSAGE_FAILURE, .failure = {mcclTimeout, "rank 2 is late"}});
   save(&(struct message){MESSAGE_GROUP_FAILURE, .failure = {mcclTimeout, "rank 2 is late"}});
-  save(&(struct message){MESSAGE_HELLO, .hello = {MCCL_VERSION_CODE, 1, process, .ranks = RANKS}});
+  save(&(struct message){MESSAGE_HELLO, .hello = {HELLO_VERSION, 1, process, .ranks = RANKS}});
   save(&(struct message){MESSAGE_WELCOME, .welcome.route.v4.sin_family = AF_INET});
   save(&(struct message){MESSAGE_GATHER_RESULT, .payload = {address, sizeof address}});
   for (int ballot = 0; ballot < RANKS; ballot++)

@@ -56,8 +56,7 @@ static void set_slurm_variables(struct rank *self) {
 static void sruns_variables_give_rank_and_size(struct rank *self) {
   if (self->network) {
     FAILS(mcclCommInitFromEnv(&self->comm, NULL), ANY_ERROR, "MASTER_ADDR");
-    setenv("MASTER_ADDR", "10.77.0.1", 1);
-    setenv("MASTER_PORT", "29500", 1);
+    setenv("SLURM_STEP_NODELIST", "10.77.0.[1-2]", 1);
     rank_set_file(self, "MCCL_KEY_FILE", TESTNET_KEY);
   }
   int rank;

@@ -28,6 +28,8 @@ static int launcher_world_size(const struct options *options) {
     /* A job of one, such as an interactive shell, may start a job of its own. */
     if (ranks) return ranks == 1 && options->ranks > 1 ? 0 : ranks;
   }
+  /* With -pmi-port, MPICH gives no size, and start-up will say so. */
+  if (getenv("PMI_ID") && !options->ranks) return number_in("MPI_LOCALNRANKS");
   /* A Slurm batch script has these variables too. With --ranks, it starts a job instead of joining
    * one. */
   return getenv("SLURM_PROCID") && !options->ranks ? number_in("SLURM_NTASKS") : 0;

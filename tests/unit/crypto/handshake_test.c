@@ -11,6 +11,7 @@
 #include "crypto/handshake.h"
 
 static const struct secret key = {{1}}, other_key = {{2}};
+static const struct job_id job = {{1}}, other_job = {{2}};
 static const char plaintext[] = "the secret of the communicator";
 
 struct pair {
@@ -26,13 +27,18 @@ static void carry(struct handshake *from, struct handshake *to, size_t chunk_byt
   }
 }
 
-static struct pair shake(const struct secret *client_key, size_t chunk_bytes) {
-  struct pair pair = {handshake_new(HANDSHAKE_CLIENT, client_key),
-                      handshake_new(HANDSHAKE_SERVER, &key)};
+static struct pair shake_as(const struct secret *client_key, const struct job_id *client_job,
+                            const struct job_id *server_job, size_t chunk_bytes) {
+  struct pair pair = {handshake_new(HANDSHAKE_CLIENT, client_key, client_job),
+                      handshake_new(HANDSHAKE_SERVER, &key, server_job)};
   carry(pair.client, pair.server, chunk_bytes);
   carry(pair.server, pair.client, chunk_bytes);
   carry(pair.client, pair.server, chunk_bytes);
   return pair;
+}
+
+static struct pair shake(const struct secret *client_key, size_t chunk_bytes) {
+  return shake_as(client_key, &job, &job, chunk_bytes);
 }
 
 static void end_in(struct pair pair, enum handshake_state client, enum handshake_state server) {
@@ -61,6 +67,33 @@ static void both_ends_recognise_a_wrong_key(void **state) {
   end_in(shake(&other_key, SIZE_MAX), HANDSHAKE_WRONG_KEY, HANDSHAKE_WRONG_KEY);
 }
 
+static void another_job_is_turned_away_whatever_its_key(void **state) {
+  (void)state;
+  end_in(shake_as(&key, &other_job, &job, SIZE_MAX), HANDSHAKE_BROKEN, HANDSHAKE_OTHER_JOB);
+  end_in(shake_as(&other_key, &other_job, &job, SIZE_MAX), HANDSHAKE_BROKEN, HANDSHAKE_OTHER_JOB);
+  end_in(shake_as(&other_key, &job, NULL, SIZE_MAX), HANDSHAKE_BROKEN, HANDSHAKE_OTHER_JOB);
+}
+
+static void a_client_without_a_job_is_admitted_as_such(void **state) {
+  (void)state;
+  struct pair pair = shake_as(&key, NULL, &job, SIZE_MAX);
+  assert_false(handshake_has_job(pair.server));
+  end_in(pair, HANDSHAKE_DONE, HANDSHAKE_DONE);
+}
+
+static void a_job_id_that_was_changed_on_its_way_is_refused(void **state) {
+  (void)state;
+  struct pair pair = {handshake_new(HANDSHAKE_CLIENT, &key, &other_job),
+                      handshake_new(HANDSHAKE_SERVER, &key, &job)};
+  const void *hello;
+  size_t size = handshake_output(pair.client, &hello);
+  char *identity = memmem(hello, size, "mccl\2", 5);
+  assert_non_null(identity);
+  identity[4] = 1;
+  handshake_feed(pair.server, hello, size);
+  end_in(pair, HANDSHAKE_PENDING, HANDSHAKE_WRONG_KEY);
+}
+
 static void a_replayed_record_is_final(void **state) {
   (void)state;
   struct pair pair = shake(&key, SIZE_MAX);
@@ -77,7 +110,8 @@ static void a_replayed_record_is_final(void **state) {
 
 static void junk_is_not_taken_for_a_wrong_key(void **state) {
   (void)state;
-  struct pair pair = {handshake_new(HANDSHAKE_CLIENT, &key), handshake_new(HANDSHAKE_SERVER, &key)};
+  struct pair pair = {handshake_new(HANDSHAKE_CLIENT, &key, NULL),
+                      handshake_new(HANDSHAKE_SERVER, &key, NULL)};
   handshake_feed(pair.client, plaintext, sizeof plaintext);
   handshake_feed(pair.server, plaintext, sizeof plaintext);
   end_in(pair, HANDSHAKE_BROKEN, HANDSHAKE_BROKEN);
@@ -102,7 +136,7 @@ static SSL *server_with_certificate(void) {
 
 static void a_certificate_is_no_substitute_for_the_key(void **state) {
   (void)state;
-  struct handshake *client = handshake_new(HANDSHAKE_CLIENT, &key);
+  struct handshake *client = handshake_new(HANDSHAKE_CLIENT, &key, NULL);
   SSL *server = server_with_certificate();
   const void *hello;
   int size = (int)handshake_output(client, &hello);
@@ -119,6 +153,9 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(records_are_encrypted_and_may_come_a_byte_at_a_time),
       cmocka_unit_test(both_ends_recognise_a_wrong_key),
+      cmocka_unit_test(another_job_is_turned_away_whatever_its_key),
+      cmocka_unit_test(a_client_without_a_job_is_admitted_as_such),
+      cmocka_unit_test(a_job_id_that_was_changed_on_its_way_is_refused),
       cmocka_unit_test(a_replayed_record_is_final),
       cmocka_unit_test(junk_is_not_taken_for_a_wrong_key),
       cmocka_unit_test(a_certificate_is_no_substitute_for_the_key),

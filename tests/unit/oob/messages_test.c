@@ -12,7 +12,7 @@
 
 static const struct message samples[] = {
     {MESSAGE_FAILURE, .failure = {mcclTimeout, "late"}},
-    {MESSAGE_HELLO, .hello = {MCCL_VERSION_CODE, 2, {"node7", 311}, 4, 1, 2, 65536, 5, 6}},
+    {MESSAGE_HELLO, .hello = {HELLO_VERSION, 2, {"node7", 311}, 4, 1, 2, 65536, 5, 6}},
     {MESSAGE_WELCOME, .welcome = {{{9}}, true, -1, {.v4 = {.sin_family = AF_INET}}}},
     {MESSAGE_GOODBYE, .rank = 0},
     {MESSAGE_DEATH, .rank = MCCL_MAX_RANKS - 1},
