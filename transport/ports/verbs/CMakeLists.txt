@@ -7,7 +7,8 @@ if(MCCL_WITH_VERBS)
     int main(void) { return IBV_FORK_DISABLED; }" MCCL_VERBS_FOUND) # rdma-core 35 or later
 endif()
 if(MCCL_VERBS_FOUND)
-  set(verbs_sources verbs.c verbs_address.c verbs_devices.c verbs_library.c verbs_queues.c verbs_routes.c)
+  set(verbs_sources verbs.c verbs_address.c verbs_devices.c verbs_events.c verbs_library.c
+    verbs_port.c verbs_queues.c verbs_routes.c)
 else()
   set(verbs_sources verbs_absent.c)
 endif()

@@ -20,7 +20,7 @@ static struct verbs_address swap_order(struct verbs_address address) {
 struct port_address verbs_address_pack(const struct verbs_address *address) {
   struct verbs_address swapped = swap_order(*address);
   struct port_address packed = {0};
-  memcpy(packed.bytes, &swapped, offsetof(struct verbs_address, prefix_bits) + 1);
+  memcpy(packed.bytes, &swapped, offsetof(struct verbs_address, needs_grh) + 1);
   return packed;
 }
 

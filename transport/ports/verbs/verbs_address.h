@@ -15,6 +15,7 @@ struct verbs_address {
   uint16_t mtu;
   uint8_t gid_type;    /* enum ibv_gid_type */
   uint8_t prefix_bits; /* of the GID's subnet, out of 128 */
+  uint8_t needs_grh;   /* an InfiniBand port that takes no packet without a routing header */
 };
 
 struct port_address verbs_address_pack(const struct verbs_address *address);

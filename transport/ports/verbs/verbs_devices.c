@@ -1,6 +1,7 @@
 #include "transport/ports/verbs/verbs_devices.h"
 
 #include <errno.h>
+#include <ifaddrs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +15,18 @@ enum {
   IPV4_PREFIX_BITS = 96,
 };
 
-/* Later values are preferred. */
-enum gid_score { GID_MISSING, GID_ROCE_V1, GID_LINK_LOCAL, GID_IPV6, GID_IPV4, GID_MATCHES_ROUTE };
+/* Later values are preferred. GID_OWN is added for an address of this network namespace: a
+ * container may also see the GIDs of its host and of other containers, and cannot send from those.
+ */
+enum gid_score {
+  GID_MISSING,
+  GID_ROCE_V1,
+  GID_LINK_LOCAL,
+  GID_IPV6,
+  GID_IPV4,
+  GID_MATCHES_ROUTE,
+  GID_OWN
+};
 
 static struct in6_addr gid_of(const struct ibv_gid_entry *entry) {
   struct in6_addr gid;
@@ -29,7 +40,7 @@ static bool gid_is(const struct in6_addr *gid, const union address *address) {
          gid->s6_addr32[3] == address->v4.sin_addr.s_addr;
 }
 
-static enum gid_score score_of(const struct ibv_gid_entry *entry, const union address *route) {
+static enum gid_score score_of_kind(const struct ibv_gid_entry *entry, const union address *route) {
   struct in6_addr gid = gid_of(entry);
   if (entry->gid_type == IBV_GID_TYPE_ROCE_V1) return GID_ROCE_V1;
   if (IN6_IS_ADDR_LINKLOCAL(&gid)) return GID_LINK_LOCAL;
@@ -37,18 +48,29 @@ static enum gid_score score_of(const struct ibv_gid_entry *entry, const union ad
   return IN6_IS_ADDR_V4MAPPED(&gid) ? GID_IPV4 : GID_IPV6;
 }
 
+static bool is_own(const struct ibv_gid_entry *entry, const struct ifaddrs *own) {
+  struct in6_addr gid = gid_of(entry);
+  while (own && !(own->ifa_addr && gid_is(&gid, (const union address *)own->ifa_addr)))
+    own = own->ifa_next;
+  return own != NULL;
+}
+
 /* Finds the GID at index `only`, or the best of all GIDs if `only` is negative. */
 static bool find_gid(struct ibv_context *context, uint8_t port_number, int table_size, int only,
                      const union address *route, struct ibv_gid_entry *best) {
-  enum gid_score best_score = GID_MISSING;
+  struct ifaddrs *own;
+  if (getifaddrs(&own) != 0) own = NULL;
+  int best_score = GID_MISSING;
   for (int index = 0; index < table_size && index < VERBS_MAX_GIDS; index++) {
     struct ibv_gid_entry entry;
     if (only >= 0 && index != only) continue;
     if (ibv.query_gid_ex(context, port_number, index, &entry, 0, sizeof entry)) continue;
-    if (score_of(&entry, route) <= best_score) continue;
-    best_score = score_of(&entry, route);
+    int score = (int)score_of_kind(&entry, route) + (is_own(&entry, own) ? GID_OWN : 0);
+    if (score <= best_score) continue;
+    best_score = score;
     *best = entry;
   }
+  if (own) freeifaddrs(own);
   return best_score != GID_MISSING;
 }
 
@@ -102,6 +124,7 @@ static bool examine_port(struct verbs_rail *rail, struct ibv_context *context,
                               ? "bring up the network interface that `rdma link` shows for it"
                               : "that a subnet manager is running");
   rail->address.lid = port.lid;
+  rail->address.needs_grh = (port.flags & IBV_QPF_GRH_REQUIRED) != 0;
   rail->address.mtu = 128 << port.active_mtu;
   if (rail->address.mtu < PORT_MIN_DATAGRAM_BYTES)
     return error_text_set(

@@ -9,6 +9,7 @@
 
 /* X(member, symbol) */
 #define VERBS_FUNCTIONS(X)                                                                         \
+  X(ack_async_event, ibv_ack_async_event)                                                          \
   X(ack_cq_events, ibv_ack_cq_events)                                                              \
   X(alloc_pd, ibv_alloc_pd)                                                                        \
   X(close_device, ibv_close_device)                                                                \
@@ -24,6 +25,7 @@
   X(destroy_qp, ibv_destroy_qp)                                                                    \
   X(fork_init, ibv_fork_init)                                                                      \
   X(free_device_list, ibv_free_device_list)                                                        \
+  X(get_async_event, ibv_get_async_event)                                                          \
   X(get_cq_event, ibv_get_cq_event)                                                                \
   X(get_device_list, ibv_get_device_list)                                                          \
   X(is_fork_initialized, ibv_is_fork_initialized)                                                  \

@@ -67,10 +67,31 @@ static bool create_pair(struct verbs_queues *queues) {
   return true;
 }
 
+static bool move_to(struct verbs_queues *queues, enum ibv_qp_state state, int fields) {
+  struct ibv_qp_attr attributes = {
+      .qp_state = state, .port_num = queues->port_number, .qkey = queues->address.queue_key};
+  errno = ibv.modify_qp(queues->pair, &attributes, IBV_QP_STATE | fields);
+  return errno == 0;
+}
+
+static void discard_completions(struct ibv_cq *queue) {
+  struct ibv_wc completion;
+  for (int i = 0; i < queue->cqe && ibv_poll_cq(queue, 1, &completion) > 0; i++) continue;
+}
+
+/* The pair must be new, or just reset. */
+static bool start_pair(struct verbs_queues *queues) {
+  discard_completions(queues->sent);
+  discard_completions(queues->received);
+  return move_to(queues, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) &&
+         move_to(queues, IBV_QPS_RTR, 0) && move_to(queues, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+}
+
 /* Returns NULL on success. Otherwise it names the step that failed, and sets errno. */
 static const char *create_all(struct verbs_queues *queues, struct ibv_device *device) {
   queues->context = ibv.open_device(device);
-  if (!queues->context) return "open a context";
+  if (!queues->context || fcntl(queues->context->async_fd, F_SETFL, O_NONBLOCK))
+    return "open a context";
   queues->domain = ibv.alloc_pd(queues->context);
   if (!queues->domain) return "allocate a protection domain";
   if (!register_pool(queues)) return "register memory";
@@ -81,7 +102,7 @@ static const char *create_all(struct verbs_queues *queues, struct ibv_device *de
   queues->received = queues->sent ? create_completions(queues, queues->receive_slots) : NULL;
   if (!queues->received) return "create a completion queue";
   if (!create_pair(queues)) return "create a queue pair";
-  return verbs_queues_start(queues) ? NULL : "start a queue pair";
+  return start_pair(queues) ? NULL : "start a queue pair";
 }
 
 /* An adapter's own queues are locked memory too, so any step can be the one that hits the limit. */
@@ -120,24 +141,12 @@ bool verbs_queues_open(struct verbs_queues *queues, const struct verbs_rail *rai
   return !failed_step || explain(*queues, rail->about.name, failed_step, reason);
 }
 
-static bool move_to(struct verbs_queues *queues, enum ibv_qp_state state, int fields) {
-  struct ibv_qp_attr attributes = {
-      .qp_state = state, .port_num = queues->port_number, .qkey = queues->address.queue_key};
-  errno = ibv.modify_qp(queues->pair, &attributes, IBV_QP_STATE | fields);
-  return errno == 0;
-}
-
-static void discard_completions(struct ibv_cq *queue) {
-  struct ibv_wc completion;
-  for (int i = 0; i < queue->cqe && ibv_poll_cq(queue, 1, &completion) > 0; i++) continue;
-}
-
-bool verbs_queues_start(struct verbs_queues *queues) {
-  if (!move_to(queues, IBV_QPS_RESET, 0)) return false;
-  discard_completions(queues->sent);
-  discard_completions(queues->received);
-  return move_to(queues, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) &&
-         move_to(queues, IBV_QPS_RTR, 0) && move_to(queues, IBV_QPS_RTS, IBV_QP_SQ_PSN);
+/* A reset keeps the pair's number. But Intel's irdma takes it as an error, and then refuses INIT.
+ */
+bool verbs_queues_restart(struct verbs_queues *queues) {
+  if (queues->pair && move_to(queues, IBV_QPS_RESET, 0) && start_pair(queues)) return true;
+  verbs_queues_halt(queues);
+  return create_pair(queues) && start_pair(queues);
 }
 
 void verbs_queues_halt(struct verbs_queues *queues) {

@@ -33,9 +33,9 @@ bool verbs_queues_open(struct verbs_queues *queues, const struct verbs_rail *rai
 void verbs_queues_halt(struct verbs_queues *queues);
 void verbs_queues_close(struct verbs_queues *queues);
 
-/* Takes the pair from any state to "ready", with every queue empty and its address unchanged.
- * Sets errno on failure. */
-bool verbs_queues_start(struct verbs_queues *queues);
+/* Takes the pair from any state to "ready", with every queue empty. On some devices that needs a
+ * new pair, whose number then replaces the old one in `address`. Sets errno on failure. */
+bool verbs_queues_restart(struct verbs_queues *queues);
 
 static inline uint8_t *verbs_send_slot(const struct verbs_queues *queues, size_t slot) {
   return queues->pool + slot * queues->address.mtu;

@@ -16,12 +16,6 @@ enum {
   SHORTEST_PAUSE_NS = 100 * 1000 * 1000,
 };
 
-struct verbs_route {
-  struct ibv_ah *handle;
-  uint64_t retry_ns;
-  int error;
-};
-
 /* A GID can come back at another index after its interface was down. -1 while it is gone. */
 static int current_gid_index(const struct verbs_queues *queues) {
   for (int step = 0; step < VERBS_MAX_GIDS; step++) {
@@ -35,8 +29,8 @@ static int current_gid_index(const struct verbs_queues *queues) {
   return -1;
 }
 
-static struct ibv_ah *create_handle(const struct verbs_queues *queues,
-                                    const struct verbs_address *to) {
+static struct ibv_ah *create_handle(const struct verbs_queues *queues, struct verbs_route *route) {
+  const struct verbs_address *to = &route->to;
   int gid_index = current_gid_index(queues);
   if (gid_index < 0) {
     errno = ENETDOWN;
@@ -50,10 +44,11 @@ static struct ibv_ah *create_handle(const struct verbs_queues *queues,
       .port_num = queues->port_number,
       .dlid = to->lid,
       .sl = queues->service_level,
-      .is_global = to->gid_type != IBV_GID_TYPE_IB,
+      .is_global = to->gid_type != IBV_GID_TYPE_IB || to->needs_grh || queues->address.needs_grh,
       .grh = {.sgid_index = gid_index, .hop_limit = HOP_LIMIT, .traffic_class = traffic_class},
   };
   memcpy(attributes.grh.dgid.raw, &to->gid, sizeof to->gid);
+  route->gid_index = gid_index;
   return ibv.create_ah(queues->domain, &attributes);
 }
 
@@ -67,16 +62,19 @@ static bool make_room(struct verbs_routes *routes, uint32_t id) {
   return true;
 }
 
-struct ibv_ah *verbs_routes_find(struct verbs_routes *routes, const struct verbs_queues *queues,
-                                 uint32_t id, const struct verbs_address *to) {
+const struct verbs_route *verbs_routes_find(struct verbs_routes *routes,
+                                            const struct verbs_queues *queues, uint32_t id,
+                                            const struct verbs_address *to) {
   if (id >= routes->count && !make_room(routes, id)) return NULL;
   struct verbs_route *route = &routes->by_id[id];
-  if (route->handle) return route->handle;
+  if (route->handle) return route;
+  if (!route->to.mtu) route->to = *to;
 
   uint64_t start_ns = clock_now_ns();
   if (start_ns >= route->retry_ns) {
-    route->handle = create_handle(queues, to);
-    if (route->handle) return route->handle;
+    route->handle = create_handle(queues, route);
+    route->has_worked |= route->handle != NULL;
+    if (route->handle) return route;
     route->error = errno;
     uint64_t end_ns = clock_now_ns();
     route->retry_ns = end_ns + SHORTEST_PAUSE_NS;
@@ -90,9 +88,33 @@ struct ibv_ah *verbs_routes_find(struct verbs_routes *routes, const struct verbs
   return NULL;
 }
 
-void verbs_routes_clear(struct verbs_routes *routes) {
+void verbs_routes_redirect(struct verbs_routes *routes, uint32_t queue_key, uint32_t queue_pair) {
   for (size_t id = 0; id < routes->count; id++)
+    if (routes->by_id[id].to.queue_key == queue_key) routes->by_id[id].to.queue_pair = queue_pair;
+}
+
+bool verbs_routes_are_stale(const struct verbs_routes *routes, const struct verbs_queues *queues) {
+  int gid_index = current_gid_index(queues);
+  for (size_t id = 0; id < routes->count; id++)
+    if (routes->by_id[id].handle && routes->by_id[id].gid_index != gid_index) return true;
+  return false;
+}
+
+void verbs_routes_end_pauses(struct verbs_routes *routes) {
+  routes->stalled_ns = 0;
+  for (size_t id = 0; id < routes->count; id++) routes->by_id[id].retry_ns = 0;
+}
+
+void verbs_routes_drop_handles(struct verbs_routes *routes) {
+  for (size_t id = 0; id < routes->count; id++) {
     if (routes->by_id[id].handle) ibv.destroy_ah(routes->by_id[id].handle);
+    routes->by_id[id].handle = NULL;
+  }
+  verbs_routes_end_pauses(routes);
+}
+
+void verbs_routes_free(struct verbs_routes *routes) {
+  verbs_routes_drop_handles(routes);
   free(routes->by_id);
   *routes = (struct verbs_routes){0};
 }
