@@ -136,7 +136,7 @@ static void refused_arguments_leave_the_communicator_usable(struct rank *self) {
   FAILS(mcclMxAllReduce(data, data, 8, mcclFloat32, mcclMax, mcclMx9, comm, NULL),
         mcclInvalidArgument, "mcclSum or mcclAvg");
   FAILS(mcclMxAlltoAll(data, data, 8, mcclFloat32, 257, comm, NULL), mcclInvalidArgument,
-        "257 is no MX format");
+        "257 is not an MX format");
   FAILS(mcclMxAllGather(NULL, data, 8, mcclFloat32, mcclMx9, comm, NULL), mcclInvalidArgument,
         "sendbuff is NULL");
   FAILS(mcclMxAllGatherSignal(data + 8 * self->index, data, 8, mcclFloat32, mcclMxInt8, NULL, comm,

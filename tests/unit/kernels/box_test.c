@@ -120,10 +120,10 @@ static void bad_descriptors_are_refused_when_encoded(void **state) {
   ASSERT_REFUSED("box's size overflows", data, mcclFloat32, 2, small, NULL, huge, 0, 0);
   ASSERT_REFUSED("padded", data, mcclInt8, 2, small, NULL, tall, mcclTileSwizzle32, 0);
   ASSERT_REFUSED("at most 8", data, mcclFloat32, 1, small, NULL, small, mcclTileSwizzle32, 0);
-  ASSERT_REFUSED("no swizzle", data, mcclFloat32, 1, small, NULL, small, 48, 0);
+  ASSERT_REFUSED("swizzle 48 is unknown", data, mcclFloat32, 1, small, NULL, small, 48, 0);
   ASSERT_REFUSED("box[0] is 0", data, mcclFloat32, 1, small, NULL, none, 0, 0);
   ASSERT_REFUSED("int32 has no NaN", data, mcclInt32, 1, small, NULL, small, 0, mcclTileFillNan);
-  ASSERT_REFUSED("no fill", data, mcclFloat32, 1, small, NULL, small, 0, 2);
+  ASSERT_REFUSED("fill 2 is unknown", data, mcclFloat32, 1, small, NULL, small, 0, 2);
   ASSERT_REFUSED("is unknown", data, mcclNumTypes, 1, small, NULL, small, 0, 0);
   ASSERT_REFUSED("base is NULL", NULL, mcclFloat32, 1, small, NULL, small, 0, 0);
   ASSERT_REFUSED("shape is NULL", data, mcclFloat32, 1, NULL, NULL, small, 0, 0);

@@ -204,7 +204,7 @@ static void bad_arguments_are_refused(void **state) {
   mcclMxFormat_t format = 0;
   size_t bytes = 0;
   assert_refused(mcclMxQuantize(values, encoded, 64, mcclInt32, mcclMx9), "float32 or bfloat16");
-  assert_refused(mcclMxQuantize(values, encoded, 64, mcclFloat32, 0), "no MX format");
+  assert_refused(mcclMxQuantize(values, encoded, 64, mcclFloat32, 0), "not an MX format");
   assert_refused(mcclMxQuantize(values, values + 63, 64, mcclFloat32, mcclMx9), "overlap");
   assert_refused(mcclMxDequantize(NULL, values, 1, mcclFloat32, mcclMx9), "encoded is NULL");
   assert_refused(mcclMxEncodedBytes(SIZE_MAX, mcclMx9, &bytes), "overflows");
