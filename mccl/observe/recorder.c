@@ -89,13 +89,15 @@ static void publish_failure(struct recorder *recorder, const struct error *failu
   struct page *page = recorder->page;
   page->dead_rank = failure->is_death ? failure->dead_rank : -1;
   snprintf(page->failure, sizeof page->failure, "%s", failure->text);
+  /* The failure ends every call, although the thread that drives one may not have noticed yet. */
+  for (uint64_t i = 0; i < page->calls && i < RECORDED_CALLS; i++)
+    if (page->recent[i].state == CALL_RUNNING) page->recent[i].state = CALL_FAILED;
   mcclStatus_t status;
   page_describe(page, &status);
   char *rest = NULL;
   for (char *line = strtok_r(status.recentCalls, "\n", &rest); line;
        line = strtok_r(NULL, "\n", &rest))
     log_line(LOG_LEVEL_WARN, "rank %d: recent call: %s", page->rank, line);
-  if (recorder->track) trace_flush();
 }
 
 void recorder_publish(struct recorder *recorder, const struct status_snapshot *snapshot) {
@@ -104,9 +106,9 @@ void recorder_publish(struct recorder *recorder, const struct status_snapshot *s
   if (snapshot->waiting_since_ns) {
     page->stalled = snapshot->stalled;
     page->waits_for = snapshot->waits_for;
-    /* A job that hangs is likely to be killed, which would lose the buffered events. */
-    if (recorder->track) trace_flush();
   }
   page->waiting_since_ns = snapshot->waiting_since_ns;
   if (snapshot->failure && !page->failure[0]) publish_failure(recorder, snapshot->failure);
+  /* A job that hangs or has failed is likely to be killed, which would lose the buffered events. */
+  if (recorder->track && (snapshot->waiting_since_ns || snapshot->failure)) trace_flush();
 }
