@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,6 +17,8 @@
  * this interval whether any of the program's threads is left. Most programs never get a monitor. */
 static const uint64_t MONITOR_INTERVAL_NS = 200 * NS_PER_MS;
 
+enum { THREAD_NAME_BYTES = 16 }; /* the kernel's limit */
+
 static pthread_key_t starter_key; /* set on each thread of the program that has started one */
 static _Thread_local bool is_library_thread;
 static pthread_mutex_t lock;
@@ -25,8 +28,7 @@ static int running_threads; /* of those, the ones that the kernel is known to ha
 static bool has_monitor;
 static sigset_t program_mask; /* of the latest such thread to end */
 
-static int create_without_signals(pthread_t *thread, const char *name, void *(*run)(void *),
-                                  void *argument) {
+static int create_without_signals(pthread_t *thread, void *(*run)(void *), void *argument) {
   sigset_t blocked, before;
   sigfillset(&blocked);
   /* A fault in a user's function must still reach the program's handler. */
@@ -36,8 +38,14 @@ static int create_without_signals(pthread_t *thread, const char *name, void *(*r
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
   int code = pthread_create(thread, NULL, run, argument);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (code == 0) pthread_setname_np(*thread, name);
   return code;
+}
+
+/* A thread names itself, because naming another opens a file, which could take the number of a
+ * closed standard stream. */
+static void begin_library_thread(const char *name) {
+  is_library_thread = true;
+  pthread_setname_np(pthread_self(), name);
 }
 
 /* Returns the number of live threads if the main thread has ended, and otherwise 0. */
@@ -64,7 +72,7 @@ static void stand_in_for_program(sigset_t mask, bool program_has_ended) {
 }
 
 static void *monitor_program(void *unused) {
-  is_library_thread = true;
+  begin_library_thread("mccl-monitor");
   pthread_mutex_lock(&lock);
   while (started_threads > 0) {
     long threads = count_threads_after_main();
@@ -88,7 +96,7 @@ static void on_starter_end(void *unused) {
   pthread_sigmask(SIG_BLOCK, NULL, &program_mask);
   pthread_t monitor;
   if (started_threads > 0 && !has_monitor) {
-    has_monitor = create_without_signals(&monitor, "mccl-monitor", monitor_program, NULL) == 0;
+    has_monitor = create_without_signals(&monitor, monitor_program, NULL) == 0;
     if (has_monitor) pthread_detach(monitor);
   }
   pthread_mutex_unlock(&lock);
@@ -116,6 +124,7 @@ static void add_to_counts(int started, int running) {
 }
 
 struct thread_body {
+  char name[THREAD_NAME_BYTES];
   void *(*run)(void *);
   void *argument;
 };
@@ -123,7 +132,7 @@ struct thread_body {
 static void *run_counted(void *argument) {
   struct thread_body body = *(struct thread_body *)argument;
   free(argument);
-  is_library_thread = true;
+  begin_library_thread(body.name);
   add_to_counts(0, 1);
   void *result = body.run(body.argument);
   add_to_counts(-1, -1);
@@ -137,9 +146,10 @@ mcclResult_t thread_start(pthread_t *thread, const char *name, void *(*run)(void
   if (!is_library_thread) pthread_setspecific(starter_key, &starter_key);
   struct thread_body *body = malloc(sizeof *body);
   if (!body) return error_no_memory();
-  *body = (struct thread_body){run, argument};
+  *body = (struct thread_body){.run = run, .argument = argument};
+  snprintf(body->name, sizeof body->name, "%s", name);
   add_to_counts(1, 0);
-  int code = create_without_signals(thread, name, run_counted, body);
+  int code = create_without_signals(thread, run_counted, body);
   if (code == 0) return mcclSuccess;
   add_to_counts(-1, 0);
   free(body);
