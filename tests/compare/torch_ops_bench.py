@@ -125,6 +125,7 @@ def all_reduce(arguments: argparse.Namespace) -> None:
     variants: Variants = {
         "torch.ops.mccl.all_reduce_": partial(torch.ops.mccl.all_reduce_, values, name),
         "dist.all_reduce on MCCL": partial(dist.all_reduce, values),
+        "the same with async_op, and wait": lambda: dist.all_reduce(values, async_op=True).wait(),
     }
     if arguments.deepspeed:
         load_deepspeed()

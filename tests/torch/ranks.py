@@ -92,6 +92,18 @@ def raises_promptly(kind, match=None):
     assert time.monotonic() - start < PROMPT_SECONDS
 
 
+def python(*arguments, **environment):
+    """Run Python with more environment variables, and return its output."""
+    command = [sys.executable, *map(str, arguments)]
+    environment = os.environ | environment
+    return subprocess.check_output(command, text=True, env=environment, timeout=2 * JOB_SECONDS)
+
+
+def torchrun(ranks, *program, **environment):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    return python(*launcher, f"--nproc-per-node={ranks}", *program, **environment)
+
+
 @dataclasses.dataclass
 class Launcher:
     folder: Path

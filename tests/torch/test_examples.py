@@ -1,13 +1,11 @@
 """The examples, under torchrun, against one process."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from ranks import JOB_SECONDS
+from ranks import python, torchrun
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 # The model is made here, so that the test needs no download. Like the example's default, it has
@@ -35,19 +33,9 @@ print(tokenizer.decode(tokens[0, 3:]))
 """
 
 
-def python(*arguments):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.check_output(command, text=True, timeout=2 * JOB_SECONDS)
-
-
-def torchrun(ranks, example, *arguments):
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    return python(*launcher, f"--nproc-per-node={ranks}", EXAMPLES / example, *arguments)
-
-
 def test_ddp_gives_the_losses_of_one_process():
     def losses(ranks, *arguments):
-        output = torchrun(ranks, "torch_ddp.py", "--steps=160", "--width=64", *arguments)
+        output = torchrun(ranks, EXAMPLES / "torch_ddp.py", "--steps=160", "--width=64", *arguments)
         assert re.search(rf"mccl on {ranks} ranks: [\d.]+ steps/s", output)
         return [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)]
 
@@ -62,6 +50,6 @@ def test_generation_gives_the_tokens_of_one_process(tmp_path):
     assert len(set(expected.split())) > 3
     for ranks, overlap in [(2, "--overlap"), (4, "--no-overlap")]:
         arguments = [f"--model={tmp_path}", "--prompt=w3 w4 w5 ", "--tokens=12", overlap]
-        text, speed = torchrun(ranks, "torch_generate.py", *arguments).splitlines()
+        text, speed = torchrun(ranks, EXAMPLES / "torch_generate.py", *arguments).splitlines()
         assert text == f"w3 w4 w5 {expected}"
         assert re.fullmatch(rf"mccl on {ranks} ranks: [\d.]+ tokens/s", speed)

@@ -176,6 +176,7 @@ def test_profiler_events_carry_the_name_that_was_asked_for(launch_once):
             dist.barrier(own)
         names = {event.name for event in profiler.events() if event.name[:5] in ("gloo:", "mccl:")}
         assert names == {"gloo:all_reduce", "gloo:broadcast", "mccl:barrier"}
+        assert all(event.is_async for event in profiler.events() if event.name[:5] == "gloo:")
 
     launch_once(body, 2, join=False)
 

@@ -37,6 +37,7 @@ WorkPtr Backend::run(Call &call, at::TensorList inputs, at::TensorList outputs, 
   if (replaces_gloo_) {
     gloo_title = std::string("gloo") + std::strchr(call.title, ':');
     call.title = gloo_title.c_str();
+    call.profiled_as_async = true;
   }
   if (flight_recorder_.enabled())
     call.on_success = flight_recorder_.record(*this, call, inputs, outputs);

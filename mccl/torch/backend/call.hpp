@@ -27,6 +27,7 @@ struct Call {
   const char *title; // the name of the profiler's event, which starts with "mccl:"
   c10d::OpType type;
   bool async = true;
+  bool profiled_as_async = false; // Gloo's events are, even those of blocking calls.
   milliseconds timeout = c10d::kUnsetTimeout;
   int peer = -1;                    // of a send or a receive
   std::function<void()> on_success; // may be empty; runs on the thread that finalizes the call

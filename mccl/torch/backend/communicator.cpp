@@ -112,7 +112,12 @@ WorkPtr Communicator::run(Call &call, at::TensorList inputs, at::TensorList outp
     pending_.add(work);
     return work;
   }
-  RECORD_USER_SCOPE_WITH_INPUTS(call.title, std::vector<c10::IValue>(inputs.begin(), inputs.end()));
+  at::RecordFunction event(at::RecordScope::USER_SCOPE);
+  if (event.isActive()) {
+    if (call.profiled_as_async) event._setAsync();
+    const std::vector<c10::IValue> arguments(inputs.begin(), inputs.end());
+    event.before(call.title, &arguments);
+  }
   issue(handle.get(), nullptr);
   pending_.finalize_completed();
   call.staging.copy_back();

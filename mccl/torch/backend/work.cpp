@@ -147,7 +147,9 @@ bool Work::wait(milliseconds timeout) {
   return c10d::Work::wait(kNoTimeout);
 }
 
+#if MCCL_TORCH_AT_LEAST(14)
 milliseconds Work::getTimeout() const { return communicator_->timeout(); }
+#endif
 
 void Work::abort() { communicator_->abort(); }
 

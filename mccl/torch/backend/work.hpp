@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "call.hpp"
+#include "torch_versions.hpp"
 
 namespace mccl_torch {
 
@@ -28,7 +29,9 @@ public:
   std::vector<at::Tensor> result() override;
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
   uint64_t getSequencenumber() const override { return number_; }
+#if MCCL_TORCH_AT_LEAST(14)
   milliseconds getTimeout() const override;
+#endif
 
   // The rest is called without the GIL.
 
