@@ -156,6 +156,11 @@ MCCL_API mcclResult_t mcclCommInitAll(mcclComm_t *comms, int ndev, const int *de
 #define MCCL_SPLIT_NOCOLOR (-1)
 MCCL_API mcclResult_t mcclCommSplit(mcclComm_t comm, int color, int key, mcclComm_t *newcomm,
                                     mcclConfig_t *config);
+/* Like a split, but only the `count` listed ranks of `comm` call it, all with the same list and
+ * `tag`. The list gives the new order. Calls that may overlap in time on one rank need different
+ * tags, which are from 0 to INT_MAX and unrelated to those of sends. */
+MCCL_API mcclResult_t mcclCommCreateGroup(mcclComm_t comm, const int *ranks, int count, int tag,
+                                          mcclComm_t *newcomm, mcclConfig_t *config);
 
 /* Waits for this rank's queued calls, and up to 10 s more for their data to leave this host. From
  * then on it refuses new calls. Like destroy, abort and revoke, it does nothing for NULL. */
@@ -320,10 +325,10 @@ MCCL_API mcclResult_t mcclRecvTagged(void *recvbuff, size_t capacity, mcclDataTy
 
 /* ---- Groups ----
  *
- * Between these, this thread's collectives, sends, receives, mcclCommInitRank, mcclCommSplit and
- * mcclCommShrink are only recorded. The outermost mcclGroupEnd starts them together: it queues
- * those of each stream as one command, and finishes the rest. If a call was refused, it runs none
- * and returns that error. */
+ * Between these, this thread's collectives, sends, receives, mcclCommInitRank, mcclCommSplit,
+ * mcclCommCreateGroup and mcclCommShrink are only recorded. The outermost mcclGroupEnd starts them
+ * together: it queues those of each stream as one command, and finishes the rest. If a call was
+ * refused, it runs none and returns that error. */
 MCCL_API mcclResult_t mcclGroupStart(void);
 MCCL_API mcclResult_t mcclGroupEnd(void);
 

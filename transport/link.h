@@ -35,7 +35,7 @@ struct link;
 struct link_ops {
   /* Returns a buffer for the next payload, aligned to 16 bytes, or NULL if the queue is full. It
    * changes nothing, so the caller may ask again or never commit. Calls on other links leave the
-   * buffer intact. */
+   * buffer intact, but it lasts only until the link's group is flushed. */
   void *(*reserve)(struct link *link, size_t bytes);
   /* Queues a message after a successful `reserve`. `payload` is either the reserved buffer or the
    * caller's own memory, which is read during this call and never again. */

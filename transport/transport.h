@@ -7,7 +7,6 @@
 #define TRANSPORT_TRANSPORT_H
 
 #include <poll.h>
-#include <pthread.h>
 
 #include "transport/link.h"
 #include "transport/os/error_text.h"
@@ -32,9 +31,8 @@ struct link_group_options {
   struct link_capacity capacity[CHANNEL_COUNT]; /* the same on all members */
 
   /* Only shared memory reads the rest. */
-  int member, members;   /* among the group's processes on this host */
-  uint64_t region;       /* from shm_reserve_region, on the first of them */
-  pthread_mutex_t *lock; /* the lock under which the group and its links are used */
+  int member, members; /* among the group's processes on this host */
+  uint64_t region;     /* from shm_reserve_region, on the first of them */
 };
 
 /* The other end of a link. */
@@ -53,8 +51,8 @@ struct transport_ops {
                                    const struct link_group_options *options,
                                    struct error_text *reason);
   /* Frees the group and its links, none of which may still use a caller's buffer. Whatever arrives
-   * for it later is dropped, and its senders stop sending. With `reset`, messages that have not been
-   * delivered are dropped too. Without, the transport goes on delivering them. */
+   * for it later is dropped, and its senders stop sending. With `reset`, messages that have not
+   * been delivered are dropped too. Without, the transport goes on delivering them. */
   void (*close_group)(struct link_group *group, bool reset);
   /* Returns the group's link to `peer`, which the first call makes. On failure, returns NULL and
    * sets `reason`. */
@@ -88,5 +86,13 @@ struct transport_ops {
   /* Frees the transport without sending anything. Its groups must have been closed. */
   void (*close)(struct transport *transport);
 };
+
+static inline bool transport_poll(struct transport *transport) {
+  return transport->ops->poll(transport);
+}
+
+static inline void transport_close(struct transport *transport) {
+  transport->ops->close(transport);
+}
 
 #endif

@@ -59,7 +59,7 @@ mcclResult_t mcclCommSetTimeout(mcclComm_t comm, double seconds) {
   mcclResult_t result = comm_check(comm);
   if (result == mcclSuccess) result = check_seconds("seconds", seconds, &timeout_ns);
   if (result == mcclSuccess)
-    comm->health.timeout_ns = timeout_ns ? timeout_ns : comm->settings.timeout_ns;
+    comm->health.timeout_ns = timeout_ns ? timeout_ns : comm->default_timeout_ns;
   return error_in(__func__, result);
 }
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 static bool read_line(const char *path, const char *prefix, char *line, int size) {
@@ -71,9 +72,35 @@ void cpu_demand_add(struct cpu_demand *demand, const struct cpus *own, const str
   CPU_OR(&demand->allowed, &demand->allowed, &rank->allowed);
   demand->ranks++;
   demand->ranks_in_quota += rank->quota_group == own->quota_group;
+  cpu_set_t both;
+  CPU_AND(&both, &own->allowed, &rank->allowed);
+  demand->ranks_on_own_cores += CPU_COUNT(&both) > 0;
 }
 
 bool cpu_demand_is_excessive(const struct cpu_demand *demand, const struct cpus *own) {
   return demand->ranks > CPU_COUNT(&demand->allowed) ||
          (own->quota > 0 && demand->ranks_in_quota > own->quota);
+}
+
+int cpu_demand_share(const struct cpu_demand *demand, const struct cpus *own) {
+  int cores = CPU_COUNT(&own->allowed) / MAX(demand->ranks_on_own_cores, 1);
+  if (own->quota > 0) cores = MIN(cores, own->quota / MAX(demand->ranks_in_quota, 1));
+  return MAX(cores, 1);
+}
+
+void cpus_add_list(cpu_set_t *set, const char *list) {
+  for (char *end; *list >= '0' && *list <= '9'; list = end + (*end == ',')) {
+    unsigned long first = strtoul(list, &end, 10);
+    unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
+    for (unsigned long cpu = first; cpu <= last && cpu < CPU_SETSIZE; cpu++) CPU_SET(cpu, set);
+  }
+}
+
+void cpus_add_near_device(cpu_set_t *set, const char *device) {
+  static const char *const classes[] = {"net", "infiniband"};
+  for (size_t i = 0; i < sizeof classes / sizeof *classes; i++) {
+    char path[PATH_MAX], list[4096];
+    snprintf(path, sizeof path, "/sys/class/%s/%s/device/local_cpulist", classes[i], device);
+    if (read_line(path, "", list, sizeof list)) cpus_add_list(set, list);
+  }
 }

@@ -18,12 +18,20 @@ struct cpus cpus_read(void);
 struct cpu_demand {
   cpu_set_t allowed; /* to any of them */
   int ranks, ranks_in_quota;
+  int ranks_on_own_cores; /* those that may use any core that the own rank may */
 };
 
 /* Counts one rank of the machine. The own rank is counted this way too. */
 void cpu_demand_add(struct cpu_demand *demand, const struct cpus *own, const struct cpus *rank);
 /* Whether the ranks outnumber the cores, or those in the own cgroup outnumber its quota. */
 bool cpu_demand_is_excessive(const struct cpu_demand *demand, const struct cpus *own);
+/* How many cores the own rank can keep busy without taking any from the others. At least 1. */
+int cpu_demand_share(const struct cpu_demand *demand, const struct cpus *own);
+
+/* Adds the processors of a list such as "0-15,32-47" to the set. */
+void cpus_add_list(cpu_set_t *set, const char *list);
+/* Adds those of the NUMA node of a network interface or RDMA device, if the kernel knows them. */
+void cpus_add_near_device(cpu_set_t *set, const char *device);
 
 static inline void cpu_relax(void) {
 #if defined(__x86_64__) || defined(__i386__)

@@ -8,12 +8,18 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "mccl/base/settings.h"
 #include "mccl/base/spelling.h"
 #include "transport/os/clock.h"
 #include "transport/os/interfaces.h"
 
 enum { KIB = 1024, MIB = 1024 * KIB };
-enum { MIN_TILE_BYTES = 4 * KIB, MAX_TILE_BYTES = 256 * KIB, TILE_STEP_BYTES = 256 };
+enum {
+  MIN_TILE_BYTES = 4 * KIB,
+  MAX_WINDOW_MIB = 16 << 10,
+  MAX_TILE_BYTES = 256 * KIB,
+  TILE_STEP_BYTES = 256
+};
 enum { MAX_INDEX = 255, MAX_SERVICE_LEVEL = 15 };
 enum { KEY_LIKE_DIGITS = 32 }; /* half of a key */
 static const double MIN_SECONDS = 1e-3;
@@ -174,6 +180,13 @@ static bool parse_service_level(const struct setting *setting, const char *text,
   return parse_up_to(MAX_SERVICE_LEVEL, text, field, reason);
 }
 
+static bool parse_threads(const struct setting *setting, const char *text, void *field,
+                          struct error_text *reason) {
+  (void)setting;
+  return (parse_up_to(MAX_THREADS, text, field, reason) && *(int *)field != 0) ||
+         error_text_set(reason, "use auto, or a number from 1 to %d", MAX_THREADS);
+}
+
 static void format_index(const struct setting *setting, const void *field, char *text,
                          size_t capacity) {
   const int *index = field;
@@ -185,6 +198,7 @@ static void format_index(const struct setting *setting, const void *field, char 
 
 const struct setting_kind setting_index = {parse_index, format_index};
 const struct setting_kind setting_service_level = {parse_service_level, format_index};
+const struct setting_kind setting_threads = {parse_threads, format_index};
 
 static bool parse_ports(const struct setting *setting, const char *text, void *field,
                         struct error_text *reason) {
@@ -310,15 +324,19 @@ static void format_duration(const struct setting *setting, const void *field, ch
 
 const struct setting_kind setting_duration = {parse_duration, format_duration};
 
+static const struct unit size_units[] = {{"b bytes ", 1},
+                                         {"k kb ki kib ", KIB},
+                                         {"m mb mi mib ", MIB},
+                                         {"g gb gi gib ", (double)KIB *MIB},
+                                         {NULL, 0}};
+
 static bool parse_tile_bytes(const struct setting *setting, const char *text, void *field,
                              struct error_text *reason) {
   (void)setting;
-  static const struct unit units[] = {
-      {"b bytes ", 1}, {"k kb ki kib ", KIB}, {"m mb mi mib ", MIB}, {NULL, 0}};
   size_t *tile_bytes = field;
   *tile_bytes = 0;
   if (is_word(text, "auto")) return true;
-  double bytes = take_quantity(&text, units);
+  double bytes = take_quantity(&text, size_units);
   const char *rule = "auto, or a multiple of 256 bytes from 4k to 256k";
   if (isnan(bytes) || *text) return error_text_set(reason, "use %s", rule);
   double nearest = round(bytes / TILE_STEP_BYTES) * TILE_STEP_BYTES;
@@ -328,13 +346,27 @@ static bool parse_tile_bytes(const struct setting *setting, const char *text, vo
   return true;
 }
 
-static void format_tile_bytes(const struct setting *setting, const void *field, char *text,
-                              size_t capacity) {
-  const size_t *tile_bytes = field;
-  if (*tile_bytes == 0)
-    snprintf(text, capacity, "%s", setting->fallback);
-  else
-    snprintf(text, capacity, "%zu", *tile_bytes);
+static bool parse_window_bytes(const struct setting *setting, const char *text, void *field,
+                               struct error_text *reason) {
+  (void)setting;
+  size_t *window_bytes = field;
+  *window_bytes = 0;
+  if (is_word(text, "auto")) return true;
+  double bytes = take_quantity(&text, size_units);
+  if (*text || !(bytes >= MIB && bytes <= (double)MAX_WINDOW_MIB * MIB))
+    return error_text_set(reason, "use auto, or a size from 1m to 16g");
+  *window_bytes = (size_t)bytes;
+  return true;
 }
 
-const struct setting_kind setting_tile_bytes = {parse_tile_bytes, format_tile_bytes};
+static void format_size(const struct setting *setting, const void *field, char *text,
+                        size_t capacity) {
+  const size_t *bytes = field;
+  if (*bytes == 0)
+    snprintf(text, capacity, "%s", setting->fallback);
+  else
+    snprintf(text, capacity, "%zu", *bytes);
+}
+
+const struct setting_kind setting_tile_bytes = {parse_tile_bytes, format_size};
+const struct setting_kind setting_window_bytes = {parse_window_bytes, format_size};

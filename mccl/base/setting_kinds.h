@@ -39,9 +39,11 @@ extern const struct setting_kind setting_key_path;      /* the same, but a key i
 extern const struct setting_kind setting_name_list;     /* char[], with commas and no blanks */
 extern const struct setting_kind setting_index;         /* int, from 0 to 255; auto is -1 */
 extern const struct setting_kind setting_service_level; /* the same, from 0 to 15 */
+extern const struct setting_kind setting_threads;       /* the same, from 1 to MAX_THREADS */
 extern const struct setting_kind setting_ports;         /* struct port_range */
 extern const struct setting_kind setting_duration;      /* uint64_t, nanoseconds */
 extern const struct setting_kind setting_tile_bytes;    /* size_t; auto is 0 */
+extern const struct setting_kind setting_window_bytes;  /* size_t; auto is 0 */
 
 #define SETTING_BLANKS " \t\r\n"
 

@@ -22,7 +22,7 @@ enum copy_mode {
   COPY_AUTO
 };
 
-enum { SETTING_TEXT_BYTES = 256 };
+enum { SETTING_TEXT_BYTES = 256, MAX_THREADS = 16 };
 
 /* Text that is not set is empty. */
 struct settings {
@@ -44,7 +44,9 @@ struct settings {
   char hostid[SETTING_TEXT_BYTES]; /* ranks that differ in it never share memory */
   enum aead_provider cipher;
   enum copy_mode copy_mode;
-  size_t tile_bytes; /* 0: the library chooses */
+  int threads;         /* -1: the library chooses */
+  size_t tile_bytes;   /* 0: the library chooses */
+  size_t window_bytes; /* 0: the library chooses */
 };
 
 /* Also applies MCCL_DEBUG. A bad value, or a name that looks like a misspelt setting, gives

@@ -4,6 +4,9 @@
 
 #include "mccl/base/container_of.h"
 
+/* An odd multiplier, so that relatives' public ids differ in their leading digits too. */
+static const uint64_t ID_SPREAD = 0x9e3779b97f4a7c15;
+
 static void flood(struct health *health, const struct error *error) {
   struct mcclComm *comm = CONTAINER_OF(health, struct mcclComm, health);
   if (comm->control) control_flood(comm->control, error);
@@ -52,14 +55,13 @@ static void stop_control(struct mcclComm *comm) {
   struct control_group *control = comm->control;
   comm->control = NULL;
   pthread_mutex_unlock(&comm->health.lock);
-  if (!control) return;
   control_group_close(control);
-  control_stop(comm->control_plane);
 }
 
 static void close_at_exit(struct exit_hook *hook, uint64_t linger_until_ns) {
   struct mcclComm *comm = CONTAINER_OF(hook, struct mcclComm, exit_hook);
-  if (fair_lock_comes_free(comm->progress.lock)) {
+  struct context *context = comm->context;
+  if (!context->is_abandoned && fair_lock_comes_free(comm->progress.lock)) {
     comm_close(comm, linger_until_ns);
     return;
   }
@@ -67,33 +69,112 @@ static void close_at_exit(struct exit_hook *hook, uint64_t linger_until_ns) {
    * middle of a change and must not be touched. */
   health_fail(&comm->health,
               error_raise(mcclRemoteError, "rank %d exited in the middle of a call", comm->rank));
+  context->is_abandoned = true;
   stop_control(comm);
+  if (health_close(&comm->health)) context_leave(context, 0);
 }
 
-mcclResult_t comm_create(struct mcclComm **out, const struct config *config) {
+mcclResult_t comm_create(struct mcclComm **out, const struct config *config,
+                         const struct settings *settings) {
   struct mcclComm *comm = calloc(1, sizeof *comm);
   if (!comm) return error_no_memory();
-  mcclResult_t result = settings_read(&comm->settings);
-
-  if (result != mcclSuccess) {
-    free(comm);
-    return result;
-  }
+  comm->default_timeout_ns = settings->timeout_ns;
   comm->generation = process_generation();
   comm->config = *config;
   comm->references = 1;
   comm->exit_hook.run = close_at_exit;
-  comm->health = (struct health){.timeout_ns = config->timeout_ns ? config->timeout_ns
-                                                                  : comm->settings.timeout_ns,
-                                 .name = comm->config.name,
-                                 .on_change = on_health_change,
-                                 .flood = flood,
-                                 .lock = PTHREAD_MUTEX_INITIALIZER};
+  comm->health =
+      (struct health){.timeout_ns = config->timeout_ns ? config->timeout_ns : settings->timeout_ns,
+                      .name = comm->config.name,
+                      .on_change = on_health_change,
+                      .flood = flood,
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
   operators_init(&comm->operators);
-  progress_init(&comm->progress, &comm->health, &comm->recorder, &comm->config);
+  progress_init(&comm->progress, &comm->health, &comm->recorder, &comm->links, &comm->config);
   comm->progress.client.serve = serve;
   *out = comm;
   return mcclSuccess;
+}
+
+static mcclResult_t open_links(struct mcclComm *comm, const struct link_offer *offers,
+                               const struct settings *settings) {
+  struct context *context = comm->context;
+  struct members *members = &comm->members;
+  struct rank_list on_host = members_on_host(members);
+  if (on_host.count == 1 || on_host.ranks[0] != comm->rank)
+    context_withdraw_offer(context, &offers[comm->rank]);
+  const uint64_t *regions = offers[on_host.ranks[0]].regions;
+  if (members->topology.hosts > 1) comm->progress.lock = &context->transports.network_lock;
+  progress_lock(&comm->progress);
+  mcclResult_t result =
+      links_open(&comm->links, members, &members->tuning, context->transports.network, regions[0]);
+  if (result == mcclSuccess)
+    result = progress_attach(&comm->progress, regions, settings->copy_mode);
+  progress_unlock(&comm->progress);
+  return result;
+}
+
+/* `id` tells this communicator from all others of its context, and is the same on all its ranks. */
+static mcclResult_t open_control(struct mcclComm *comm, uint64_t id) {
+  mcclResult_t result = watchdog_init(&comm->watchdog, &comm->progress, comm->ranks);
+  if (result != mcclSuccess) return result;
+  struct control_group_options options = {.id = id,
+                                          .rank = comm->rank,
+                                          .ranks = comm->ranks,
+                                          .process_of = comm->members.process_of,
+                                          .hooks = watchdog_hooks(&comm->watchdog)};
+  struct control_group *control = NULL;
+  result = control_group_open(comm->context->control, &options, &control);
+  pthread_mutex_lock(&comm->health.lock);
+  comm->control = comm->watchdog.control = control;
+  pthread_mutex_unlock(&comm->health.lock);
+  return result;
+}
+
+mcclResult_t comm_open(struct mcclComm *comm, int rank, int ranks, const struct link_offer *offers,
+                       const struct settings *settings) {
+  comm->rank = comm->health.rank = rank;
+  comm->ranks = ranks;
+  struct context *context = comm->context;
+  uint64_t id = (uint64_t)offers[0].process << 32 | offers[0].group_id;
+  struct recorder_options recording = {.file = &context->pages,
+                                       .id = context->public_id ^ id * ID_SPREAD,
+                                       .rank = rank,
+                                       .ranks = ranks,
+                                       .name = comm->config.name,
+                                       .trace_path = settings->trace};
+  mcclResult_t result =
+      members_init(&comm->members, &context->transports, rank, ranks, offers, settings);
+  if (result == mcclSuccess) result = open_links(comm, offers, settings);
+  if (result == mcclSuccess) result = recorder_open(&comm->recorder, &recording);
+  return result == mcclSuccess ? open_control(comm, id) : result;
+}
+
+static void note_peer(struct mcclComm *comm, int peer) {
+  const struct transport *network = comm->links.network;
+  int process = comm->members.process_of[peer];
+  bool remote = members_is_remote(&comm->members, peer);
+  recorder_count_peer(&comm->recorder, remote ? network->ops->kind_name(network, process) : "shm");
+  if (log_is_on(LOG_LEVEL_INFO))
+    log_line(LOG_LEVEL_INFO, "rank %d reaches rank %d by %s", comm->rank, peer,
+             remote ? network_describe_route(comm->context->transports.network, process).text
+                    : "shm");
+}
+
+void comm_publish(struct mcclComm *comm) {
+  log_line(LOG_LEVEL_INFO, "rank %d of %d has joined; hosts: %d; threads for a large call: %d",
+           comm->rank, comm->ranks, comm->members.topology.hosts, comm->progress.slices.count + 1);
+  progress_lock(&comm->progress);
+  for_each_peer(peer, &comm->members.topology) note_peer(comm, peer);
+  progress_unlock(&comm->progress);
+  process_add_exit_hook(&comm->exit_hook);
+}
+
+void comm_discard(struct mcclComm *comm) {
+  struct error cause = error_capture(mcclInternalError);
+  comm_close(comm, 0);
+  comm_unref(comm);
+  error_rethrow(&cause);
 }
 
 mcclResult_t comm_check(const struct mcclComm *comm) {
@@ -107,7 +188,7 @@ void comm_unref(struct mcclComm *comm) {
   progress_free(&comm->progress);
   operators_free(&comm->operators);
   recorder_free(&comm->recorder);
-  links_free(&comm->links);
+  members_free(&comm->members);
   if (comm->context) context_unref(comm->context);
   free(comm);
 }
@@ -126,9 +207,14 @@ void comm_close(struct mcclComm *comm, uint64_t linger_until_ns) {
 
   progress_lock(&comm->progress);
   progress_pass(&comm->progress);
-  links_close(&comm->links);
+  bool used_network = comm->links.network != NULL;
+  slice_runners_close(&comm->progress.slices, !was_healthy);
+  links_close(&comm->links, !was_healthy);
   recorder_close(&comm->recorder);
+  /* Threads that wait for relatives, or else the progress thread, send what is left. */
+  if (used_network) wait_set_notify(&comm->context->wait_set);
   progress_unlock(&comm->progress);
-  context_leave(comm->context, was_healthy ? linger_until_ns : 0);
+  if (used_network) progress_thread_hand_over(&comm->context->thread, NULL, URGENCY_LOW);
   stop_control(comm);
+  context_leave(comm->context, linger_until_ns);
 }

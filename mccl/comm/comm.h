@@ -13,29 +13,40 @@ struct mcclComm {
   /* These are constant after start-up. */
   int rank, ranks;
   unsigned generation; /* of the process that made it */
-  bool one_machine;
-  union address route; /* as in its membership */
   struct config config;
+  uint64_t default_timeout_ns; /* from MCCL_TIMEOUT */
 
   atomic_int references;
   atomic_bool ended; /* A destroy or an abort has claimed the creator's reference. */
   struct exit_hook exit_hook;
 
-  struct context *context; /* Start-up sets it, under health.lock. */
+  struct context *context;
   struct health health;
   struct recorder recorder;
+  struct members members;
   struct links links;
-  struct control *control_plane;
   struct control_group *control; /* It needs health.lock, and is NULL once closed. */
   struct operators operators;
   struct progress progress;
   struct watchdog watchdog;
-
-  struct settings settings;
 };
 
-/* Makes a communicator with one reference and no ranks yet. A bad setting is an error. */
-mcclResult_t comm_create(struct mcclComm **out, const struct config *config);
+/* Makes a communicator with one reference and no ranks yet. */
+mcclResult_t comm_create(struct mcclComm **out, const struct config *config,
+                         const struct settings *settings);
+/* The communicator takes over one user of `context`. */
+static inline void comm_use_context(struct mcclComm *comm, struct context *context) {
+  comm->context = comm->progress.context = context;
+}
+
+/* Opens this rank's end, and sends nothing. `offers` are by rank, and it takes over this rank's. No
+ * member may use the communicator until all have opened it. */
+mcclResult_t comm_open(struct mcclComm *comm, int rank, int ranks, const struct link_offer *offers,
+                       const struct settings *settings);
+/* One of these two ends the making of a communicator. The first readies it for the program. The
+ * second closes and frees it, and keeps this thread's error message. */
+void comm_publish(struct mcclComm *comm);
+void comm_discard(struct mcclComm *comm);
 
 /* Raises an error for NULL, and for a communicator that was made before a fork. */
 mcclResult_t comm_check(const struct mcclComm *comm);
@@ -47,7 +58,8 @@ void comm_unref(struct mcclComm *comm);
 /* The config that a child inherits, with the timeout as it is now. */
 struct config comm_inherited_config(const struct mcclComm *comm);
 
-/* Ends its calls, threads and links, once. Unacknowledged data has until `linger_until_ns`. */
+/* Ends its calls and links, once. If it is its context's last, unacknowledged data has until
+ * `linger_until_ns`. */
 void comm_close(struct mcclComm *comm, uint64_t linger_until_ns);
 
 #endif

@@ -101,8 +101,8 @@ static void call_program(struct driver *driver) {
 static void idle(struct driver *driver, bool may_sleep) {
   struct progress *progress = driver->progress;
   struct links *links = progress->links;
-  if (links->shm && waiter_is_due_to_observe(&driver->waiter))
-    driver->waiter.peer_on_core = shm_shares_core(links->shm);
+  if (links->local && waiter_is_due_to_observe(&driver->waiter))
+    driver->waiter.peer_on_core = shm_shares_core(progress->context->transports.shm);
   enum wait_action action = waiter_next(&driver->waiter);
   if (action == WAIT_SPIN) return;
   progress_thread_run_deferred(&progress->context->thread);
@@ -176,10 +176,10 @@ static void drive_briefly(struct progress *progress, uint64_t duration_ns) {
 
 /* A call ends once its data is in the links, so a slow peer can leave some of that unsent. */
 static void await_backlog(struct progress *progress) {
-  struct links *links = progress->links;
   uint64_t deadline_ns = clock_now_ns() + BACKLOG_NS;
-  while (progress->health->state == HEALTH_GOOD && links->network &&
-         network_has_backlog(links->network) && clock_now_ns() < deadline_ns)
+  while (progress->health->state == HEALTH_GOOD &&
+         (links_have_backlog(progress->links) || slice_runners_have_backlog(&progress->slices)) &&
+         clock_now_ns() < deadline_ns)
     drive_briefly(progress, NS_PER_MS);
 }
 

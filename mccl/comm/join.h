@@ -1,4 +1,4 @@
-/* Start-up of one rank, from the meeting to links that are known to work. */
+/* Start-up of one rank in a new context, from the rendezvous to links that are known to work. */
 #ifndef MCCL_COMM_JOIN_H
 #define MCCL_COMM_JOIN_H
 

@@ -1,41 +1,59 @@
 #include "mccl/comm/links.h"
 
-#include "mccl/base/error.h"
-#include "mccl/plan/topology.h"
+#include <string.h>
 
-mcclResult_t links_open(struct links *links, struct transports *transports, int rank, int ranks,
-                        const struct settings *settings) {
-  links->transports = transports;
-  if (!topology_init(&links->topology, rank, ranks, transports->leaders)) return error_no_memory();
-  links->tuning = tuning_compute(&links->topology, settings->algorithm, settings->tile_bytes,
-                                 transports->oversubscribed_anywhere);
-  links->network = transports->network;
-  links->shm = transports->shm;
+#include "mccl/base/error.h"
+
+mcclResult_t links_open(struct links *links, const struct members *members,
+                        const struct tuning *tuning, struct network *network, uint64_t region) {
+  links->members = members;
+  struct link_peer own = members_link_peer(members, members->topology.rank);
+  struct link_group_options options = {.id = own.group_id,
+                                       .member = own.member,
+                                       .members = members_on_host(members).count,
+                                       .region = region};
+  memcpy(options.capacity, tuning->capacity, sizeof options.capacity);
+  struct error_text reason;
+  if (options.members > 1) {
+    struct transport *shm = shm_transport(members->transports->shm);
+    links->local = shm->ops->open_group(shm, &options, &reason);
+    if (!links->local) return error_raise(mcclSystemError, "%s", reason.text);
+  }
+  if (members->topology.hosts == 1) return mcclSuccess;
+  struct transport *transport = network_transport(network);
+  links->remote = transport->ops->open_group(transport, &options, &reason);
+  if (!links->remote) return error_raise(mcclSystemError, "%s", reason.text);
+  links->network = transport;
   return mcclSuccess;
 }
 
-void links_close(struct links *links) {
+void links_close(struct links *links, bool reset) {
+  if (links->local) links->local->ops->close_group(links->local, reset);
+  if (links->remote) links->remote->ops->close_group(links->remote, reset);
+  links->local = links->remote = NULL;
   links->network = NULL;
-  links->shm = NULL;
 }
-
-void links_free(struct links *links) { topology_free(&links->topology); }
 
 static struct link *open_link(void *context, int peer, enum link_channel channel) {
   struct links *links = context;
+  const struct members *members = links->members;
+  struct link_group *group = members_is_remote(members, peer) ? links->remote : links->local;
   struct error_text reason;
   struct link *link =
-      links_is_remote(links, peer)
-          ? network_link(links->network, peer, channel, &reason)
-          : shm_link(links->shm, links->transports->member_of[peer], channel, &reason);
+      group->ops->open_link(group, members_link_peer(members, peer), channel, &reason);
   if (!link)
-    error_raise(mcclSystemError, "rank %d has no link to rank %d: %s", links->topology.rank, peer,
+    error_raise(mcclSystemError, "rank %d has no link to rank %d: %s", members->topology.rank, peer,
                 reason.text);
   return link;
 }
 
 struct link_source links_source(struct links *links) {
-  bool one_host = links->shm && links->topology.hosts == 1;
+  bool one_host = links->local && !links->remote;
   return (struct link_source){open_link, links,
-                              one_host ? shm_zero_copy_aborted(links->shm) : NULL};
+                              one_host ? shm_zero_copy_aborted(links->local) : NULL};
+}
+
+bool links_reach(const struct links *links, int rank, struct error_text *reason) {
+  return !members_is_remote(links->members, rank) ||
+         links->network->ops->reaches(links->network, links->members->process_of[rank], reason);
 }

@@ -1,29 +1,45 @@
-/* A communicator's own links, on the transports of its context. They need the communicator's lock.
- */
+/* A communicator's link groups on one stripe of its context. Those of stripe 0 need the
+ * communicator's lock, and the others their stripe's. */
 #ifndef MCCL_COMM_LINKS_H
 #define MCCL_COMM_LINKS_H
 
-#include "mccl/context/transports.h"
+#include "mccl/comm/members.h"
 #include "mccl/exec/link_source.h"
 
+/* Each pointer but the first is NULL if no rank is reached that way, and once it is closed. */
 struct links {
-  struct transports *transports;
-  struct network *network; /* NULL if all ranks share memory, and once it is closed */
-  struct shm *shm;         /* NULL if this rank shares none, and once it is closed */
-  struct topology topology;
-  struct tuning tuning;
+  const struct members *members;
+  struct transport *network;
+  struct link_group *remote; /* on `network` */
+  struct link_group *local;  /* on shared memory */
 };
 
-/* The struct starts as zero. Close and free it also if this fails. */
-mcclResult_t links_open(struct links *links, struct transports *transports, int rank, int ranks,
-                        const struct settings *settings);
-void links_close(struct links *links);
-void links_free(struct links *links);
+/* `network` may be NULL if no rank is remote. The struct starts as zero. Close it also if this
+ * fails. */
+mcclResult_t links_open(struct links *links, const struct members *members,
+                        const struct tuning *tuning, struct network *network, uint64_t region);
+/* With `reset`, messages that have not been delivered are dropped. */
+void links_close(struct links *links, bool reset);
 
 struct link_source links_source(struct links *links);
 
-static inline bool links_is_remote(const struct links *links, int peer) {
-  return links->topology.host_of[peer] != links->topology.host_of[links->topology.rank];
+/* Makes sure that peers on this host learn of what has been committed and released. */
+static inline void links_flush_local(struct links *links) {
+  if (links->local) links->local->ops->flush(links->local);
 }
+
+/* Returns why a link cannot go on, or NULL if all can. */
+static inline const struct error_text *links_failure(const struct links *links) {
+  if (links->local && links->local->failure) return links->local->failure;
+  return links->remote ? links->remote->failure : NULL;
+}
+
+/* Whether committed data waits to be sent, or sent again. */
+static inline bool links_have_backlog(const struct links *links) {
+  return links->remote && links->remote->ops->group_has_backlog(links->remote);
+}
+
+/* Whether `rank` answers. If not, `reason` says what was tried. */
+bool links_reach(const struct links *links, int rank, struct error_text *reason);
 
 #endif

@@ -11,35 +11,37 @@ enum {
 };
 
 void progress_init(struct progress *progress, struct health *health, struct recorder *recorder,
-                   const struct config *config) {
+                   struct links *links, const struct config *config) {
   progress->own_lock = FAIR_LOCK_INITIALIZER;
   progress->lock = &progress->own_lock;
   progress->health = health;
   progress->recorder = recorder;
-
+  progress->links = links;
   progress->config = config;
   TAILQ_INIT(&progress->collectives);
   TAILQ_INIT(&progress->transfers);
   TAILQ_INIT(&progress->finished);
 }
 
-mcclResult_t progress_attach(struct progress *progress, struct context *context,
-                             struct links *links, enum copy_mode copy_mode) {
-  progress->context = context;
-  progress->links = links;
-  if (links->network) progress->lock = &context->transports.network_lock;
+mcclResult_t progress_attach(struct progress *progress, const uint64_t *regions,
+                             enum copy_mode copy_mode) {
+  struct context *context = progress->context;
+  const struct members *members = progress->links->members;
   autotune_init(&progress->autotune, copy_mode, context->transports.oversubscribed);
-  struct link_source source = links_source(links);
+  struct link_source source = links_source(progress->links);
   mcclResult_t result =
-      executor_init(&progress->executor, &links->topology, &links->tuning, source);
+      slice_runners_open(&progress->slices, &context->stripes, members, regions, progress->health);
+  if (result == mcclSuccess)
+    result = executor_init(&progress->executor, &members->topology, &members->tuning, source);
   if (result != mcclSuccess) return result;
-  return matcher_init(&progress->matcher, links->topology.rank, links->topology.ranks,
-                      links->tuning.capacity[CHANNEL_POINT_TO_POINT].message_bytes, source);
+  return matcher_init(&progress->matcher, members->topology.rank, members->topology.ranks,
+                      members->tuning.capacity[CHANNEL_POINT_TO_POINT].message_bytes, source);
 }
 
 void progress_free(struct progress *progress) {
   executor_free(&progress->executor);
   matcher_free(&progress->matcher);
+  autotune_free(&progress->autotune);
 }
 
 static void record_start(struct progress *progress, struct operation *operation) {
@@ -104,6 +106,26 @@ static bool is_timed_and_unheard(const struct progress *progress) {
   return progress->autotune.timed && !progress->executor.run.previous_checked;
 }
 
+static mcclResult_t begin_collective(struct progress *progress, struct operation *operation) {
+  struct executor *executor = &progress->executor;
+  struct call *call = &operation->call;
+  progress->running = true;
+  record_start(progress, operation);
+  for (int i = 0; i < 3; i++)
+    atomic_store_explicit(&progress->latest[i], call->signature.header.words[i],
+                          memory_order_relaxed);
+  atomic_store_explicit(&progress->in_call, true, memory_order_relaxed);
+  int slices = call->signature.count < SLICE_MIN_COUNT
+                   ? 1
+                   : slice_count(call, &executor->topology, progress->slices.count + 1);
+  mcclResult_t result = executor_begin(executor, call, (struct slice){0, slices});
+  if (result != mcclSuccess || executor->run.is_short) return result;
+  if (executor_has_copy_modes(executor))
+    executor_set_copy_mode(executor, autotune_begin(&progress->autotune, call, clock_now_ns));
+  bool is_queued = operation->on_finish != NULL;
+  return slices > 1 ? slice_runners_start(&progress->slices, executor, is_queued) : mcclSuccess;
+}
+
 static bool advance_collective(struct progress *progress) {
   struct operation *operation = TAILQ_FIRST(&progress->collectives);
   if (!operation || operation->stage != OPERATION_STARTED) return false;
@@ -111,16 +133,7 @@ static bool advance_collective(struct progress *progress) {
   mcclResult_t result = mcclSuccess;
   bool moved = !progress->running;
   if (!progress->running) {
-    progress->running = true;
-    record_start(progress, operation);
-    for (int i = 0; i < 3; i++)
-      atomic_store_explicit(&progress->latest[i], operation->call.signature.header.words[i],
-                            memory_order_relaxed);
-    atomic_store_explicit(&progress->in_call, true, memory_order_relaxed);
-    result = executor_begin(executor, &operation->call);
-    if (result == mcclSuccess && executor_has_copy_modes(executor))
-      executor_set_copy_mode(executor,
-                             autotune_begin(&progress->autotune, &operation->call, clock_now_ns));
+    result = begin_collective(progress, operation);
   } else if (is_timed_and_unheard(progress)) {
     autotune_note(&progress->autotune, false, clock_now_ns());
   }
@@ -136,7 +149,7 @@ static bool advance_collective(struct progress *progress) {
   }
   if (moved && is_timed_and_unheard(progress))
     autotune_note(&progress->autotune, true, clock_now_ns());
-  if (result == mcclInProgress) return moved;
+  if (result == mcclInProgress || slice_runners_are_busy(&progress->slices)) return moved;
   progress->running = false;
   if (progress->autotune.timed) autotune_end(&progress->autotune, clock_now_ns());
   atomic_store_explicit(&progress->in_call, false, memory_order_relaxed);
@@ -164,6 +177,7 @@ static bool advance_transfers(struct progress *progress) {
 static bool end_everything(struct progress *progress) {
   bool any = !TAILQ_EMPTY(&progress->collectives) || !TAILQ_EMPTY(&progress->transfers);
   executor_abandon(&progress->executor);
+  slice_runners_abandon(&progress->slices);
   if (!TAILQ_EMPTY(&progress->transfers)) matcher_abandon(&progress->matcher);
   struct operation *operation;
   while ((operation = TAILQ_FIRST(&progress->collectives)))
@@ -186,13 +200,15 @@ static enum movement move_operations_and_packets(struct progress *progress) {
   bool moved = advance_collective(progress);
   if (!TAILQ_EMPTY(&progress->transfers)) moved |= advance_transfers(progress);
   struct links *links = progress->links;
-  if (links->shm) shm_flush(links->shm);
+  links_flush_local(links);
   bool polled = false;
   if (links->network) {
     /* Send before looking for packets, and do not look once the work is done. */
-    if (moved) network_flush(links->network);
-    if (!moved || progress_has_work(progress)) polled = network_poll(links->network);
+    if (moved) links->remote->ops->flush(links->remote);
+    if (!moved || progress_has_work(progress)) polled = transport_poll(links->network);
   }
+  const struct error_text *failure = moved ? NULL : links_failure(links);
+  if (failure) health_fail(progress->health, error_raise(mcclSystemError, "%s", failure->text));
   return moved ? MOVED_OPERATIONS : polled ? MOVED_PACKETS : MOVED_NOTHING;
 }
 
@@ -218,7 +234,7 @@ enum movement progress_pass(struct progress *progress) {
 
 void progress_hand_over(struct progress *progress, enum urgency urgency) {
   struct progress_thread *thread = &progress->context->thread;
-  struct network *network = progress->links->network;
+  struct transport *network = progress->links->network;
   if (progress->drivers > 0) {
     wake_sleepers(progress);
     return;
@@ -230,7 +246,7 @@ void progress_hand_over(struct progress *progress, enum urgency urgency) {
   else
     urgency = URGENCY_LOW;
   if (urgency == URGENCY_LOW &&
-      (!TAILQ_EMPTY(&progress->finished) || (network && network_has_backlog(network))))
+      (!TAILQ_EMPTY(&progress->finished) || (network && network->ops->has_backlog(network))))
     urgency = URGENCY_NORMAL;
   progress_thread_hand_over(thread, has_work ? &progress->client : NULL, urgency);
 }
@@ -262,7 +278,7 @@ static void start(struct progress *progress, struct operation *operation) {
 __attribute__((flatten)) static void try_fast_path(struct progress *progress) {
   for (int pass = 0; pass < FAST_PATH_PASSES && !health_has_failed(progress->health); pass++) {
     advance_collective(progress);
-    if (progress->links->shm) shm_flush(progress->links->shm);
+    links_flush_local(progress->links);
     if (!progress->running || !progress->executor.run.is_short) break;
     if (pass == 0 && !wait_starts_spinning()) break;
   }

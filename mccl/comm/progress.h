@@ -6,8 +6,8 @@
 
 #include "mccl/base/wait.h"
 #include "mccl/comm/config.h"
-#include "mccl/comm/links.h"
 #include "mccl/comm/operation.h"
+#include "mccl/comm/slice_runners.h"
 #include "mccl/context/context.h"
 #include "mccl/exec/autotune.h"
 #include "mccl/exec/executor.h"
@@ -46,6 +46,7 @@ struct progress {
   _Atomic uint64_t latest[3];
   atomic_bool in_call;
 
+  struct slice_runners slices;
   struct executor executor;
   struct matcher matcher;
   struct autotune autotune;
@@ -53,10 +54,11 @@ struct progress {
 
 /* `progress` starts as zero. */
 void progress_init(struct progress *progress, struct health *health, struct recorder *recorder,
-                   const struct config *config);
-/* Prepares it to run operations on these links. */
-mcclResult_t progress_attach(struct progress *progress, struct context *context,
-                             struct links *links, enum copy_mode copy_mode);
+                   struct links *links, const struct config *config);
+/* Prepares it to run operations, once `context` is set and the links are open. `regions` are as for
+ * slice_runners_open. */
+mcclResult_t progress_attach(struct progress *progress, const uint64_t *regions,
+                             enum copy_mode copy_mode);
 void progress_free(struct progress *progress);
 
 static inline void progress_lock(struct progress *progress) { fair_lock_acquire(progress->lock); }

@@ -84,10 +84,13 @@ static void ask(struct watchdog *watchdog, int rank, uint64_t now_ns) {
 
 /* The one other rank for which a started operation waits, or -1. */
 static int awaited_rank(struct watchdog *watchdog, const struct operation *operation) {
-  if (!operation->is_transfer)
-    return watchdog->progress->running ? executor_awaited(&watchdog->progress->executor) : -1;
-  return operation->transfer.peer == watchdog->progress->health->rank ? -1
-                                                                      : operation->transfer.peer;
+  struct progress *progress = watchdog->progress;
+  if (operation->is_transfer)
+    return operation->transfer.peer == progress->health->rank ? -1 : operation->transfer.peer;
+  if (!progress->running) return -1;
+  int awaited = executor_awaited(&progress->executor);
+  links_flush_local(progress->links);
+  return awaited >= 0 ? awaited : slice_runners_awaited(&progress->slices);
 }
 
 static bool is_surveyed(const struct watchdog *watchdog, const struct operation *operation,
@@ -134,8 +137,9 @@ static void explain(struct watchdog *watchdog, const struct operation *operation
   }
   bool blameless = worst == NO_SUSPICION || (operation->is_transfer && worst == LATE);
   struct error_text reason;
-  if (blameless && awaited >= 0 && links_is_remote(watchdog->progress->links, awaited) &&
-      !network_reaches(watchdog->progress->links->network, awaited, &reason))
+  if (blameless && awaited >= 0 &&
+      !(links_reach(watchdog->progress->links, awaited, &reason) &&
+        slice_runners_reach(&watchdog->progress->slices, awaited, &reason)))
     snprintf(text, size, "rank %d is unreachable: %s", awaited, reason.text);
   else if (worst == NO_SUSPICION && awaited >= 0)
     snprintf(text, size, "it waits for rank %d, which has made the call but is held up", awaited);
@@ -198,6 +202,10 @@ static void check_for_senders(struct watchdog *watchdog, const struct operation 
                           watchdog->progress->health->rank, operation_format(operation).text));
 }
 
+static uint64_t collective_activity(const struct watchdog *watchdog) {
+  return watchdog->progress->collective_moves + slice_runners_activity(&watchdog->progress->slices);
+}
+
 static uint64_t stalled_for(struct stall *stall, uint64_t activity, uint64_t elapsed_ns) {
   bool still = stall->seen && stall->activity == activity;
   if (still)
@@ -231,7 +239,7 @@ static bool watch(struct watchdog *watchdog, struct operation *operation, uint64
 static void watch_blocked(struct watchdog *watchdog, struct operation *first, uint64_t elapsed_ns) {
   struct operation *ready = first;
   while (ready && ready->stage != OPERATION_STARTED) ready = TAILQ_NEXT(ready, queue);
-  if (!ready || stalled_for(&ready->stall, watchdog->progress->collective_moves, elapsed_ns) <
+  if (!ready || stalled_for(&ready->stall, collective_activity(watchdog), elapsed_ns) <
                     watchdog->progress->health->timeout_ns)
     return;
   char cause[ERROR_TEXT_BYTES];
@@ -249,7 +257,7 @@ void watchdog_check(struct watchdog *watchdog, uint64_t now_ns) {
   bool timed_out = false;
   struct operation *operation = TAILQ_FIRST(&watchdog->progress->collectives);
   if (operation && operation->stage == OPERATION_STARTED)
-    timed_out = watch(watchdog, operation, watchdog->progress->collective_moves, elapsed_ns);
+    timed_out = watch(watchdog, operation, collective_activity(watchdog), elapsed_ns);
   else if (operation)
     watch_blocked(watchdog, operation, elapsed_ns);
   for (operation = TAILQ_FIRST(&watchdog->progress->transfers); operation && !timed_out;
@@ -265,7 +273,7 @@ void watchdog_publish_status(struct watchdog *watchdog) {
   struct status_snapshot snapshot = {0};
   struct network_counters counters;
   if (progress->links->network) {
-    counters = network_read_counters(progress->links->network);
+    counters = context_read_counters(progress->context);
     snapshot.network = &counters;
   }
   const struct operation *operation = TAILQ_FIRST(&progress->collectives);

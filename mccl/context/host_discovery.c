@@ -4,12 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "mccl/base/cpus.h"
 #include "mccl/base/error.h"
 #include "transport/os/fork_guard.h"
+
+enum { MAX_AUTO_THREADS = 4 };
 
 struct host_info {
   uint64_t machine; /* the same for ranks that compete for cores */
@@ -43,12 +46,19 @@ static void identify(struct host_info *info, const struct settings *settings) {
   info->host = shares && !settings->shm_disabled ? digest(text, (size_t)length) : 0;
 }
 
-static bool is_oversubscribed(const struct host_info *infos, int ranks, int rank) {
+static struct cpu_demand count_demand(const struct host_info *infos, int ranks, int rank) {
   struct cpu_demand demand = {0};
   for (int r = 0; r < ranks; r++)
     if (infos[r].machine == infos[rank].machine)
       cpu_demand_add(&demand, &infos[rank].cpus, &infos[r].cpus);
-  return cpu_demand_is_excessive(&demand, &infos[rank].cpus);
+  return demand;
+}
+
+/* Left to itself, a rank takes half of its share of the cores, since the program needs some and two
+ * may be one physical core. It takes no more ports from a range that the user has sized. */
+static int choose_threads(const struct settings *settings, int cores) {
+  if (settings->threads > 0) return settings->threads;
+  return settings->ports.low != 0 ? 1 : MIN(MAX(cores / 2, 1), MAX_AUTO_THREADS);
 }
 
 /* Numbers the ranks that hope to share memory with this one. Returns the lowest. */
@@ -103,8 +113,9 @@ static mcclResult_t share_segment(struct host_discovery *discovery, struct boots
 static mcclResult_t compare_outcomes(struct host_discovery *discovery, struct bootstrap *bootstrap,
                                      int ranks, int leader) {
   struct outcome {
-    int32_t leader, oversubscribed;
-  } mine = {leader, discovery->oversubscribed}, *all = calloc((size_t)ranks, sizeof *all);
+    int32_t leader, oversubscribed, threads;
+  } mine = {leader, discovery->oversubscribed, discovery->threads},
+    *all = calloc((size_t)ranks, sizeof *all);
   if (!all) return error_no_memory();
   mcclResult_t result = bootstrap_all_gather(bootstrap, &mine, all, sizeof mine);
   for (int r = 0; r < ranks && result == mcclSuccess; r++) {
@@ -112,6 +123,7 @@ static mcclResult_t compare_outcomes(struct host_discovery *discovery, struct bo
       result = error_raise(mcclInternalError, "rank %d names no valid leader", r);
     discovery->leaders[r] = all[r].leader;
     discovery->oversubscribed_anywhere |= all[r].oversubscribed != 0;
+    discovery->threads = MIN(discovery->threads, MAX(all[r].threads, 1));
     if (all[r].leader != leader) discovery->member_of[r] = -1;
   }
   free(all);
@@ -119,13 +131,17 @@ static mcclResult_t compare_outcomes(struct host_discovery *discovery, struct bo
 }
 
 static mcclResult_t exchange(struct host_discovery *discovery, struct bootstrap *bootstrap,
-                             const struct membership *membership, const struct host_info *mine,
-                             struct host_info *infos, struct doorbell_name *doorbells) {
+                             const struct membership *membership, const struct settings *settings,
+                             const struct host_info *mine, struct host_info *infos,
+                             struct doorbell_name *doorbells) {
   int rank = membership->rank;
   int ranks = membership->ranks;
   mcclResult_t result = bootstrap_all_gather(bootstrap, mine, infos, sizeof *mine);
   if (result != mcclSuccess) return result;
-  discovery->oversubscribed = is_oversubscribed(infos, ranks, rank);
+  struct cpu_demand demand = count_demand(infos, ranks, rank);
+  discovery->oversubscribed = cpu_demand_is_excessive(&demand, &mine->cpus);
+  discovery->threads =
+      ranks == 1 ? 1 : choose_threads(settings, cpu_demand_share(&demand, &mine->cpus));
   int first = list_members(discovery, infos, ranks, rank, doorbells);
   result = share_segment(discovery, bootstrap, membership);
   if (result != mcclSuccess) return result;
@@ -151,9 +167,10 @@ mcclResult_t host_discovery_run(struct host_discovery *discovery, struct bootstr
     return error_raise(mcclSystemError, "%s", reason.text);
 
   struct host_info *infos = calloc(ranks, sizeof *infos);
-  mcclResult_t result = infos && doorbells && discovery->leaders && discovery->member_of
-                            ? exchange(discovery, bootstrap, membership, &mine, infos, doorbells)
-                            : error_no_memory();
+  mcclResult_t result =
+      infos && doorbells && discovery->leaders && discovery->member_of
+          ? exchange(discovery, bootstrap, membership, settings, &mine, infos, doorbells)
+          : error_no_memory();
   free(infos);
   return result;
 }

@@ -9,8 +9,9 @@ struct host_discovery {
   int *leaders;                 /* by rank: the lowest rank with which it shares memory */
   bool oversubscribed;          /* this machine has more ranks than cores for them */
   bool oversubscribed_anywhere; /* the same on all ranks */
+  int threads;                  /* that share a large call; the same on all ranks */
 
-  /* What shm_enter needs, but for the capacities. The segment is -1 for a rank that is alone. */
+  /* What shm_enter needs. The segment is -1 for a rank that is alone. */
   int segment, doorbell;
   struct shm_options shm;
   int *member_of; /* by rank: its number in the segment; -1 if it shares none with this rank */

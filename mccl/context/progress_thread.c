@@ -1,5 +1,7 @@
 #include "mccl/context/progress_thread.h"
 
+#include <sys/param.h>
+
 #include "mccl/base/thread.h"
 
 /* While callers come and go, it would be slow to wake this thread for each of their packets or
@@ -132,18 +134,30 @@ static bool serve_network(struct thread_state *state, bool *has_backlog) {
   *has_backlog = false;
   if (!is_network_unattended(transports)) return false;
   fair_lock_acquire(&transports->network_lock);
-  bool moved = network_poll(transports->network);
+  struct transport *network = network_transport(transports->network);
+  bool moved = transport_poll(network);
   if (moved) {
     wait_set_notify(state->thread->wait_set);
   } else {
     /* This sends the acknowledgements that were being delayed. */
-    struct pollfd fds[NETWORK_MAX_DESCRIPTORS];
+    struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS];
     uint64_t timer_ns;
-    network_prepare_sleep(transports->network, fds, &timer_ns);
+    network->ops->prepare_sleep(network, fds, &timer_ns);
   }
-  *has_backlog = network_has_backlog(transports->network);
+  *has_backlog = network->ops->has_backlog(network);
   fair_lock_release(&transports->network_lock);
   return moved;
+}
+
+/* Gives back shared memory that has fallen idle, and returns when to do that next. */
+static uint64_t serve_shared_memory(const struct transports *transports) {
+  if (!transports->shm) return NEVER_NS;
+  struct transport *shm = shm_transport(transports->shm);
+  struct pollfd none[TRANSPORT_MAX_DESCRIPTORS];
+  uint64_t timer_ns;
+  transport_poll(shm);
+  shm->ops->prepare_sleep(shm, none, &timer_ns);
+  return timer_ns;
 }
 
 static void sleep_alone(struct thread_state *state, uint64_t deadline_ns) {
@@ -193,6 +207,8 @@ static bool sleep_until_needed(struct thread_state *state, bool has_backlog) {
 
   uint64_t deadline_ns = thread->duties[DUTY_CHECK].length > 0 ? state->next_check_ns : NEVER_NS;
   if (ticks) deadline_ns = state->now_ns + TICK_NS;
+  uint64_t trim_ns = serve_shared_memory(thread->wait_set->transports);
+  deadline_ns = MIN(deadline_ns, trim_ns);
   if (thread->duties[DUTY_ADVANCE].length > 0 || has_backlog ||
       (!ticks && is_network_unattended(thread->wait_set->transports)))
     return sleep_on_wait_set(state, deadline_ns);

@@ -6,7 +6,6 @@
 
 #include "mccl/base/fair_lock.h"
 #include "mccl/bootstrap/bootstrap.h"
-#include "mccl/plan/tuning.h"
 #include "transport/net/network.h"
 #include "transport/shm/shm.h"
 
@@ -18,6 +17,7 @@ struct transports {
   int *member_of;               /* by process: its number in `shm`, or -1 */
   bool oversubscribed;          /* This machine has more processes than cores for them. */
   bool oversubscribed_anywhere; /* The same is true of some machine. */
+  int threads;                  /* the most that every process can give to one large call */
 
   /* Whoever uses the network holds this. It is also the lock of every communicator that does. */
   struct fair_lock network_lock;
@@ -29,8 +29,17 @@ mcclResult_t transports_open(struct transports *transports, struct bootstrap *bo
                              const struct membership *membership, const struct settings *settings);
 void transports_close(struct transports *transports);
 
-/* Keeps acknowledging and resending until all is acknowledged, or the deadline, and then frees the
- * network's ports. With a deadline of 0 it sends nothing. */
+/* The options of the network of stripe 0. They point into `settings`. */
+struct network_options transports_network_options(const struct transports *transports,
+                                                  const struct membership *membership,
+                                                  const struct settings *settings);
+/* A collective over `bootstrap`, which tells each process's network where the others' are. */
+mcclResult_t transports_join(struct network *network, const struct net_address *own,
+                             struct bootstrap *bootstrap, const struct membership *membership);
+
+/* Keeps acknowledging and resending until all is acknowledged, or until the deadline. */
+void transports_linger(struct network *network, uint64_t deadline_ns);
+/* Lingers, and then frees the network's ports. With a deadline of 0 it sends nothing. */
 void transports_leave_network(struct transports *transports, uint64_t deadline_ns);
 
 #endif

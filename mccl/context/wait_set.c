@@ -34,11 +34,12 @@ struct sleep wait_set_arm(struct wait_set *set, bool on_network) {
 static void sleep_in_poll(struct wait_set *set, uint32_t count, uint64_t deadline_ns) {
   enum { WAKE_POLLER, DOORBELL, SOCKETS };
   struct transports *transports = set->transports;
-  struct pollfd fds[SOCKETS + NETWORK_MAX_DESCRIPTORS];
+  struct pollfd fds[SOCKETS + TRANSPORT_MAX_DESCRIPTORS];
   fds[WAKE_POLLER] = (struct pollfd){set->wake_poller, POLLIN, 0};
   fds[DOORBELL] = (struct pollfd){transports->shm ? shm_doorbell(transports->shm) : -1, POLLIN, 0};
   uint64_t timer_ns;
-  int sockets = network_prepare_sleep(transports->network, fds + SOCKETS, &timer_ns);
+  struct transport *network = network_transport(transports->network);
+  int sockets = network->ops->prepare_sleep(network, fds + SOCKETS, &timer_ns);
   if (timer_ns < deadline_ns) deadline_ns = timer_ns;
   uint64_t now_ns = clock_now_ns();
   if (deadline_ns <= now_ns || event_count_read(set->events) != count) return;

@@ -104,7 +104,10 @@ void group_table_close(struct group_table *table) {
   table->loop = NULL;
   make_all_ready(table, &table->idle);
   make_all_ready(table, &table->waiting);
-  while (!TAILQ_EMPTY(&table->ready)) finish(TAILQ_FIRST(&table->ready));
+  for (struct control_group *group = TAILQ_FIRST(&table->ready), *next; group; group = next) {
+    next = TAILQ_NEXT(group, link);
+    finish(group);
+  }
   pthread_mutex_unlock(&table->mutex);
   unref_table(table);
 }

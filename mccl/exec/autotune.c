@@ -1,6 +1,7 @@
 #include "mccl/exec/autotune.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "transport/shm/arena.h"
 
@@ -25,12 +26,23 @@ void autotune_init(struct autotune *autotune, enum copy_mode setting, bool overs
   *autotune = (struct autotune){.setting = setting, .oversubscribed = oversubscribed};
 }
 
+void autotune_free(struct autotune *autotune) {
+  for (int collective = 0; collective < COLLECTIVE_COUNT; collective++)
+    free(autotune->entries[collective]);
+}
+
+/* Returns NULL for lack of memory. */
 static struct autotune_entry *entry_for(struct autotune *autotune, const struct call *call,
                                         bool mapped, size_t bytes) {
   int size_class = 63 - __builtin_clzll(bytes >> SMALLEST_CLASS_BITS | 1);
   if (size_class >= AUTOTUNE_SIZE_CLASSES) size_class = AUTOTUNE_SIZE_CLASSES - 1;
   bool in_place = call->input.base == call->output.base;
-  return &autotune->entries[call->signature.collective][in_place][mapped][size_class];
+  int collective = call->signature.collective;
+  if (!autotune->entries[collective])
+    autotune->entries[collective] = calloc(2, sizeof *autotune->entries[collective]);
+  return autotune->entries[collective]
+             ? &autotune->entries[collective][in_place][mapped][size_class]
+             : NULL;
 }
 
 static unsigned fastest(const struct autotune_entry *entry) {
@@ -52,6 +64,7 @@ enum copy_mode autotune_begin(struct autotune *autotune, const struct call *call
 
   const struct probe_schedule *schedule = bytes < LONG_CALL_BYTES ? &short_calls : &long_calls;
   struct autotune_entry *entry = entry_for(autotune, call, mapped, bytes);
+  if (!entry) return modes[0];
   unsigned turn = entry->calls++ % schedule->period;
   if (turn >= schedule->calls) return modes[fastest(entry)];
   for (unsigned i = 0; turn == 0 && i < AUTOTUNE_CANDIDATES; i++)

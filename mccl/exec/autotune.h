@@ -21,8 +21,9 @@ struct autotune_entry {
 struct autotune {
   enum copy_mode setting;
   bool oversubscribed;
-  /* Indexed by collective, in place or not, input mapped by peers or not, and size class. */
-  struct autotune_entry entries[COLLECTIVE_COUNT][2][2][AUTOTUNE_SIZE_CLASSES];
+  /* By collective; NULL until one is measured. Each is indexed by in place or not, input mapped by
+   * peers or not, and size class. */
+  struct autotune_entry (*entries[COLLECTIVE_COUNT])[2][AUTOTUNE_SIZE_CLASSES];
   float *timed; /* where the running call's time goes; NULL if it is not being timed */
   uint64_t spent_ns, noted_ns;
   size_t bytes;
@@ -30,6 +31,7 @@ struct autotune {
 
 /* `oversubscribed` says that there are more ranks than cores. */
 void autotune_init(struct autotune *autotune, enum copy_mode setting, bool oversubscribed);
+void autotune_free(struct autotune *autotune);
 
 /* Returns the copy mode for a call that is about to run, and may start timing that call. */
 enum copy_mode autotune_begin(struct autotune *autotune, const struct call *call,

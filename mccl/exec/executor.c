@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "mccl/base/arguments.h"
 #include "mccl/base/error.h"
@@ -17,25 +18,17 @@ static const algorithm_fn algorithms[ALGORITHM_COUNT] = {ALGORITHMS(ALGORITHM_FU
 
 mcclResult_t executor_init(struct executor *executor, const struct topology *topology,
                            const struct tuning *tuning, struct link_source link_source) {
-  struct link_capacity capacity = tuning->capacity[CHANNEL_COLLECTIVE];
-  size_t chunk_tiles = capacity.messages / 2;
-  size_t staging_bytes =
-      (capacity.message_bytes + STAGING_ALIGNMENT - 1) / STAGING_ALIGNMENT * STAGING_ALIGNMENT;
   *executor = (struct executor){
       .topology = *topology,
       .tuning = *tuning,
-      .chunk_tiles = chunk_tiles,
+      .chunk_tiles = tuning->capacity[CHANNEL_COLLECTIVE].messages / 2,
       .next = topology_neighbour(topology, 1),
       .previous = topology_neighbour(topology, -1),
       .link_source = link_source,
       .links = calloc((size_t)topology->ranks, sizeof(struct link *)),
       .sources = calloc((size_t)topology->ranks, sizeof(struct reduce_source)),
-      .scratch =
-          malloc((topology_has_two_levels(topology) ? chunk_tiles : 1) * capacity.message_bytes),
-      .staging = aligned_alloc(STAGING_ALIGNMENT, staging_bytes),
   };
-  bool complete = executor->links && executor->sources && executor->scratch && executor->staging;
-  return complete ? mcclSuccess : error_no_memory();
+  return executor->links && executor->sources ? mcclSuccess : error_no_memory();
 }
 
 void executor_free(struct executor *executor) {
@@ -58,6 +51,20 @@ static bool open_link(struct executor *executor, int peer) {
   return executor->links[peer] != NULL;
 }
 
+static bool allocate_scratch(struct executor *executor) {
+  size_t tiles = topology_has_two_levels(&executor->topology) ? executor->chunk_tiles : 1;
+  if (!executor->scratch)
+    executor->scratch = malloc(tiles * executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes);
+  return executor->scratch != NULL;
+}
+
+static bool allocate_staging(struct executor *executor) {
+  size_t bytes = executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
+  if (!executor->staging)
+    executor->staging = aligned_alloc(STAGING_ALIGNMENT, roundup(bytes, STAGING_ALIGNMENT));
+  return executor->staging != NULL;
+}
+
 /* Makes the links and cursors that a plan needs, so that running it allocates nothing. */
 static mcclResult_t allocate_for(struct executor *executor, const struct plan *plan) {
   bool linked = open_link(executor, executor->next) && open_link(executor, executor->previous);
@@ -65,6 +72,9 @@ static mcclResult_t allocate_for(struct executor *executor, const struct plan *p
     if (plan->operands[i].place == PLACE_PEER)
       linked = open_link(executor, plan->operands[i].index);
   if (!linked) return mcclSystemError;
+  for (int i = 0; i < plan->operand_count; i++)
+    if (plan->operands[i].place == PLACE_SCRATCH && !allocate_scratch(executor))
+      return error_no_memory();
 
   if (plan->step_count <= executor->cursor_capacity) return mcclSuccess;
   size_t *cursors = realloc(executor->cursors, (size_t)plan->step_count * sizeof *cursors);
@@ -142,8 +152,7 @@ static void choose_data_path(struct executor *executor) {
                          call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
-mcclResult_t executor_begin_slice(struct executor *executor, struct call *call,
-                                  struct slice slice) {
+mcclResult_t executor_begin(struct executor *executor, struct call *call, struct slice slice) {
   enum algorithm algorithm =
       tuning_choose(&executor->tuning, &executor->topology, &call->signature, call->element_bytes);
   int root = call->signature.root;
@@ -157,7 +166,7 @@ mcclResult_t executor_begin_slice(struct executor *executor, struct call *call,
   struct execution *run = &executor->run;
   bool alone = executor->topology.ranks == 1;
   run->call = call;
-  run->signature = &call->signature;
+
   run->slice = slice;
   run->plan = executor->plans[algorithm][root];
   run->first_unfinished = 0;
@@ -171,19 +180,20 @@ mcclResult_t executor_begin_slice(struct executor *executor, struct call *call,
   set_value_sizes(run);
   run->is_short = is_short(executor);
   if (run->is_short) return mcclSuccess;
+  if (!allocate_staging(executor)) return error_no_memory();
   choose_data_path(executor);
   cut_into_tiles(executor);
   return mcclSuccess;
 }
 
-mcclResult_t executor_begin(struct executor *executor, struct call *call) {
-  return executor_begin_slice(executor, call, (struct slice){0, 1});
-}
-
-mcclResult_t executor_begin_for(struct executor *executor, struct call *call,
-                                const union signature *signature) {
-  mcclResult_t result = executor_begin(executor, call);
-  executor->run.signature = signature;
+mcclResult_t executor_begin_like(struct executor *executor, const struct executor *first,
+                                 int index) {
+  struct execution *run = &executor->run;
+  mcclResult_t result =
+      executor_begin(executor, first->run.call, (struct slice){index, first->run.slice.count});
+  run->zero_copy_input = first->run.zero_copy_input;
+  run->zero_copy_output = first->run.zero_copy_output;
+  run->streams_to_peers = first->run.streams_to_peers;
   return result;
 }
 
@@ -202,7 +212,7 @@ static bool send_signature(struct executor *executor) {
   struct link *link = executor->links[executor->next];
   void *send_buffer = link_reserve(link, 0);
   if (!send_buffer) return false;
-  union signature signature = *executor->run.signature;
+  union signature signature = executor->run.call->signature;
   signature.signature_only = true;
   link_commit(link, &signature.header, send_buffer, 0);
   executor->run.signature_unsent = false;
@@ -297,8 +307,12 @@ static void detach_buffers(struct executor *executor) {
 
 void executor_abandon(struct executor *executor) {
   if (executor->run.has_no_copy_sends) detach_buffers(executor);
-  if (executor->run.has_zero_copy_sends)
+  if (executor->run.has_zero_copy_sends) {
     *executor->link_source.zero_copy_aborted = executor->topology.rank + 1;
+    /* Without this, the program's next writes to its buffer could become visible before the flag.
+     * It pairs with the fence in is_complete. */
+    atomic_thread_fence(memory_order_seq_cst);
+  }
   executor->run.has_zero_copy_sends = false;
 }
 

@@ -16,7 +16,7 @@
 /* The state of the call that is running. */
 struct execution {
   struct call *call;
-  const union signature *signature; /* for the messages' headers; as a rule, the call's own */
+
   struct slice slice;
   const struct plan *plan;
   size_t tile_elements;
@@ -51,7 +51,8 @@ struct executor {
   size_t *cursors;                      /* by step */
   int cursor_capacity;
   struct reduce_source *sources; /* of the current step */
-  char *scratch;                 /* a chunk of tiles */
+  /* These two are allocated at first use, so that a communicator with small calls stays small. */
+  char *scratch; /* a chunk of tiles */
   char *staging; /* one tile, for input that is converted, or a result about to be streamed */
 };
 
@@ -60,15 +61,12 @@ mcclResult_t executor_init(struct executor *executor, const struct topology *top
                            const struct tuning *tuning, struct link_source link_source);
 void executor_free(struct executor *executor);
 
-/* `call` must stay in place until it has finished. */
-mcclResult_t executor_begin(struct executor *executor, struct call *call);
-/* Begins one slice of a call that slice_count allows to be cut. Slice 0 must begin first. From then
- * on the call is only read, so other threads may run the other slices. */
-mcclResult_t executor_begin_slice(struct executor *executor, struct call *call, struct slice slice);
-/* Begins an even call of the library's own, which must run before the user's call with this
- * signature can. Its messages carry that signature, so a mismatch is reported as the user's. */
-mcclResult_t executor_begin_for(struct executor *executor, struct call *call,
-                                const union signature *signature);
+/* `call` must stay in place until it has finished. If it has several slices, slice 0 begins first.
+ * From then on the call is only read, so other threads may run the other slices. */
+mcclResult_t executor_begin(struct executor *executor, struct call *call, struct slice slice);
+/* Begins another slice of the call that `first` has just begun, in the same copy mode. */
+mcclResult_t executor_begin_like(struct executor *executor, const struct executor *first,
+                                 int index);
 
 /* Whether the call that has just begun has a choice of copy modes. The default is zero-copy. */
 static inline bool executor_has_copy_modes(const struct executor *executor) {

@@ -47,7 +47,7 @@ bool step_check_previous(struct executor *executor) {
   struct link *link = executor->links[executor->previous];
   struct link_message message;
   if (!link_peek(link, &message)) return false;
-  const union signature *mine = run->signature;
+  const union signature *mine = &run->call->signature;
   const union signature theirs = {.header = *message.header};
   if (!signature_same_call(mine, &theirs) || (!run->uneven && mine->count != theirs.count))
     return report_mismatch(executor, executor->previous, mine, &theirs);
@@ -226,7 +226,7 @@ bool step_try(struct executor *executor, const struct step *step, size_t number)
   size_t start = slice.offset + done;
   size_t count = slice.count - done < run->tile_elements ? slice.count - done : run->tile_elements;
   struct step_tile tile = {number, start, count, message_bytes(run, step->kind, count),
-                           *run->signature};
+                           run->call->signature};
   if (run->uneven) tile.signature.count = length;
   const struct operand *sources = &run->plan->operands[step->first];
   const struct operand *sinks = sources + step->source_count;

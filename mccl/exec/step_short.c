@@ -28,7 +28,7 @@ static inline bool try_step(struct executor *executor, const struct step *step) 
     if (sources[i].place != PLACE_PEER)
       message.payload = local_address(executor, sources[i]);
     else if (!link_peek(executor->links[sources[i].index], &message) ||
-             !step_accepts(executor, sources[i].index, run->signature, &message,
+             !step_accepts(executor, sources[i].index, &run->call->signature, &message,
                            count * element_bytes))
       return false;
     executor->sources[i] =
@@ -56,7 +56,7 @@ static inline bool try_step(struct executor *executor, const struct step *step) 
   }
   for (const struct operand *sink = sinks; send_buffer && sink < end; sink++)
     if (sink->place == PLACE_PEER)
-      link_commit(executor->links[sink->index], &run->signature->header, value, bytes);
+      link_commit(executor->links[sink->index], &run->call->signature.header, value, bytes);
   if (local && local != value && bytes > 0) memcpy(local, value, bytes);
   for (const struct operand *source = sources; source < sinks; source++)
     if (source->place == PLACE_PEER) link_release(executor->links[source->index]);

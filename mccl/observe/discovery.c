@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "mccl/observe/page.h"
+#include "mccl/observe/page_file.h"
 #include "transport/os/standard_streams.h"
 
 struct visitor {
@@ -38,12 +38,29 @@ static bool is_open_for_writing(int descriptors, const char *name) {
   return fstatat(descriptors, name, &link, AT_SYMLINK_NOFOLLOW) == 0 && (link.st_mode & S_IWUSR);
 }
 
-static bool read_page(int descriptors, const char *name, struct page *page) {
-  static const char wanted[] = "/memfd:" PAGE_NAME " (deleted)";
+static bool is_page_file(int descriptors, const char *name) {
+  static const char wanted[] = "/memfd:" PAGE_FILE_NAME " (deleted)";
   char target[sizeof wanted];
   return readlinkat(descriptors, name, target, sizeof target) == sizeof wanted - 1 &&
-         memcmp(target, wanted, sizeof wanted - 1) == 0 && is_open_for_writing(descriptors, name) &&
-         read_file(descriptors, name, page, sizeof *page) == sizeof *page && page->ranks > 0;
+         memcmp(target, wanted, sizeof wanted - 1) == 0 && is_open_for_writing(descriptors, name);
+}
+
+static bool read_page(int file, off_t index, struct page *page) {
+  off_t offset =
+      index / PAGES_PER_CHUNK * PAGE_CHUNK_BYTES + index % PAGES_PER_CHUNK * (off_t)sizeof *page;
+  return pread(file, page, sizeof *page, offset) == sizeof *page;
+}
+
+static void visit_pages(int file, int process, int pid, const struct visitor *visitor) {
+  struct page page;
+  for (off_t index = 0; read_page(file, index, &page); index++) {
+    if (page.ranks <= 0) continue;
+    mcclStatus_t status;
+    page_describe(&page, &status);
+    status.pid = pid;
+    status.stopped = is_stopped(process);
+    visitor->visit(&status, visitor->context);
+  }
 }
 
 static void visit_process(int process, int pid, const struct visitor *visitor) {
@@ -57,13 +74,11 @@ static void visit_process(int process, int pid, const struct visitor *visitor) {
     return;
   }
   for (struct dirent *entry; (entry = readdir(listing));) {
-    struct page page;
-    if (!read_page(descriptors, entry->d_name, &page)) continue;
-    mcclStatus_t status;
-    page_describe(&page, &status);
-    status.pid = pid;
-    status.stopped = is_stopped(process);
-    visitor->visit(&status, visitor->context);
+    if (!is_page_file(descriptors, entry->d_name)) continue;
+    int file = openat(descriptors, entry->d_name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) continue;
+    visit_pages(file, process, pid, visitor);
+    close(file);
   }
   closedir(listing);
 }

@@ -8,7 +8,10 @@
 struct signature_text call_record_format(const struct call_record *record) {
   if (record->kind == CALL_COLLECTIVE) return signature_format(&record->signature);
   struct signature_text out;
-  if (record->peer == MCCL_ANY_SOURCE)
+  if (record->tag < 0)
+    snprintf(out.text, sizeof out.text, "mcclCommCreateGroup with rank %d (tag %d)", record->peer,
+             -1 - record->tag);
+  else if (record->peer == MCCL_ANY_SOURCE)
     snprintf(out.text, sizeof out.text, "recv from any rank (tag %d)", record->tag);
   else
     snprintf(out.text, sizeof out.text, "%s rank %d (tag %d)",

@@ -1,5 +1,5 @@
-/* A rank's status page: a memfd that it writes with plain stores, and that `mccl smi` reads through
- * /proc. It is all the record that is kept, and it goes when the process does.
+/* A rank's status page, which it writes with plain stores, and which `mccl smi` reads from a page
+ * file through /proc. It is all the record that is kept, and it goes when the process does.
  *
  * A reader takes no lock, so a figure may be a moment out of step with another. */
 #ifndef MCCL_OBSERVE_PAGE_H
@@ -10,9 +10,6 @@
 #include "mccl/base/error.h"
 #include "mccl/plan/signature.h"
 #include "transport/net/network.h"
-
-/* The name changes with the layout, so that versions pass over each other's pages. */
-#define PAGE_NAME "mccl-status-2"
 
 enum { RECORDED_CALLS = 16 };
 
@@ -31,7 +28,7 @@ struct call_record {
 
 struct page {
   uint64_t id;
-  int32_t rank, ranks; /* `ranks` is 0 until the rest is filled in */
+  int32_t rank, ranks; /* `ranks` is 0 unless the communicator is open. */
   char name[64];
   int32_t shm_peers, udp_peers, verbs_peers;
   int32_t waits_for;

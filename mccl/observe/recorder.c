@@ -1,47 +1,16 @@
 #include "mccl/observe/recorder.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "mccl/base/log.h"
-#include "mccl/base/process.h"
 #include "mccl/observe/trace.h"
 #include "transport/os/clock.h"
-#include "transport/os/fork_guard.h"
-
-static void *map_shared_page(int descriptor) {
-  if (descriptor < 0 || !process_allows_file_of(sizeof(struct page)) ||
-      TEMP_FAILURE_RETRY(fallocate(descriptor, 0, 0, sizeof(struct page))) != 0)
-    return MAP_FAILED;
-  return mmap(NULL, sizeof(struct page), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-}
-
-/* Where the page cannot be shared, a private one still serves mcclCommGetStatus. */
-static mcclResult_t make_page(struct recorder *recorder) {
-  int descriptor = fork_guard_own(memfd_create(PAGE_NAME, MFD_CLOEXEC));
-  void *page = map_shared_page(descriptor);
-  if (page == MAP_FAILED) {
-    struct error_text reason;
-    error_text_from_errno(&reason, "share the status page");
-    log_line(LOG_LEVEL_WARN, "`mccl smi` will not show this rank: %s", reason.text);
-    fork_guard_close(descriptor);
-    descriptor = -1;
-    page =
-        mmap(NULL, sizeof(struct page), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  }
-  if (page == MAP_FAILED) return error_no_memory();
-  *recorder = (struct recorder){.page = page, .descriptor = descriptor};
-  return mcclSuccess;
-}
 
 mcclResult_t recorder_open(struct recorder *recorder, const struct recorder_options *options) {
-  mcclResult_t result = make_page(recorder);
-  if (result != mcclSuccess) return result;
-  struct page *page = recorder->page;
+  struct page *page = page_file_take(options->file);
+  if (!page) return error_no_memory();
+  *recorder = (struct recorder){.page = page, .file = options->file};
   page->id = options->id;
   snprintf(page->name, sizeof page->name, "%s", options->name);
   page->rank = options->rank;
@@ -51,12 +20,12 @@ mcclResult_t recorder_open(struct recorder *recorder, const struct recorder_opti
 }
 
 void recorder_close(struct recorder *recorder) {
-  if (recorder->page) fork_guard_close(recorder->descriptor);
+  if (recorder->page) recorder->page->ranks = 0;
   if (recorder->track) trace_flush();
 }
 
 void recorder_free(struct recorder *recorder) {
-  if (recorder->page) munmap(recorder->page, sizeof *recorder->page);
+  if (recorder->page) page_file_return(recorder->file, recorder->page);
 }
 
 struct recorded_call recorder_note_start(struct recorder *recorder,

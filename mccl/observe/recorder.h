@@ -2,15 +2,16 @@
 #ifndef MCCL_OBSERVE_RECORDER_H
 #define MCCL_OBSERVE_RECORDER_H
 
-#include "mccl/observe/page.h"
+#include "mccl/observe/page_file.h"
 
 struct recorder {
   struct page *page;
-  int descriptor; /* -1 if other processes cannot see the page */
-  int track;      /* in the trace; 0 if no trace is being written */
+  struct page_file *file;
+  int track; /* in the trace; 0 if no trace is being written */
 };
 
 struct recorder_options {
+  struct page_file *file; /* It must outlive the recorder. */
   uint64_t id;
   int rank, ranks;
   const char *name;

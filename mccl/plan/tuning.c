@@ -60,6 +60,13 @@ struct tuning tuning_compute(const struct topology *topology, enum algorithm_cho
   };
 }
 
+struct tuning tuning_for_stripe(const struct tuning *tuning, int stripes) {
+  struct tuning own = *tuning;
+  uint32_t *messages = &own.capacity[CHANNEL_COLLECTIVE].messages;
+  *messages = (uint32_t)clamp(*messages / (uint32_t)stripes, MIN_MESSAGES, *messages) & ~1U;
+  return own;
+}
+
 /* Whether reducing the whole message in one place is faster than a second round. Among n ranks,
  * that place receives n - 1 times the message instead of 2 (n - 1) / n times. For two ranks the
  * traffic is the same but the arithmetic doubles, which matters where the link is as fast as

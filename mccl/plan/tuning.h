@@ -18,6 +18,10 @@ struct tuning {
 struct tuning tuning_compute(const struct topology *topology, enum algorithm_choice choice,
                              size_t tile_bytes, bool oversubscribed);
 
+/* The tuning for stripes 1 and up, of `stripes` in all. Together their links hold about as much as
+ * those of stripe 0. */
+struct tuning tuning_for_stripe(const struct tuning *tuning, int stripes);
+
 enum algorithm tuning_choose(const struct tuning *tuning, const struct topology *topology,
                              const union signature *signature, size_t element_bytes);
 

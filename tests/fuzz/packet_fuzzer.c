@@ -4,7 +4,7 @@
  * Without a valid tag it must be rejected, and a rejected packet must change nothing. With one, a
  * peer may say anything, and must still not make the library crash, assert or overrun a buffer. */
 #include "tests/fuzz/fuzz.h"
-#include "transport/net/network_private.h"
+#include "tests/support/networks.h"
 #include "transport/os/clock.h"
 #include "transport/reliable/bytes.h"
 
@@ -32,6 +32,7 @@ struct datagram {
 
 static struct end {
   struct network *network;
+  struct link_group *group;
   struct link *links[CHANNEL_COUNT];
   struct end_port {
     struct port port;
@@ -120,8 +121,7 @@ static void build(int rank, struct net_address *net_address) {
                                          .rail = rail};
     parts.ports[rail] = &end->ports[rail].port;
   }
-  struct network_options options = {
-      .rank = rank, .ranks = RANKS, .capacity = {{MESSAGE_BYTES, 4}, {MESSAGE_BYTES, 1}}};
+  struct network_options options = {.rank = rank, .ranks = RANKS};
   struct error_text reason;
   end->network = network_build(&options, &parts, net_address, &reason);
   end->head = end->tail = 0;
@@ -130,12 +130,12 @@ static void build(int rank, struct net_address *net_address) {
 
 /* Finishes all pending work, so that only the next datagram can cause a change at the next poll. */
 static void run_until_still(struct end *end) {
-  struct pollfd fds[NETWORK_MAX_DESCRIPTORS];
+  struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS];
   uint64_t deadline_ns = 0;
   for (int polls = 0; deadline_ns <= now_ns; polls++) {
     HOLDS(polls < 1000);
-    network_poll(end->network);
-    network_prepare_sleep(end->network, fds, &deadline_ns);
+    net_poll(end->network);
+    net_prepare_sleep(end->network, fds, &deadline_ns);
   }
 }
 
@@ -147,8 +147,11 @@ static void open_ends(void) {
   struct error_text reason;
   for (int rank = 0; rank < 2; rank++) {
     HOLDS(network_join(ends[rank].network, &(struct secret){{7}}, net_addresses, &reason));
+    struct transport *transport = network_transport(ends[rank].network);
+    struct link_group_options group = {.capacity = {{MESSAGE_BYTES, 4}, {MESSAGE_BYTES, 1}}};
+    ends[rank].group = transport->ops->open_group(transport, &group, &reason);
     for (enum link_channel channel = 0; channel < CHANNEL_COUNT; channel++)
-      ends[rank].links[channel] = network_link(ends[rank].network, !rank, channel, &reason);
+      ends[rank].links[channel] = net_open_link(ends[rank].group, !rank, 0, channel);
     run_until_still(&ends[rank]);
   }
 }
@@ -293,7 +296,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
     take(&script, &command, sizeof command);
     obey(command, &script);
   }
-  for (int rank = 0; rank < 2; rank++) network_close(ends[rank].network);
+  for (int rank = 0; rank < 2; rank++) net_close(ends[rank].network);
   return 0;
 }
 

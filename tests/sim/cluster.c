@@ -16,6 +16,7 @@ struct rank {
   int rank, host;
   uint64_t clock_offset_ns;
   struct network *network;
+  struct link_group *group;
   struct sim_port *ports[MOST_RAILS];
   struct worker *worker;
   struct chatter chatter;
@@ -78,8 +79,8 @@ static bool work(struct rank *rank, uint64_t now_ns) {
 
 static bool pass(struct rank *rank, uint64_t now_ns) {
   bool moved = work(rank, now_ns);
-  if (moved) network_flush(rank->network);
-  moved |= network_poll(rank->network);
+  if (moved) rank->group->ops->flush(rank->group);
+  moved |= net_poll(rank->network);
   monitor_on_polled(&rank->job->monitor);
   if (moved) {
     rank->moved_ns = now_ns;
@@ -94,14 +95,14 @@ static void spin(struct rank *rank, uint64_t until_ns) {
   bool pending = network->queue_can_move;
   for (unsigned i = 0; i < network->endpoint.port_count; i++)
     pending |= !STAILQ_EMPTY(&rank->ports[i]->unread);
-  wake_by_own_clock(rank, pending ? 0 : network->deadline_ns);
+  wake_by_own_clock(rank, pending ? 0 : timer_heap_deadline(&network->timers));
   wake_at(rank, until_ns);
 }
 
 static void fall_asleep(struct rank *rank) {
-  struct pollfd fds[NETWORK_MAX_DESCRIPTORS];
+  struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS];
   uint64_t deadline_ns;
-  network_prepare_sleep(rank->network, fds, &deadline_ns);
+  net_prepare_sleep(rank->network, fds, &deadline_ns);
   rank->sleepless_wakes = deadline_ns > own_clock_ns(rank) ? 0 : rank->sleepless_wakes + 1;
   REQUIRE(rank->sleepless_wakes < MOST_SLEEPLESS_WAKES, "rank %d is idle and cannot sleep",
           rank->rank);
@@ -131,9 +132,8 @@ static void run_rank(void *subject) {
 }
 
 static struct link *open_link(void *context, int peer, enum link_channel channel) {
-  struct error_text reason;
-  struct link *link = network_link(((struct rank *)context)->network, peer, channel, &reason);
-  REQUIRE(link, "%s", reason.text);
+  struct link *link = net_open_link(((struct rank *)context)->group, peer, peer, channel);
+  REQUIRE(link, "there is no link to rank %d", peer);
   return link;
 }
 
@@ -156,10 +156,14 @@ static void build_network(struct rank *rank, struct net_address *net_address) {
   }
   struct network_options options = {
       .rank = rank->rank, .ranks = job->plan->program.ranks, .cipher = plan->cipher};
-  memcpy(options.capacity, worker_capacity(rank->worker), sizeof options.capacity);
   struct error_text reason;
   rank->network = job->networks[rank->rank] = network_build(&options, &parts, net_address, &reason);
   REQUIRE(rank->network, "%s", reason.text);
+  struct link_group_options group = {.id = rank->rank};
+  memcpy(group.capacity, worker_capacity(rank->worker), sizeof group.capacity);
+  struct transport *transport = network_transport(rank->network);
+  rank->group = transport->ops->open_group(transport, &group, &reason);
+  REQUIRE(rank->group, "%s", reason.text);
 }
 
 static void start_rank(struct rank *rank, const struct net_address *net_addresses) {
@@ -200,11 +204,8 @@ static void start_job(struct job *job) {
         .wake_ns = NEVER_NS};
     build_network(rank, &net_addresses[r]);
   }
-  job->monitor = (struct monitor){.ranks = count,
-                                  .networks = job->networks,
-                                  .capacity = worker_capacity(job->ranks[0].worker),
-                                  .first_message = job->cluster->plan->limits.first_message,
-                                  .orderly = job->cluster->plan->orderly};
+  job->monitor = (struct monitor){
+      .ranks = count, .networks = job->networks, .orderly = job->cluster->plan->orderly};
   monitor_start(&job->monitor);
   for (int r = 0; r < count; r++) start_rank(&job->ranks[r], net_addresses);
   free(net_addresses);
@@ -215,7 +216,7 @@ static bool print_unfinished(const struct job *job) {
   bool any = false;
   for (int r = 0; r < job->plan->program.ranks; r++) {
     const struct rank *rank = &job->ranks[r];
-    bool settled = network_is_settled(rank->network), chatted = chatter_is_done(&rank->chatter);
+    bool settled = net_is_settled(rank->network), chatted = chatter_is_done(&rank->chatter);
     worker_print_wait(rank->worker);
     if (!chatted)
       printf("rank %d has sent %" PRIu64 " messages and received %" PRIu64 "\n", r,
@@ -233,7 +234,7 @@ static void end_job(struct job *job, struct outcome *outcome) {
     outcome->retransmissions += counters.retransmissions;
     outcome->rejected += counters.rejected;
     worker_free(rank->worker);
-    network_close(rank->network);
+    net_close(rank->network);
   }
   monitor_free(&job->monitor);
   free(job->networks);

@@ -6,7 +6,7 @@
 
 #include "tests/sim/faults.h"
 #include "tests/sim/worker.h"
-#include "transport/net/network_private.h"
+#include "tests/support/networks.h"
 #include "transport/os/clock.h"
 
 enum { MOST_JOBS = 2 };

@@ -75,7 +75,7 @@ static struct job_plan draw_job(uint64_t *random, int ranks) {
   if (!one_in(random, 4)) {
     for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
       capacity[channel].message_bytes = 64 * draw_between(random, 1, 1024);
-      capacity[channel].messages = draw_between(random, channel ? 1 : 2, PACKET_MAX_MESSAGES);
+      capacity[channel].messages = draw_between(random, channel ? 1 : 2, 255);
     }
     most_count = min_u64(most_count, 64 * capacity[CHANNEL_COLLECTIVE].message_bytes / ranks);
   }

@@ -1,13 +1,13 @@
 #include "tests/sim/monitor.h"
 
 #include "tests/sim/wire.h"
+#include "transport/net/network_peer.h"
 #include "transport/reliable/bytes.h"
 #include "transport/reliable/grant.h"
 #include "transport/reliable/packet.h"
 
 /* The data from one rank to another, and what its receiver has allowed. */
 struct direction {
-  uint64_t released[CHANNEL_COUNT];
   uint32_t largest_grant[PORT_KINDS];
   uint32_t unread_credits[PORT_KINDS]; /* on the wire or in the receiver's buffer */
   /* This counts duplicates that were read, whose originals may be acknowledged while still in
@@ -18,9 +18,6 @@ struct direction {
 void monitor_start(struct monitor *monitor) {
   size_t count = (size_t)monitor->ranks * monitor->ranks;
   monitor->directions = allocate(count, sizeof *monitor->directions);
-  for (size_t i = 0; i < count; i++)
-    for (int channel = 0; channel < CHANNEL_COUNT; channel++)
-      monitor->directions[i].released[channel] = monitor->first_message;
 }
 
 void monitor_free(struct monitor *monitor) {
@@ -33,13 +30,28 @@ static struct direction *direction(const struct monitor *monitor, const struct s
   return &monitor->directions[from->owner.rank * monitor->ranks + to->owner.rank];
 }
 
-static void check_slots(const struct monitor *monitor, const struct datagram *datagram,
-                        const struct packet *packet) {
-  uint64_t released = direction(monitor, datagram->from, datagram->to)->released[packet->channel];
+/* A stream that its receiver does not know yet has its link's capacity. One that it no longer knows
+ * takes no memory. */
+static void check_window(const struct monitor *monitor, const struct datagram *datagram,
+                         const struct packet *packet) {
+  int sender = datagram->from->owner.rank;
+  struct network *receiver = monitor->networks[datagram->to->owner.rank];
+  struct local_endpoint *endpoint = &receiver->endpoint;
+  REQUIRE(endpoint->windows.granted_bytes <= endpoint->windows.bytes,
+          "rank %d grants more than its pool holds", datagram->to->owner.rank);
+  const struct stream_group *group =
+      stream_index_find(&endpoint->groups, packet->stream / CHANNEL_COUNT);
+  struct net_peer *peer = receiver->peers[sender];
+  const struct receive_stream *stream =
+      peer ? stream_index_find(&peer->connection.streams.receiving, packet->stream) : NULL;
+  if (!group || (stream && stream->was_reset)) return;
+  uint64_t released = stream ? stream->queue.released : endpoint->limits.first_message;
   int ahead = (int16_t)(packet->data.message - (uint16_t)released);
-  int slots = (int)monitor->capacity[packet->channel].messages;
-  REQUIRE(ahead < slots, "credit is exceeded: rank %d has %d messages out to rank %d, for %d slots",
-          datagram->from->owner.rank, ahead + 1, datagram->to->owner.rank, slots);
+  uint32_t slots = group->capacity[packet->stream % CHANNEL_COUNT].messages +
+                   (stream ? stream->window.extra : 0);
+  REQUIRE(ahead < (int)slots,
+          "credit is exceeded: rank %d has %d messages out to rank %d, for %u slots", sender,
+          ahead + 1, datagram->to->owner.rank, slots);
 }
 
 static void check_buffer(const struct monitor *monitor, struct datagram *datagram) {
@@ -67,12 +79,10 @@ void monitor_on_sent(struct monitor *monitor, struct datagram *datagram) {
   REQUIRE(packet_decode(&packet, datagram->bytes, datagram->size), "rank %d sends no packet",
           datagram->from->owner.rank);
   struct direction *back = direction(monitor, datagram->to, datagram->from);
-  for (int channel = 0; channel < CHANNEL_COUNT; channel++)
-    back->released[channel] += (uint8_t)(packet.released[channel] - back->released[channel]);
   uint32_t *grant = &back->largest_grant[datagram->from->port.kind];
   *grant = max_u64(*grant, packet.grant);
   if (packet.kind != PACKET_DATA) return;
-  check_slots(monitor, datagram, &packet);
+  check_window(monitor, datagram, &packet);
   check_buffer(monitor, datagram);
 }
 

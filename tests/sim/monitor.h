@@ -1,5 +1,5 @@
-/* Checks one job's protocol from outside, using the headers on the wire and the networks' public
- * counters. No credit may be exceeded, no invalid datagram accepted, and no packet accepted
+/* Checks one job's protocol using the headers on the wire, the receivers' windows and the networks'
+ * public counters. No credit may be exceeded, no invalid datagram accepted, and no packet accepted
  * twice. */
 #ifndef TESTS_SIM_MONITOR_H
 #define TESTS_SIM_MONITOR_H
@@ -12,8 +12,6 @@ struct monitor {
   /* The caller fills these in, and then calls monitor_start. */
   int ranks;
   struct network *const *networks; /* by rank */
-  const struct link_capacity *capacity;
-  uint64_t first_message;
   /* No datagram can be overtaken, so none is declared lost while it is in transit. */
   bool orderly;
 

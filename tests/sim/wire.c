@@ -51,11 +51,11 @@ static void trace(const struct wire *wire, const struct datagram *datagram, cons
          datagram->to->rail, datagram->flow, what, datagram->size);
   struct packet packet;
   if (packet_decode(&packet, datagram->bytes, datagram->size)) {
-    printf("  %s #%u ack_end %u ack_run %u grant %u released %u/%u", kinds[packet.kind],
-           packet.packet_number, packet.ack_end, packet.ack_run, packet.grant, packet.released[0],
-           packet.released[1]);
+    printf("  %s #%u ack_end %u ack_run %u grant %u credit %u/%u", kinds[packet.kind],
+           packet.packet_number, packet.ack_end, packet.ack_run, packet.grant, packet.credit_stream,
+           packet.credit_limit);
     if (packet.kind == PACKET_DATA)
-      printf(" message %d/%u unit %u%s", packet.channel, packet.data.message, packet.data.unit,
+      printf(" message %u/%u unit %u%s", packet.stream, packet.data.message, packet.data.unit,
              packet.ack_now ? " ack-now" : "");
   }
   printf("%s\n", provenances[datagram->provenance]);

@@ -213,7 +213,8 @@ static void begin(struct worker *worker) {
     write_sum(planned, only(worker->executor.topology.rank, to), 0,
               layout_block(&call->input, block).count, block_address(call, &call->input, block));
   }
-  REQUIRE(executor_begin(&worker->executor, call) == mcclSuccess, "%s", error_message());
+  REQUIRE(executor_begin(&worker->executor, call, (struct slice){0, 1}) == mcclSuccess, "%s",
+          error_message());
   worker->running = true;
 }
 

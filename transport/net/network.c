@@ -1,4 +1,4 @@
-/* Creating and closing a network, making its links, and reporting its state. */
+/* Creating and closing a network, connecting to its peers, and reporting its state. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,19 +10,15 @@
 #define SILENT_NS NS_PER_S
 
 _Static_assert(sizeof(struct net_address) == NET_ADDRESS_BYTES, "the encoded size must match");
-_Static_assert(NETWORK_MAX_DESCRIPTORS >= MAX_PORTS * PORT_MAX_DESCRIPTORS, "all ports can sleep");
+_Static_assert(TRANSPORT_MAX_DESCRIPTORS >= MAX_PORTS * PORT_MAX_DESCRIPTORS,
+               "all ports can sleep");
+
+static const struct transport_ops NETWORK_OPS;
 
 static bool check_options(const struct network_options *options, struct error_text *reason) {
   if (options->ranks > PACKET_MAX_RANKS || options->rank < 0 || options->rank >= options->ranks)
     return error_text_set(reason, "rank %d of %d is out of range: a network has at most %d ranks",
                           options->rank, options->ranks, PACKET_MAX_RANKS);
-  for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
-    struct link_capacity capacity = options->capacity[channel];
-    if (capacity.messages < 1 || capacity.messages > PACKET_MAX_MESSAGES ||
-        capacity.message_bytes > PACKET_MAX_MESSAGE_BYTES - sizeof(struct link_header))
-      return error_text_set(reason, "a network link cannot hold %u messages of %u bytes",
-                            capacity.messages, capacity.message_bytes);
-  }
   return true;
 }
 
@@ -45,13 +41,15 @@ static void make_endpoint(struct local_endpoint *endpoint, const struct network_
   memcpy(endpoint->identity.salt, parts->salt, SALT_BYTES);
   endpoint->ranks = options->ranks;
   endpoint->limits = parts->limits;
+  endpoint->keys.stripe = options->stripe;
   endpoint->keys.provider = options->cipher;
   endpoint->keys.generation = aead_generation();
   endpoint->keys.epoch_bits = parts->limits.epoch_bits;
   endpoint->port_count = parts->port_count;
   memcpy(endpoint->ports, parts->ports, sizeof endpoint->ports);
-  for (int channel = 0; channel < CHANNEL_COUNT; channel++)
-    endpoint->pools[channel].capacity = options->capacity[channel];
+  endpoint->on_frames_queued = peer_enqueue_connection;
+  window_pool_init(&endpoint->windows,
+                   options->window_bytes ? options->window_bytes : NETWORK_DEFAULT_WINDOW_BYTES);
   for (enum port_kind kind = 0; kind < PORT_KINDS; kind++)
     grant_pool_init(&endpoint->grant_pools[kind], net_address_receive_credits(net_address, kind),
                     options->ranks);
@@ -75,25 +73,26 @@ struct network *network_build(const struct network_options *options,
   }
   network->now_ns = parts->now_ns;
   network->clock_context = parts->clock_context;
-  network->deadline_ns = NEVER_NS;
+  network->transport.ops = &NETWORK_OPS;
   struct net_address_info own = describe_ports(parts);
   make_endpoint(&network->endpoint, options, parts, &own);
   net_address_encode(&own, net_address->bytes);
   return network;
 }
 
-void network_close(struct network *network) {
-  if (!network) return;
+static void close_network(struct transport *transport) {
+  struct network *network = network_of(transport);
   for (struct net_peer *peer = network->first_peer, *next; peer; peer = next) {
     next = peer->next;
     peer_destroy(peer);
   }
   struct local_endpoint *endpoint = &network->endpoint;
-  for (int channel = 0; channel < CHANNEL_COUNT; channel++) pool_clear(&endpoint->pools[channel]);
+  pool_clear(&endpoint->buffers);
   close_ports(endpoint->ports, endpoint->port_count);
   keys_wipe(&endpoint->keys.secret, sizeof endpoint->keys.secret);
   free(network->net_addresses);
   free(network->peers);
+  free(network->timers.timers);
   free(network);
 }
 
@@ -115,7 +114,9 @@ bool network_join(struct network *network, const struct secret *secret,
   if (!check_addresses(network, net_addresses, reason)) return false;
   size_t ranks = network->endpoint.ranks;
   network->net_addresses = malloc(ranks * sizeof *network->net_addresses);
-  network->peers = network->net_addresses ? calloc(ranks, sizeof(struct net_peer *)) : NULL;
+  network->timers.timers = calloc(ranks, sizeof(struct timer *));
+  bool allocated = network->net_addresses && network->timers.timers;
+  network->peers = allocated ? calloc(ranks, sizeof(struct net_peer *)) : NULL;
   if (!network->peers) return error_text_from_errno(reason, "allocate the table of peers");
   memcpy(network->net_addresses, net_addresses, ranks * sizeof *net_addresses);
   network->endpoint.keys.secret = *secret;
@@ -177,8 +178,7 @@ static bool explain_silence(const struct connection *connection, struct error_te
           : "choose devices on one fabric with MCCL_IB_HCA, or set MCCL_TRANSPORT=udp");
 }
 
-struct link *network_link(struct network *network, int rank, enum link_channel channel,
-                          struct error_text *reason) {
+struct net_peer *network_connect(struct network *network, int rank, struct error_text *reason) {
   const struct local_endpoint *endpoint = &network->endpoint;
   /* A link from a rank to itself would use one key in both directions, and so repeat nonces. */
   if (!network->peers || (uint32_t)rank >= endpoint->ranks ||
@@ -199,9 +199,7 @@ struct link *network_link(struct network *network, int rank, enum link_channel c
     explain_no_route(&peer->connection, reason);
     return NULL;
   }
-  if (!peer->connection.probing) network->deadline_ns = 0;
-  peer->connection.probing = true;
-  return &peer->links[channel].link;
+  return peer;
 }
 
 static const struct connection *find_connection(const struct network *network, int rank) {
@@ -209,7 +207,8 @@ static const struct connection *find_connection(const struct network *network, i
   return made ? &network->peers[rank]->connection : NULL;
 }
 
-bool network_reaches(struct network *network, int rank, struct error_text *reason) {
+static bool reaches(struct transport *transport, int rank, struct error_text *reason) {
+  const struct network *network = network_of(transport);
   const struct connection *connection = find_connection(network, rank);
   if (!connection) return error_text_set(reason, "no link to rank %d has been made", rank);
   if (!connection->path_count) return explain_no_route(connection, reason);
@@ -217,7 +216,8 @@ bool network_reaches(struct network *network, int rank, struct error_text *reaso
          explain_silence(connection, reason);
 }
 
-const char *network_kind_name(const struct network *network, int rank) {
+static const char *kind_name(const struct transport *transport, int rank) {
+  const struct network *network = network_of(transport);
   const struct connection *connection = find_connection(network, rank);
   unsigned port = 0;
   if (connection && connection->path_count)
@@ -237,16 +237,29 @@ struct error_text network_describe_route(const struct network *network, int rank
   return text;
 }
 
-bool network_has_backlog(const struct network *network) {
-  for (const struct net_peer *peer = network->first_peer; peer; peer = peer->next)
-    if (connection_has_backlog(&peer->connection)) return true;
-  return false;
+static bool has_backlog(const struct transport *transport) {
+  return network_of(transport)->endpoint.backlogged_streams > 0;
 }
 
-bool network_is_settled(const struct network *network) {
-  for (const struct net_peer *peer = network->first_peer; peer; peer = peer->next)
-    if (!connection_is_settled(&peer->connection)) return false;
-  return true;
+static const struct transport_ops NETWORK_OPS = {.open_group = network_open_group,
+                                                 .close_group = network_close_group,
+                                                 .open_link = network_open_link,
+                                                 .flush = network_flush_group,
+                                                 .group_has_backlog = network_group_has_backlog,
+                                                 .poll = network_poll,
+                                                 .has_backlog = has_backlog,
+                                                 .is_settled = network_is_settled,
+                                                 .prepare_sleep = network_prepare_sleep,
+                                                 .reaches = reaches,
+                                                 .kind_name = kind_name,
+                                                 .close = close_network};
+
+struct transport *network_transport(struct network *network) {
+  return &network->transport;
+}
+
+const char *network_device(const struct network *network) {
+  return network->endpoint.ports[0]->device;
 }
 
 struct network_counters network_read_counters(const struct network *network) {

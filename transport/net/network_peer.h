@@ -3,23 +3,22 @@
 #ifndef TRANSPORT_NET_NETWORK_PEER_H
 #define TRANSPORT_NET_NETWORK_PEER_H
 
+#include "transport/net/timer_heap.h"
 #include "transport/os/clock.h"
 #include "transport/reliable/connection.h"
 
 struct net_peer {
+  struct timer timer; /* must be first; it is never later than the connection's deadline */
   struct network *network;
   struct net_peer *next;        /* in the list of all peers */
   struct net_peer *next_queued; /* in the transmit queue */
-  bool queued;
-  struct peer_link {
-    struct link link;
-    struct net_peer *peer;
-    enum link_channel channel;
-  } links[CHANNEL_COUNT];
+  struct net_peer *next_delayed;
+  bool queued, delayed;
   struct connection connection;
 };
 
 struct network {
+  struct transport transport; /* must be first */
   uint64_t (*now_ns)(void *context);
   void *clock_context;
   uint8_t (*net_addresses)[NET_ADDRESS_BYTES]; /* by rank, still encoded */
@@ -27,7 +26,8 @@ struct network {
   struct net_peer *first_peer;
   struct net_peer *queue_head, *queue_tail; /* the peers that may have something to send */
   bool queue_can_move;                      /* some queued peer is not blocked by a busy port */
-  uint64_t deadline_ns;                     /* no connection has an earlier one */
+  struct net_peer *first_delayed;           /* the peers that may be delaying an acknowledgement */
+  struct timer_heap timers;
   unsigned polls_past_deadline;
   unsigned first_port; /* the next to be read */
   struct port_schedule {
@@ -36,6 +36,10 @@ struct network {
   uint64_t bytes_received, packets_received, rejected;
   struct local_endpoint endpoint;
 };
+
+static inline struct network *network_of(const struct transport *transport) {
+  return (struct network *)transport;
+}
 
 static inline uint64_t network_now_ns(const struct network *network) {
   return network->now_ns ? network->now_ns(network->clock_context) : clock_now_ns();
@@ -49,6 +53,7 @@ void peer_destroy(struct net_peer *peer);
 /* Call this after anything that may have given the connection something to send or a new
  * deadline. */
 void peer_enqueue(struct net_peer *peer);
+void peer_enqueue_connection(struct connection *connection);
 /* Sends a bounded number of batches now. Returns the result of the last attempt. */
 enum transmit_result peer_transmit(struct net_peer *peer);
 

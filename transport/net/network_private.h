@@ -16,10 +16,30 @@ struct network_parts {
   struct protocol_limits limits;
 };
 
-/* Like network_open, but reads only the rank, ranks, cipher and capacity from the options. The
- * network owns the ports from here on, even if this fails. */
+/* Like network_open, but reads only the rank, ranks, cipher, stripe and window from the options.
+ * The network owns the ports from here on, even if this fails. */
 struct network *network_build(const struct network_options *options,
                               const struct network_parts *parts, struct net_address *net_address,
                               struct error_text *reason);
+
+/* Returns the peer, which is made on first use at either end. On failure, or if there is no route
+ * to it, returns NULL and sets `reason`. */
+struct net_peer *network_connect(struct network *network, int rank, struct error_text *reason);
+/* Sends committed data, and the acknowledgements and credit that are due. It receives nothing. */
+void network_send_queued(struct network *network);
+
+/* These are entries of the network's transport_ops. */
+struct link_group *network_open_group(struct transport *transport,
+                                      const struct link_group_options *options,
+                                      struct error_text *reason);
+void network_close_group(struct link_group *handle, bool reset);
+struct link *network_open_link(struct link_group *handle, struct link_peer other,
+                               enum link_channel channel, struct error_text *reason);
+void network_flush_group(struct link_group *handle);
+bool network_group_has_backlog(const struct link_group *handle);
+bool network_poll(struct transport *transport);
+bool network_is_settled(const struct transport *transport);
+int network_prepare_sleep(struct transport *transport, struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS],
+                          uint64_t *deadline_ns);
 
 #endif

@@ -30,12 +30,22 @@ static void serve_queue(struct network *network, bool delay_acks) {
     enum transmit_result result = delayed ? TRANSMIT_SENT : peer_transmit(peer);
     if (result != TRANSMIT_IDLE) peer_enqueue(peer);
     can_move |= result == TRANSMIT_SENT;
-    network->deadline_ns = min_u64(network->deadline_ns, connection_next_deadline(connection));
+    /* A deadline that has moved later is corrected only once its timer is the earliest. */
+    uint64_t deadline_ns = connection_next_deadline(connection);
+    if (deadline_ns < peer->timer.deadline_ns)
+      timer_heap_set(&network->timers, &peer->timer, deadline_ns);
   }
   network->queue_can_move = can_move;
 }
 
-void network_flush(struct network *network) { serve_queue(network, false); }
+void network_send_queued(struct network *network) { serve_queue(network, false); }
+
+static void note_delayed_ack(struct net_peer *peer) {
+  if (peer->delayed || peer->connection.ack_due_ns == NEVER_NS) return;
+  peer->delayed = true;
+  peer->next_delayed = peer->network->first_delayed;
+  peer->network->first_delayed = peer;
+}
 
 /* A peer's first packet creates its connection, which is kept only if the packet is authentic. */
 static enum receive_result deliver(struct network *network,
@@ -55,6 +65,7 @@ static enum receive_result deliver(struct network *network,
   }
   if (!known) peer_register(peer);
   peer_enqueue(peer);
+  note_delayed_ack(peer);
   return result;
 }
 
@@ -114,45 +125,74 @@ static struct read_result read_ports(struct network *network, uint64_t now_ns) {
   return outcome;
 }
 
+/* Returns the peer whose deadline is the earliest, or NULL if that is not before `bound_ns`. */
+static struct net_peer *earliest_peer(struct network *network, uint64_t bound_ns) {
+  while (timer_heap_deadline(&network->timers) < bound_ns) {
+    struct net_peer *peer = (struct net_peer *)network->timers.timers[0];
+    uint64_t deadline_ns = connection_next_deadline(&peer->connection);
+    if (deadline_ns <= peer->timer.deadline_ns) return peer;
+    timer_heap_set(&network->timers, &peer->timer, deadline_ns);
+  }
+  return NULL;
+}
+
+/* A peer's timer is set again when its turn in the transmit queue comes. */
 static void run_timers(struct network *network) {
   uint64_t now_ns = network_now_ns(network);
-  network->deadline_ns = NEVER_NS;
   network->polls_past_deadline = 0;
-  for (struct net_peer *peer = network->first_peer; peer; peer = peer->next) {
-    uint64_t deadline_ns = connection_next_deadline(&peer->connection);
-    if (deadline_ns > now_ns) {
-      network->deadline_ns = min_u64(network->deadline_ns, deadline_ns);
-      continue;
-    }
+  for (struct net_peer *peer; (peer = earliest_peer(network, now_ns + 1));) {
+    timer_heap_set(&network->timers, &peer->timer, NEVER_NS);
     connection_on_deadline(&peer->connection, network_now_ns(network));
     peer_enqueue(peer);
   }
 }
 
-bool network_poll(struct network *network) {
+bool network_poll(struct transport *transport) {
+  struct network *network = network_of(transport);
   if (!network->peers) return false;
   uint64_t sent_before = network->endpoint.packets_sent;
   serve_queue(network, false);
   uint64_t now_ns = network_now_ns(network);
   struct read_result outcome = read_ports(network, now_ns);
-  if (now_ns >= network->deadline_ns &&
+  if (now_ns >= timer_heap_deadline(&network->timers) &&
       (!outcome.more || ++network->polls_past_deadline >= POLLS_BEFORE_TIMERS))
     run_timers(network);
   serve_queue(network, outcome.completed);
   return outcome.taken || network->endpoint.packets_sent != sent_before;
 }
 
-int network_prepare_sleep(struct network *network, struct pollfd fds[NETWORK_MAX_DESCRIPTORS],
-                          uint64_t *deadline_ns) {
-  *deadline_ns = NEVER_NS;
-  if (!network->peers) return 0;
-  for (struct net_peer *peer = network->first_peer; peer; peer = peer->next) {
+bool network_is_settled(const struct transport *transport) {
+  const struct network *network = network_of(transport);
+  if (network->endpoint.buffers.sending_bytes) return false;
+  for (const struct net_peer *peer = network->first_delayed; peer; peer = peer->next_delayed)
+    if (peer->connection.ack_due_ns != NEVER_NS) return false;
+  return true;
+}
+
+/* A peer stays in the list until a later call finds that its acknowledgement has left. */
+static void expedite_acks(struct network *network) {
+  struct net_peer *next = network->first_delayed;
+  network->first_delayed = NULL;
+  for (struct net_peer *peer = next; peer; peer = next) {
+    next = peer->next_delayed;
+    peer->delayed = false;
+    note_delayed_ack(peer);
+    if (!peer->delayed) continue;
     connection_expedite_ack(&peer->connection);
     peer_enqueue(peer);
   }
-  network->deadline_ns = NEVER_NS;
+}
+
+int network_prepare_sleep(struct transport *transport, struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS],
+                          uint64_t *deadline_ns) {
+  struct network *network = network_of(transport);
+  *deadline_ns = NEVER_NS;
+  if (!network->peers) return 0;
+  expedite_acks(network);
   serve_queue(network, false);
-  *deadline_ns = network->queue_can_move ? 0 : network->deadline_ns;
+  const struct net_peer *earliest = earliest_peer(network, NEVER_NS);
+  if (earliest) *deadline_ns = earliest->timer.deadline_ns;
+  if (network->queue_can_move) *deadline_ns = 0;
 
   int count = 0;
   for (unsigned i = 0; i < network->endpoint.port_count; i++) {

@@ -11,8 +11,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Only ports of one kind talk to each other. A later kind is preferred where it answers. */
-enum port_kind { PORT_UDP, PORT_VERBS, PORT_KINDS };
+/* Only ports of one kind talk to each other. These numbers are on the wire, where the one for TCP
+ * is reserved: no port has that kind. */
+enum port_kind { PORT_UDP, PORT_VERBS, PORT_TCP, PORT_KINDS };
 
 enum {
   /* A rank's network address has room for this many, of all kinds together. */
@@ -104,8 +105,13 @@ static inline uint32_t port_credit_cost(enum port_kind kind, size_t datagram_byt
   return kind == PORT_VERBS ? 1 : 1 + (uint32_t)((datagram_bytes + 511) / 512);
 }
 
+/* Of the kinds that answer, the one with the highest priority carries the data. */
+static inline unsigned port_kind_priority(enum port_kind kind) {
+  return kind == PORT_VERBS ? 2 : kind == PORT_UDP;
+}
+
 static inline const char *port_kind_name(enum port_kind kind) {
-  return kind == PORT_VERBS ? "verbs" : "udp";
+  return kind == PORT_VERBS ? "verbs" : kind == PORT_TCP ? "tcp" : "udp";
 }
 
 #endif

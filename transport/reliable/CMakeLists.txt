@@ -1,6 +1,7 @@
 target_sources(mccl_objects PRIVATE
   congestion.c
   connection.c
+  frames.c
   grant.c
   keyring.c
   message.c
@@ -11,10 +12,14 @@ target_sources(mccl_objects PRIVATE
   probing.c
   receive.c
   receive_queue.c
+  receive_stream.c
   received_set.c
   routes.c
   send_limits.c
   send_queue.c
+  send_stream.c
   sent_batches.c
+  stream_index.c
   transmit.c
+  window.c
 )

@@ -25,12 +25,13 @@ static bool make_paths(struct connection *connection) {
   connection->paths = calloc(max_u64(count, 1), sizeof *connection->paths);
   if (!connection->paths) return false;
   connection->path_count = count;
+  if (count) connection->return_route = routes[0];
   for (unsigned i = 0; i < count; i++) {
     struct path *path = &connection->paths[i];
     const struct port *port = route_port(connection, routes[i]);
     path->route = routes[i];
     link_flow(connection->paths, path);
-    path->preference = 1 + 2 * port->kind + !routes[i].fallback;
+    path->preference = 1 + 2 * port_kind_priority(port->kind) + !routes[i].fallback;
     path->urgent = true;
     congestion_init(&path->congestion);
     pmtud_init(&path->pmtud,
@@ -53,31 +54,29 @@ bool connection_init(struct connection *connection, struct local_endpoint *endpo
       .ack_due_ns = NEVER_NS,
       .paced_until_ns = NEVER_NS,
       .peer_address = *net_address,
+      .streams.query_ns = NEVER_NS,
   };
   received_set_init(&connection->received, endpoint->limits.first_packet_number);
   for (enum port_kind kind = 0; kind < PORT_KINDS; kind++)
     connection->send_credits[kind].baseline =
         grant_baseline(net_address_receive_credits(net_address, kind), endpoint->ranks);
-  for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
-    struct message_pool *pool = &endpoint->pools[channel];
-    send_queue_init(&connection->send_queues[channel], pool, endpoint->limits.first_message);
-    receive_queue_init(&connection->receive_queues[channel], pool, endpoint->limits.first_message);
-  }
+  TAILQ_INIT(&connection->streams.small);
+  TAILQ_INIT(&connection->streams.bulk);
+  TAILQ_INIT(&connection->streams.blocked);
+  TAILQ_INIT(&connection->streams.updates);
   return make_paths(connection);
 }
 
 void connection_clear(struct connection *connection) {
-  for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
-    send_queue_clear(&connection->send_queues[channel]);
-    receive_queue_clear(&connection->receive_queues[channel]);
-  }
+  for (struct send_stream *stream; (stream = stream_index_any(&connection->streams.sending));)
+    send_stream_close(stream, true);
   keyring_clear(&connection->sealing);
   keyring_clear(&connection->opening);
   free(connection->paths);
 }
 
 uint64_t connection_next_deadline(const struct connection *connection) {
-  uint64_t deadline_ns = probing_deadline(connection);
+  uint64_t deadline_ns = min_u64(probing_deadline(connection), connection->streams.query_ns);
   if (!connection->ack_now) deadline_ns = min_u64(deadline_ns, connection->ack_due_ns);
   for (enum port_kind kind = 0; kind < PORT_KINDS; kind++)
     deadline_ns = min_u64(deadline_ns, credit_grant_deadline(&connection->grants[kind]));
@@ -91,15 +90,11 @@ void connection_on_deadline(struct connection *connection, uint64_t now_ns) {
     credit_grant_on_deadline(&connection->grants[kind], &connection->endpoint->grant_pools[kind],
                              now_ns);
   probing_on_deadline(connection, now_ns);
+  if (now_ns >= connection->streams.query_ns) frames_query_credit(connection, now_ns);
 }
 
 void connection_expedite_ack(struct connection *connection) {
   if (connection->ack_due_ns != NEVER_NS) connection->ack_now = true;
-}
-
-bool connection_is_settled(const struct connection *connection) {
-  return !connection->sent_batch_count && !connection_has_backlog(connection) &&
-         connection->ack_due_ns == NEVER_NS;
 }
 
 uint64_t connection_silence_ns(const struct connection *connection, uint64_t now_ns) {

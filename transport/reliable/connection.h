@@ -1,4 +1,5 @@
-/* The reliable protocol between this rank and one peer. It carries both links over all paths.
+/* The reliable protocol between this rank and one peer. It carries all their streams over all
+ * paths.
  *
  * It has no socket, clock, thread or global state. Its owner passes in datagrams and the time, from
  * one thread at a time, and it sends through ports. As in QUIC, a packet number is never reused:
@@ -10,10 +11,11 @@
 #include "transport/reliable/receive.h"
 #include "transport/reliable/transmit.h"
 
-/* Returns false if memory is short. Until `probing` is set, the connection only answers the
- * peer. */
+/* Returns false if memory is short. While it has no stream to send on, the connection only
+ * answers the peer. */
 bool connection_init(struct connection *connection, struct local_endpoint *endpoint, uint32_t peer,
                      const struct net_address_info *net_address);
+/* The groups that had streams on it must have closed them. */
 void connection_clear(struct connection *connection);
 
 uint64_t connection_next_deadline(const struct connection *connection);
@@ -22,7 +24,6 @@ void connection_on_deadline(struct connection *connection, uint64_t now_ns);
 
 /* Makes a delayed acknowledgement urgent. */
 void connection_expedite_ack(struct connection *connection);
-bool connection_is_settled(const struct connection *connection);
 
 /* Returns the shortest time for which a live path has left probes unanswered, or NEVER_NS if no
  * path is live. */

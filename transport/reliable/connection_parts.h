@@ -19,6 +19,60 @@ static inline bool path_carries_data(const struct connection *connection, const 
   return path->live && path->preference == connection->preference;
 }
 
+/* Returns the smoothed round trip of the path that was used last, or 0 if it is unknown. */
+static inline uint64_t connection_round_trip_ns(const struct connection *connection) {
+  return connection->paths[connection->current_path].congestion.round_trip_ns;
+}
+
+/* send_stream.c */
+
+/* Call this after the stream's queue has changed. It frees a closed stream that has become empty.
+ */
+void send_stream_update(struct send_stream *stream);
+/* Returns the stream whose turn it is to send, or NULL if none has data. */
+struct send_stream *send_stream_next(const struct connection *connection);
+void send_stream_on_sent(struct send_stream *stream, struct message_range range);
+void send_stream_on_credit(struct send_stream *stream, uint16_t limit, uint64_t packet_number);
+void send_stream_on_stop(struct send_stream *stream);
+
+/* receive_stream.c */
+
+/* The body of a data packet, on its way to a stream. */
+struct fragment {
+  uint32_t stream_id;
+  struct receive_stream *stream; /* NULL if this is its first packet, or its group has closed */
+  struct stream_group *group;    /* set only for a stream's first packet */
+  struct placement placement;
+};
+
+/* A data packet takes these three steps. The first comes before it is authenticated and changes no
+ * stream; it returns false if the packet is out of bounds. The second returns false if memory is
+ * short. The third returns whether a message is complete. */
+bool receive_stream_place(struct connection *connection, const struct packet *packet, size_t bytes,
+                          struct fragment *fragment);
+bool receive_stream_allocate(struct connection *connection, struct fragment *fragment);
+bool receive_stream_accept(struct connection *connection, const struct fragment *fragment,
+                           const uint8_t *plain, uint64_t now_ns);
+/* Returns the stream's credit, and records it as sent. */
+struct frame receive_stream_advertise(struct receive_stream *stream);
+/* `ack_end` is that of the packet that brought the frame. */
+void receive_stream_on_limit(struct receive_stream *stream, uint16_t limit, uint64_t ack_end);
+void receive_stream_on_reset(struct receive_stream *stream);
+
+/* frames.c */
+
+/* Queues a frame for the next acknowledgement, unless too many are queued. */
+void frames_queue(struct connection *connection, struct frame frame);
+/* Fills in the credit for one stream that every packet can carry. */
+void frames_put_credit(struct connection *connection, struct packet *packet);
+/* Writes up to PACKET_MAX_FRAMES frames, and returns how many. */
+unsigned frames_write(struct connection *connection, uint8_t *bytes);
+/* Acts on an authentic packet's credit, and on the frames that its body starts with. */
+void frames_take(struct connection *connection, const struct packet *packet, uint64_t packet_number,
+                 const uint8_t *body);
+void frames_start_query_timer(struct connection *connection, uint64_t now_ns);
+void frames_query_credit(struct connection *connection, uint64_t now_ns);
+
 /* transmit.c */
 
 /* Sends an acknowledgement, a probe or a reply. The caller sets the kind of `packet` and that

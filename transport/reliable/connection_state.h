@@ -5,9 +5,8 @@
 
 #include "transport/reliable/grant.h"
 #include "transport/reliable/net_address.h"
-#include "transport/reliable/receive_queue.h"
 #include "transport/reliable/received_set.h"
-#include "transport/reliable/send_queue.h"
+#include "transport/reliable/stream.h"
 
 enum { MAX_SENT_BATCHES = 256 };
 
@@ -32,7 +31,12 @@ struct local_endpoint {
   struct key_source keys;
   struct port *ports[MAX_PORTS];
   unsigned port_count;
-  struct message_pool pools[CHANNEL_COUNT];
+  struct message_pool buffers;
+  struct window_pool windows;
+  struct stream_index groups;
+  unsigned backlogged_streams;
+  /* A packet for one connection has given this other one something to send. */
+  void (*on_frames_queued)(struct connection *connection);
   struct grant_pool grant_pools[PORT_KINDS];
   uint64_t bytes_sent, packets_sent, retransmissions;
   uint8_t scratch[PACKET_MAX_BYTES];
@@ -43,10 +47,11 @@ struct sent_batch {
   uint64_t first_packet_number;
   uint64_t outstanding; /* a bit for each packet still in flight */
   uint64_t sent_ns;
-  uint32_t sending_ns; /* how long sealing and sending took, if that is known */
+  uint32_t sending_ns;        /* how long sealing and sending took, if that is known */
+  struct send_stream *stream; /* NULL if it has ended since */
   struct message_range range;
   uint16_t fragment_bytes;
-  uint8_t packets, channel, path;
+  uint8_t packets, path;
 };
 
 struct connection {
@@ -56,19 +61,17 @@ struct connection {
 
   uint64_t next_packet_number;
   struct send_credit send_credits[PORT_KINDS];
-  enum link_channel turn;  /* the channel that goes first when both have data */
   uint64_t paced_until_ns; /* NEVER_NS unless pacing delays data */
   unsigned sent_batch_count;
   /* These are from the last acknowledgement, so that a repeat of it can be skipped. */
   uint64_t last_ack_end, last_ack_run;
 
-  bool probing;        /* this end has asked for a link */
   bool has_sent_bulk;  /* there has been enough data to make more flows worth probing */
   unsigned preference; /* of the best live path; 0 if there is none */
   unsigned path_count, current_path;
   struct path *paths;
 
-  /* Acknowledgements go back by the route on which data or a probe last arrived. */
+  /* Acknowledgements go back by the route on which data, a probe or a frame last arrived. */
   struct route return_route;
   uint64_t ack_due_ns; /* NEVER_NS if no acknowledgement is pending */
   bool ack_now;
@@ -80,22 +83,20 @@ struct connection {
   struct received_set received;
 
   struct net_address_info peer_address;
-  struct send_queue send_queues[CHANNEL_COUNT];
-  struct receive_queue receive_queues[CHANNEL_COUNT];
+  struct streams streams;
   struct sent_batch sent_batches[MAX_SENT_BATCHES]; /* oldest first */
 };
 
 /* Returns whether any data waits to be sent. */
 static inline bool connection_has_backlog(const struct connection *connection) {
-  return connection->send_queues[CHANNEL_COLLECTIVE].waiting_bytes ||
-         connection->send_queues[CHANNEL_POINT_TO_POINT].waiting_bytes;
+  return !TAILQ_EMPTY(&connection->streams.small) || !TAILQ_EMPTY(&connection->streams.bulk);
 }
 
 /* Returns whether an acknowledgement must leave now, even if there is no data to carry it. */
 static inline bool connection_ack_is_urgent(const struct connection *connection) {
-  return connection->ack_now ||
-         receive_queue_owes_credit(&connection->receive_queues[CHANNEL_COLLECTIVE]) ||
-         receive_queue_owes_credit(&connection->receive_queues[CHANNEL_POINT_TO_POINT]);
+  const struct receive_stream *update = TAILQ_FIRST(&connection->streams.updates);
+  return connection->ack_now || connection->streams.frame_count ||
+         (update && update->update == UPDATE_URGENT);
 }
 
 #endif

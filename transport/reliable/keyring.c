@@ -12,13 +12,14 @@ static void store_identity(uint8_t *bytes, const struct identity *identity) {
 
 static struct aead *derive(const struct keyring *keyring, uint64_t epoch) {
   if (keyring->source->generation != aead_generation()) return NULL;
-  uint8_t context[2 * IDENTITY_BYTES + 8], key[AEAD_KEY_BYTES];
+  uint8_t context[2 * IDENTITY_BYTES + 12], key[AEAD_KEY_BYTES];
   store_identity(context, &keyring->sender);
   store_identity(context + IDENTITY_BYTES, &keyring->receiver);
   store_le(context + 2 * IDENTITY_BYTES, epoch, 8);
   const struct key_source *source = keyring->source;
+  store_le(context + 2 * IDENTITY_BYTES + 8, source->stripe, 4);
   struct aead *aead = NULL;
-  if (keys_expand(key, sizeof key, &source->secret, "mccl packet key 1", context, sizeof context))
+  if (keys_expand(key, sizeof key, &source->secret, "mccl packet key 2", context, sizeof context))
     aead = aead_create(source->provider, key);
   keys_wipe(key, sizeof key);
   return aead;

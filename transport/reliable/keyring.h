@@ -10,6 +10,7 @@ enum { SALT_BYTES = 16 };
 
 struct key_source {
   struct secret secret;
+  uint32_t stripe; /* networks that share a secret have different keys if they differ in this */
   enum aead_provider provider;
   unsigned epoch_bits; /* a key seals 2^epoch_bits packets */
   uint64_t generation; /* aead_generation() of the only process that may derive keys */

@@ -5,7 +5,14 @@
 #include "transport/reliable/bytes.h"
 #include "transport/reliable/packet.h"
 
-enum { CACHE_LINE_BYTES = 64 };
+enum {
+  CACHE_LINE_BYTES = 64,
+  MIN_RING_SLOTS = 4,
+  /* This covers the buffers that a fast local link keeps reusing. More are freed. */
+  MOST_FREE_BYTES = 16 << 20,
+};
+
+_Static_assert(256 << (MESSAGE_SIZE_CLASSES - 1) >= PACKET_MAX_MESSAGE_BYTES, "any message fits");
 
 static size_t divide_up(size_t value, size_t step) { return (value + step - 1) / step; }
 static size_t units_of(size_t bytes) { return divide_up(bytes, PACKET_UNIT_BYTES); }
@@ -15,29 +22,62 @@ static size_t whole_lines(size_t bytes) {
   return divide_up(bytes, CACHE_LINE_BYTES) * CACHE_LINE_BYTES;
 }
 
-struct message_buffer *pool_peek(struct message_pool *pool) {
-  if (pool->free) return pool->free;
-  size_t header = sizeof(struct link_header), payload = pool->capacity.message_bytes;
-  size_t front =
-      whole_lines(sizeof(struct message_buffer) + 8 * mark_words(header + payload) + header);
-  struct message_buffer *message = aligned_alloc(CACHE_LINE_BYTES, front + whole_lines(payload));
-  if (message) *message = (struct message_buffer){.bytes = (uint8_t *)message + front - header};
-  return pool->free = message;
+static unsigned size_class_of(size_t payload_bytes) {
+  return payload_bytes <= 256 ? 0 : 56 - __builtin_clzll(payload_bytes - 1);
 }
 
-struct message_buffer *pool_take(struct message_pool *pool) {
-  struct message_buffer *message = pool_peek(pool);
-  if (message) pool->free = message->next_free;
+struct message_buffer *pool_peek(struct message_pool *pool, size_t payload_bytes) {
+  struct message_buffer empty = {.size_class = size_class_of(payload_bytes)};
+  if (pool->free[empty.size_class]) return pool->free[empty.size_class];
+  size_t header = sizeof(struct link_header), payload = message_room_bytes(&empty);
+  size_t front = whole_lines(sizeof empty + 8 * mark_words(header + payload) + header);
+  struct message_buffer *message = aligned_alloc(CACHE_LINE_BYTES, front + payload);
+  if (!message) return NULL;
+  *message = empty;
+  message->bytes = (uint8_t *)message + front - header;
+  pool->free_bytes += payload;
+  return pool->free[empty.size_class] = message;
+}
+
+struct message_buffer *pool_take(struct message_pool *pool, size_t payload_bytes) {
+  struct message_buffer *message = pool_peek(pool, payload_bytes);
+  if (!message) return NULL;
+  pool->free[message->size_class] = message->next_free;
+  pool->free_bytes -= message_room_bytes(message);
   return message;
 }
 
 void pool_give(struct message_pool *pool, struct message_buffer *message) {
-  message->next_free = pool->free;
-  pool->free = message;
+  if (pool->free_bytes >= MOST_FREE_BYTES && pool->free[message->size_class]) {
+    free(message);
+    return;
+  }
+  message->next_free = pool->free[message->size_class];
+  pool->free[message->size_class] = message;
+  pool->free_bytes += message_room_bytes(message);
 }
 
 void pool_clear(struct message_pool *pool) {
-  while (pool->free) free(pool_take(pool));
+  for (unsigned i = 0; i < MESSAGE_SIZE_CLASSES; i++)
+    while (pool->free[i]) free(pool_take(pool, message_room_bytes(pool->free[i])));
+}
+
+bool ring_fit(struct message_ring *ring, uint64_t first, uint64_t last) {
+  if (last - first < ring->size) return true;
+  struct message_ring larger = {.size = MIN_RING_SLOTS};
+  while (larger.size <= last - first) larger.size *= 2;
+  larger.slots = calloc(larger.size, sizeof(struct message_buffer *));
+  if (!larger.slots) return false;
+  for (uint64_t number = first; number < first + ring->size; number++)
+    *ring_slot(&larger, number) = *ring_slot(ring, number);
+  free(ring->slots);
+  *ring = larger;
+  return true;
+}
+
+void ring_clear(struct message_ring *ring) {
+  free(ring->slots);
+  *ring = (struct message_ring){0};
 }
 
 void message_reset(struct message_buffer *message, uint32_t size) {

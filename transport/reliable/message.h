@@ -8,17 +8,16 @@
 
 #include "transport/link.h"
 
-/* The number of slots in a send or receive queue. It is a power of two above any capacity. */
-enum { MESSAGE_SLOTS = 256 };
+/* A buffer of class i has room for a payload of 256 * 2^i bytes. */
+enum { MESSAGE_SIZE_CLASSES = 15 };
 
 struct message_buffer {
   struct message_buffer *next_free;
   /* The link's header comes first, then the payload, which starts a cache line. */
   uint8_t *bytes;
-  const uint8_t
-      /* At the sender, this is the caller's buffer for as long as the payload has not been
-       * copied. */
-      *user_payload;
+  /* At the sender, this is the caller's buffer for as long as the payload has not been copied. */
+  const uint8_t *user_payload;
+  uint32_t size_class;
   uint32_t size;
   uint32_t marked_bytes;
   uint32_t unacknowledged_bytes; /* at the sender */
@@ -31,16 +30,37 @@ struct byte_range {
 };
 
 struct message_pool {
-  struct link_capacity capacity;
-  struct message_buffer *free;
+  struct message_buffer *free[MESSAGE_SIZE_CLASSES];
+  uint64_t free_bytes;
+  uint64_t sending_bytes; /* of the messages that send queues keep */
+};
+
+/* A queue's messages, by number. A zeroed ring has no slots. */
+struct message_ring {
+  struct message_buffer **slots;
+  uint32_t size; /* a power of two */
 };
 
 /* Returns the buffer that `pool_take` will give next, or NULL if memory is short. */
-struct message_buffer *pool_peek(struct message_pool *pool);
-struct message_buffer *pool_take(struct message_pool *pool);
+struct message_buffer *pool_peek(struct message_pool *pool, size_t payload_bytes);
+struct message_buffer *pool_take(struct message_pool *pool, size_t payload_bytes);
 void pool_give(struct message_pool *pool, struct message_buffer *message);
 /* Frees the buffers that have been returned to the pool. */
 void pool_clear(struct message_pool *pool);
+
+/* Makes sure that the ring has slots for the numbers from `first` to `last`. It holds no message
+ * before `first`. Returns false if memory is short. */
+bool ring_fit(struct message_ring *ring, uint64_t first, uint64_t last);
+void ring_clear(struct message_ring *ring);
+
+static inline struct message_buffer **ring_slot(const struct message_ring *ring, uint64_t number) {
+  return &ring->slots[number & (ring->size - 1)];
+}
+
+/* Returns the largest payload that fits in the buffer. */
+static inline size_t message_room_bytes(const struct message_buffer *message) {
+  return (size_t)256 << message->size_class;
+}
 
 static inline uint8_t *message_payload(const struct message_buffer *message) {
   return message->bytes + sizeof(struct link_header);

@@ -1,5 +1,5 @@
 /* When to probe a path, and when to mark it as failed. One kind of probe validates paths, discovers
- * their MTU, detects tail losses, recovers lost credit updates and revives failed paths. */
+ * their MTU, detects tail losses and revives failed paths. */
 #include "transport/reliable/connection_parts.h"
 
 /* After these numbers of consecutive unanswered probes, the other paths are probed too, the path is
@@ -16,15 +16,15 @@ static bool all_paths_are_silent(const struct connection *connection) {
   return true;
 }
 
-static bool lacks_credit(const struct connection *connection) {
-  return send_queue_is_full(&connection->send_queues[CHANNEL_COLLECTIVE]) ||
-         send_queue_is_full(&connection->send_queues[CHANNEL_POINT_TO_POINT]);
+/* Only an end that has a link to the peer, or data left from one, needs working paths. */
+static bool is_probing(const struct connection *connection) {
+  return connection->streams.sending.root != NULL;
 }
 
 /* An idle connection probes nothing, and so has no deadline. */
 static bool wants_probe(const struct connection *connection, unsigned index) {
   const struct path *path = &connection->paths[index];
-  bool waiting = connection->sent_batch_count || lacks_credit(connection);
+  bool waiting = connection->sent_batch_count || !TAILQ_EMPTY(&connection->streams.blocked);
   if (path->live)
     return path->congestion.in_flight_bytes || path->urgent ||
            (waiting && path->pmtud.mtu_probe_bytes) ||
@@ -36,7 +36,7 @@ static bool wants_probe(const struct connection *connection, unsigned index) {
 
 uint64_t probing_deadline(const struct connection *connection) {
   uint64_t deadline_ns = NEVER_NS;
-  for (unsigned i = 0; connection->probing && i < connection->path_count; i++)
+  for (unsigned i = 0; is_probing(connection) && i < connection->path_count; i++)
     if (wants_probe(connection, i))
       deadline_ns = min_u64(deadline_ns, path_probe_deadline(&connection->paths[i]));
   return deadline_ns;
@@ -88,7 +88,7 @@ static void probe(struct connection *connection, unsigned index, uint64_t now_ns
 }
 
 void probing_on_deadline(struct connection *connection, uint64_t now_ns) {
-  for (unsigned i = 0; connection->probing && i < connection->path_count; i++) {
+  for (unsigned i = 0; is_probing(connection) && i < connection->path_count; i++) {
     struct path *path = &connection->paths[i];
     if (!wants_probe(connection, i) || now_ns < path_probe_deadline(path)) continue;
     bool fails_alone = path->live && path->unanswered && another_answers(connection, path);

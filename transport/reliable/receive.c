@@ -11,16 +11,18 @@ static bool is_plausible(const struct connection *connection, const struct packe
                          const struct received_datagram *datagram) {
   size_t body_bytes = datagram->size - PACKET_OVERHEAD_BYTES;
   bool has_bitmap = packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY;
-  if (has_bitmap && (body_bytes % 8 || body_bytes > RECEIVED_SET_BITMAP_BYTES)) return false;
+  size_t frame_bytes = FRAME_BYTES * packet_frame_count(packet);
+  if (has_bitmap &&
+      (body_bytes % 8 || packet_frame_count(packet) > PACKET_MAX_FRAMES ||
+       body_bytes < frame_bytes || body_bytes > frame_bytes + RECEIVED_SET_BITMAP_BYTES))
+    return false;
   return packet->port < connection->peer_address.port_count &&
          connection->peer_address.ports[packet->port].kind ==
              connection->endpoint->ports[datagram->port]->kind;
 }
 
-static void take_credit(struct connection *connection, const struct packet *packet,
-                        const struct received_datagram *datagram) {
-  for (int channel = 0; channel < CHANNEL_COUNT; channel++)
-    send_queue_on_credit(&connection->send_queues[channel], packet->released[channel]);
+static void take_grant(struct connection *connection, const struct packet *packet,
+                       const struct received_datagram *datagram) {
   struct send_credit *credit =
       &connection->send_credits[connection->endpoint->ports[datagram->port]->kind];
   credit->granted = packet->grant;
@@ -38,8 +40,8 @@ static void take_ack_ranges(struct connection *connection, const struct packet *
   if (ranges.ack_end > connection->next_packet_number) return;
   bool has_bitmap = packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY;
   if (has_bitmap) {
-    ranges.bitmap = connection->endpoint->scratch;
-    ranges.words = (datagram->size - PACKET_OVERHEAD_BYTES) / 8;
+    ranges.bitmap = connection->endpoint->scratch + FRAME_BYTES * packet_frame_count(packet);
+    ranges.words = (datagram->size - PACKET_OVERHEAD_BYTES) / 8 - packet_frame_count(packet);
   } else if (ranges.ack_end == connection->last_ack_end &&
              ranges.ack_run == connection->last_ack_run) {
     return;
@@ -50,10 +52,15 @@ static void take_ack_ranges(struct connection *connection, const struct packet *
                       now_ns);
 }
 
+static void take_return_route(struct connection *connection, const struct packet *packet,
+                              const struct received_datagram *datagram) {
+  connection->return_route = (struct route){.local = datagram->port, .remote = packet->port};
+}
+
 /* Records the route and timing of a data packet or probe, for the packet that will answer it. */
 static void record_for_ack(struct connection *connection, const struct packet *packet,
                            const struct received_datagram *datagram, uint64_t packet_number) {
-  connection->return_route = (struct route){.local = datagram->port, .remote = packet->port};
+  take_return_route(connection, packet, datagram);
   /* An ECN mark must reach the sender, so later packets do not overwrite it. */
   if (connection->timed.congested) return;
   connection->timed = (struct timed_packet){.packet_number = packet_number,
@@ -88,25 +95,27 @@ enum receive_result connection_receive(struct connection *connection, const stru
   uint64_t packet_number = received_set_expand(received, packet->packet_number);
   if (!is_plausible(connection, packet, datagram) || !received_set_is_new(received, packet_number))
     return RECEIVE_REJECTED;
-  struct receive_queue *receive_queue = &connection->receive_queues[packet->channel];
-  struct placement placement = {0};
+  struct fragment fragment = {0};
   if (packet->kind == PACKET_DATA &&
-      !receive_queue_place(receive_queue, packet, datagram->size - PACKET_OVERHEAD_BYTES,
-                           &placement))
+      !receive_stream_place(connection, packet, datagram->size - PACKET_OVERHEAD_BYTES, &fragment))
     return RECEIVE_REJECTED;
-  uint8_t *plain = placement.target ? placement.target : connection->endpoint->scratch;
-  if (!keyring_open(&connection->opening, packet_number, datagram->bytes, datagram->size, plain))
+  uint8_t *plain =
+      fragment.placement.target ? fragment.placement.target : connection->endpoint->scratch;
+  if (!keyring_open(&connection->opening, packet_number, datagram->bytes, datagram->size, plain) ||
+      !receive_stream_allocate(connection, &fragment))
     return RECEIVE_REJECTED;
 
   bool newest = packet_number >= received->ack_end, after_gap = packet_number > received->ack_end,
        completed = false;
-  received_set_add(received, packet_number, packet->ack_floor);
+  received_set_add(received, packet_number, packet_floor_distance(packet->ack_floor));
   if (packet->kind == PACKET_DATA) {
-    completed = receive_queue_accept(receive_queue, &placement, plain);
+    completed = receive_stream_accept(connection, &fragment, plain, now_ns);
     record_for_ack(connection, packet, datagram, packet_number);
     schedule_ack(connection, packet, datagram, after_gap, now_ns);
   }
-  if (newest) take_credit(connection, packet, datagram);
+  if (newest) take_grant(connection, packet, datagram);
+  if (packet_frame_count(packet)) take_return_route(connection, packet, datagram);
+  frames_take(connection, packet, packet_number, plain);
   if (packet->kind == PACKET_REPLY)
     probing_on_reply(connection, packet, datagram->arrival_ns, now_ns);
   take_ack_ranges(connection, packet, datagram, newest, now_ns);

@@ -35,11 +35,10 @@ static void advance(struct received_set *received, uint64_t packet_number) {
   received->ack_end = packet_number + 1;
 }
 
-void received_set_add(struct received_set *received, uint64_t packet_number, uint8_t ack_floor) {
+void received_set_add(struct received_set *received, uint64_t packet_number, uint64_t distance) {
   if (packet_number >= received->ack_end) advance(received, packet_number);
   received->words[packet_number / 64 % RECEIVED_SET_WORDS] |= UINT64_C(1) << packet_number % 64;
-  received->floor =
-      max_u64(received->floor, saturating_sub(packet_number, 64 * (uint64_t)ack_floor));
+  received->floor = max_u64(received->floor, saturating_sub(packet_number, distance));
   if (packet_number + 1 != received->run_start) return;
   uint64_t lowest = lowest_word(received) * 64;
   while (received->run_start > lowest && is_marked(received, received->run_start - 1))

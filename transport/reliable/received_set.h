@@ -35,8 +35,8 @@ void received_set_init(struct received_set *received, uint64_t first_packet_numb
 uint64_t received_set_expand(const struct received_set *received, uint32_t truncated);
 
 bool received_set_is_new(const struct received_set *received, uint64_t packet_number);
-/* Records a new packet number, and the `ack_floor` field of that packet. */
-void received_set_add(struct received_set *received, uint64_t packet_number, uint8_t ack_floor);
+/* Records a new packet number, and how far below it the sender needs acknowledgements. */
+void received_set_add(struct received_set *received, uint64_t packet_number, uint64_t distance);
 
 /* Returns whether the latest unbroken run covers all that the sender needs acknowledged, so that no
  * bitmap is needed. */

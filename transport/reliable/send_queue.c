@@ -9,46 +9,59 @@ enum { HEADER_BYTES = sizeof(struct link_header) };
 void send_queue_init(struct send_queue *send_queue, struct message_pool *pool,
                      uint64_t first_number) {
   *send_queue = (struct send_queue){
-      .pool = pool, .next = first_number, .released = first_number, .first_waiting = first_number};
+      .pool = pool, .next = first_number, .oldest = first_number, .first_waiting = first_number};
 }
 
 /* Returns NULL once the message has been delivered. */
 static struct message_buffer *find(const struct send_queue *send_queue, uint64_t number) {
-  return number < send_queue->released ? NULL : send_queue->slots[number % MESSAGE_SLOTS];
+  return number < send_queue->oldest ? NULL : *ring_slot(&send_queue->ring, number);
 }
 
 static void drop(struct send_queue *send_queue, uint64_t number) {
-  struct message_buffer *message = find(send_queue, number);
-  if (!message) return;
-  send_queue->waiting_bytes -= message->marked_bytes;
-  send_queue->slots[number % MESSAGE_SLOTS] = NULL;
-  pool_give(send_queue->pool, message);
+  struct message_buffer **slot = ring_slot(&send_queue->ring, number);
+  send_queue->waiting_bytes -= (*slot)->marked_bytes;
+  send_queue->pool->sending_bytes -= (*slot)->size;
+  pool_give(send_queue->pool, *slot);
+  *slot = NULL;
+  while (send_queue->oldest < send_queue->next && !find(send_queue, send_queue->oldest))
+    send_queue->oldest++;
+}
+
+void send_queue_drop_all(struct send_queue *send_queue) {
+  while (send_queue->oldest < send_queue->next) drop(send_queue, send_queue->oldest);
 }
 
 void send_queue_clear(struct send_queue *send_queue) {
-  for (uint64_t number = send_queue->released; number < send_queue->next; number++)
-    drop(send_queue, number);
-  if (send_queue->room) pool_give(send_queue->pool, send_queue->room);
-  send_queue->room = NULL;
+  send_queue_drop_all(send_queue);
+  send_queue_unreserve(send_queue);
+  ring_clear(&send_queue->ring);
 }
 
-void *send_queue_reserve(struct send_queue *send_queue) {
-  if (send_queue_is_full(send_queue)) return NULL;
-  if (!send_queue->room) send_queue->room = pool_take(send_queue->pool);
+void *send_queue_reserve(struct send_queue *send_queue, size_t bytes) {
+  if (send_queue->room && bytes > message_room_bytes(send_queue->room))
+    send_queue_unreserve(send_queue);
+  if (!send_queue->room && ring_fit(&send_queue->ring, send_queue->oldest, send_queue->next))
+    send_queue->room = pool_take(send_queue->pool, bytes);
   return send_queue->room ? message_payload(send_queue->room) : NULL;
+}
+
+void send_queue_unreserve(struct send_queue *send_queue) {
+  if (send_queue->room) pool_give(send_queue->pool, send_queue->room);
+  send_queue->room = NULL;
 }
 
 void send_queue_commit(struct send_queue *send_queue, const struct link_header *header,
                        const void *payload, size_t bytes) {
   struct message_buffer *message = send_queue->room;
-  assert(message && bytes <= send_queue->pool->capacity.message_bytes);
+  assert(message && bytes <= message_room_bytes(message));
   send_queue->room = NULL;
   message_reset(message, HEADER_BYTES + bytes);
   message_mark(message, (struct byte_range){0, message->size});
   message->unacknowledged_bytes = message->size;
   memcpy(message->bytes, header, HEADER_BYTES);
   message->user_payload = bytes && payload != message_payload(message) ? payload : NULL;
-  send_queue->slots[send_queue->next++ % MESSAGE_SLOTS] = message;
+  *ring_slot(&send_queue->ring, send_queue->next++) = message;
+  send_queue->pool->sending_bytes += message->size;
   send_queue->waiting_bytes += message->size;
 }
 
@@ -63,7 +76,7 @@ void send_queue_detach_newest(struct send_queue *send_queue) {
 }
 
 void send_queue_detach_all(struct send_queue *send_queue) {
-  for (uint64_t number = send_queue->released; number < send_queue->next; number++)
+  for (uint64_t number = send_queue->oldest; number < send_queue->next; number++)
     copy_user_payload(find(send_queue, number));
 }
 
@@ -77,11 +90,11 @@ struct message_range send_queue_next_range(struct send_queue *send_queue) {
 }
 
 uint32_t send_queue_message_bytes(const struct send_queue *send_queue, uint64_t number) {
-  return send_queue->slots[number % MESSAGE_SLOTS]->size;
+  return (*ring_slot(&send_queue->ring, number))->size;
 }
 
 const uint8_t *send_queue_read(struct send_queue *send_queue, struct message_range range) {
-  struct message_buffer *message = send_queue->slots[range.number % MESSAGE_SLOTS];
+  struct message_buffer *message = *ring_slot(&send_queue->ring, range.number);
   if (message->user_payload) {
     if (range.span.offset) return message->user_payload + range.span.offset - HEADER_BYTES;
     /* The cipher needs the header and the start of the payload to be contiguous. */
@@ -108,14 +121,4 @@ void send_queue_on_lost(struct send_queue *send_queue, struct message_range rang
   message_mark(message, range.span);
   send_queue->waiting_bytes += range.span.bytes;
   send_queue->first_waiting = min_u64(send_queue->first_waiting, range.number);
-}
-
-void send_queue_on_credit(struct send_queue *send_queue, uint8_t released) {
-  uint8_t gain = released - (uint8_t)send_queue->released;
-  if (gain > send_queue->next - send_queue->released) return;
-  /* A message that the peer has released has arrived, even if its acknowledgement was lost. */
-  for (; gain > 0; gain--) {
-    drop(send_queue, send_queue->released);
-    send_queue->released++;
-  }
 }

@@ -47,8 +47,10 @@ static struct batch_totals resolve(struct connection *connection, struct sent_ba
 static void acknowledge(struct connection *connection, struct sent_batch *batch, uint64_t mask,
                         uint64_t now_ns) {
   struct batch_totals totals = resolve(connection, batch, mask, false, now_ns);
-  send_queue_on_acknowledged(&connection->send_queues[batch->channel], batch->range.number,
-                             totals.payload_bytes);
+  if (batch->stream) {
+    send_queue_on_acknowledged(&batch->stream->queue, batch->range.number, totals.payload_bytes);
+    send_stream_update(batch->stream);
+  }
   path_on_data_arrived(&connection->paths[batch->path],
                        batch->first_packet_number + highest_bit(mask), now_ns);
 }
@@ -58,14 +60,15 @@ static void declare_lost(struct connection *connection, struct sent_batch *batch
   connection->endpoint->retransmissions += resolve(connection, batch, mask, true, now_ns).packets;
   path_on_data_lost(&connection->paths[batch->path], batch->first_packet_number + highest_bit(mask),
                     now_ns);
+  if (!batch->stream) return;
   struct byte_range whole = batch->range.span;
   for (; mask; mask &= mask - 1) {
     uint32_t skipped = __builtin_ctzll(mask) * batch->fragment_bytes;
     struct byte_range span = {whole.offset + skipped,
                               min_u64(batch->fragment_bytes, whole.bytes - skipped)};
-    send_queue_on_lost(&connection->send_queues[batch->channel],
-                       (struct message_range){batch->range.number, span});
+    send_queue_on_lost(&batch->stream->queue, (struct message_range){batch->range.number, span});
   }
+  send_stream_update(batch->stream);
 }
 
 static void compact(struct connection *connection) {

@@ -6,6 +6,11 @@
 /* A small send is one that fits in an Ethernet frame. */
 enum { SMALL_BYTES = 1500 };
 
+_Static_assert(PACKET_OVERHEAD_BYTES + PACKET_MAX_FRAMES * FRAME_BYTES +
+                       RECEIVED_SET_BITMAP_BYTES <=
+                   PORT_MIN_DATAGRAM_BYTES,
+               "every path carries any acknowledgement");
+
 /* Round trips that differ by less than this count as equal. */
 #define JITTER_NS (50 * NS_PER_US)
 
@@ -34,11 +39,7 @@ static void piggyback(struct connection *connection, struct route route, struct 
   enum port_kind kind = route_port(connection, route)->kind;
   packet->grant =
       credit_grant_offer(&connection->grants[kind], &endpoint->grant_pools[kind], now_ns);
-  for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
-    struct receive_queue *receive_queue = &connection->receive_queues[channel];
-    receive_queue->advertised = receive_queue->released;
-    packet->released[channel] = receive_queue->released;
-  }
+  frames_put_credit(connection, packet);
   if (packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY ||
       received_set_run_suffices(received)) {
     connection->ack_due_ns = NEVER_NS;
@@ -52,7 +53,7 @@ static bool seal(struct connection *connection, struct packet *packet, uint8_t *
   uint64_t unacked = sent_batches_unacked_range(connection);
   uint64_t packet_number = connection->next_packet_number++;
   packet->packet_number = packet_number;
-  packet->ack_floor = min_u64((unacked + 63) / 64, UINT8_MAX);
+  packet->ack_floor = packet_ack_floor(unacked);
   packet_encode(packet, datagram);
   return keyring_seal(&connection->sealing, packet_number, datagram, plain, size);
 }
@@ -69,19 +70,22 @@ static void send_batch(struct connection *connection, struct route route, struct
 
 bool transmit_control(struct connection *connection, struct route route, struct packet *packet,
                       size_t probe_bytes, uint64_t now_ns) {
+  struct port *port = route_port(connection, route);
+  struct port_room room;
+  size_t most_bytes = packet->kind == PACKET_PROBE ? probe_bytes : PORT_MIN_DATAGRAM_BYTES;
+  if (!port->ops->reserve(port, most_bytes, 1, &room)) return false;
+  piggyback(connection, route, packet, now_ns);
   uint8_t *body = connection->endpoint->scratch;
   size_t body_bytes;
   if (packet->kind == PACKET_PROBE) {
     body_bytes = probe_bytes - PACKET_OVERHEAD_BYTES;
     memset(body, 0, body_bytes);
   } else {
-    body_bytes = received_set_write_bitmap(&connection->received, body);
+    if (packet->kind == PACKET_ACK) packet->ack.frames = frames_write(connection, body);
+    body_bytes = FRAME_BYTES * packet_frame_count(packet);
+    body_bytes += received_set_write_bitmap(&connection->received, body + body_bytes);
   }
   size_t size = body_bytes + PACKET_OVERHEAD_BYTES;
-  struct port *port = route_port(connection, route);
-  struct port_room room;
-  if (!port->ops->reserve(port, size, 1, &room)) return false;
-  piggyback(connection, route, packet, now_ns);
   if (seal(connection, packet, room.bytes, body, body_bytes))
     send_batch(connection, route,
                (struct port_batch){.count = 1, .datagram_bytes = size, .last_bytes = size});
@@ -93,11 +97,11 @@ bool transmit_control(struct connection *connection, struct route route, struct 
 static void send_data_batch(struct connection *connection, const struct sent_batch *batch,
                             const struct port_room *room) {
   struct path *path = &connection->paths[batch->path];
-  struct send_queue *send_queue = &connection->send_queues[batch->channel];
+  struct send_queue *send_queue = &batch->stream->queue;
   struct batch_totals totals =
       sent_batch_totals(batch, batch->outstanding, route_port(connection, path->route)->kind);
   connection->sent_batches[connection->sent_batch_count++] = *batch;
-  send_queue_on_sent(send_queue, batch->range);
+  send_stream_on_sent(batch->stream, batch->range);
   path_on_data_sent(path, totals.datagram_bytes, batch->sent_ns);
   path_send_credit(connection, path)->in_flight += totals.credits;
   path_send_credit(connection, path)->since_ack_request += totals.credits;
@@ -105,7 +109,7 @@ static void send_data_batch(struct connection *connection, const struct sent_bat
   struct message_range part = batch->range;
   struct packet packet = {
       .kind = PACKET_DATA,
-      .channel = batch->channel,
+      .stream = batch->stream->id,
       .data = {.message = part.number,
                .message_bytes = send_queue_message_bytes(send_queue, part.number)}};
   piggyback(connection, path->route, &packet, batch->sent_ns);
@@ -126,7 +130,7 @@ static void send_data_batch(struct connection *connection, const struct sent_bat
 }
 
 static enum transmit_result try_path(struct connection *connection, unsigned index,
-                                     enum link_channel channel, struct message_range range,
+                                     struct send_stream *stream, struct message_range range,
                                      uint64_t now_ns) {
   const struct path *path = &connection->paths[index];
   if (!path_carries_data(connection, path)) return TRANSMIT_IDLE;
@@ -146,7 +150,7 @@ static enum transmit_result try_path(struct connection *connection, unsigned ind
                              .range = range,
                              .fragment_bytes = fragment_bytes,
                              .packets = room.count,
-                             .channel = channel,
+                             .stream = stream,
                              .path = index};
   send_data_batch(connection, &batch, &room);
   connection->current_path = index;
@@ -168,11 +172,9 @@ static unsigned path_for_small(const struct connection *connection) {
 
 /* Bulk data uses the paths in turn. Small messages stay on one path, so they arrive in order. */
 static enum transmit_result transmit_data(struct connection *connection, uint64_t now_ns) {
-  if (!connection_has_backlog(connection) || connection->sent_batch_count == MAX_SENT_BATCHES)
-    return TRANSMIT_IDLE;
-  enum link_channel channel = connection->turn;
-  if (!connection->send_queues[channel].waiting_bytes) channel = (channel + 1) % CHANNEL_COUNT;
-  struct message_range range = send_queue_next_range(&connection->send_queues[channel]);
+  struct send_stream *stream = send_stream_next(connection);
+  if (!stream || connection->sent_batch_count == MAX_SENT_BATCHES) return TRANSMIT_IDLE;
+  struct message_range range = send_queue_next_range(&stream->queue);
   bool bulk = range.span.bytes > PACKET_MAX_BYTES;
   connection->has_sent_bulk |= bulk;
 
@@ -180,10 +182,9 @@ static enum transmit_result transmit_data(struct connection *connection, uint64_
   enum transmit_result result = TRANSMIT_IDLE;
   for (unsigned i = 0; i < connection->path_count && !has_sent(result); i++) {
     unsigned index = (first + i) % connection->path_count;
-    enum transmit_result answer = try_path(connection, index, channel, range, now_ns);
+    enum transmit_result answer = try_path(connection, index, stream, range, now_ns);
     if (answer != TRANSMIT_IDLE) result = answer;
   }
-  if (has_sent(result)) connection->turn = (channel + 1) % CHANNEL_COUNT;
   return result;
 }
 
@@ -194,9 +195,10 @@ static bool transmit_ack(struct connection *connection, uint64_t now_ns) {
 
 enum transmit_result connection_transmit(struct connection *connection, uint64_t now_ns) {
   bool urgent = connection_ack_is_urgent(connection);
-  /* A data packet cannot carry a bitmap, so a gap is reported first in a packet of its own. */
-  if (connection->ack_now && !received_set_run_suffices(&connection->received) &&
-      transmit_ack(connection, now_ns))
+  if (connection->streams.newly_blocked) frames_start_query_timer(connection, now_ns);
+  /* A data packet cannot carry a bitmap or frames, so they go first in a packet of their own. */
+  bool has_gap = connection->ack_now && !received_set_run_suffices(&connection->received);
+  if ((has_gap || connection->streams.frame_count) && transmit_ack(connection, now_ns))
     return TRANSMIT_SENT;
   enum transmit_result result = transmit_data(connection, now_ns);
   if (has_sent(result) || !urgent) return result;

@@ -1,7 +1,11 @@
 target_sources(mccl_objects PRIVATE
+  area_pool.c
   arena.c
   doorbell.c
+  mapping.c
+  region.c
   ring.c
+  segment.c
   shm.c
   zero_copy.c
 )

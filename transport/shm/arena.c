@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "transport/os/standard_streams.h"
+#include "transport/shm/mapping.h"
 
 /* Under `ulimit -v`, the arena may take a quarter of the address space, and the mappings of other
  * arenas together another quarter. */
@@ -66,38 +67,19 @@ static size_t choose_size(size_t page) {
   return bytes / page * page;
 }
 
-/* After mlockall(MCL_FUTURE), every new mapping is filled and counts against `ulimit -l`. So this
- * maps one page and unlocks it, and the caller lets it grow. */
-static void *map_unlocked_page(size_t page, int protection, int flags, int descriptor) {
-  void *base = mmap(NULL, page, protection, flags | MAP_NORESERVE, descriptor, 0);
-  if (base == MAP_FAILED) return base;
-  munlock(base, page);
-  madvise(base, page, MADV_DONTFORK);
-  madvise(base, page, MADV_DONTDUMP); /* a core dump would fill all its holes */
-  return base;
-}
-
 /* Addresses that are not in a block are inaccessible, so that a later mlockall skips them too. */
-static void *reserve_addresses(size_t page, size_t bytes) {
-  void *first = map_unlocked_page(page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
-  if (first == MAP_FAILED) return first;
-  void *base = mremap(first, page, bytes, MREMAP_MAYMOVE);
-  if (base == MAP_FAILED) munmap(first, page);
-  return base;
-}
-
 static bool open_arena(size_t page, struct error_text *reason) {
   watch_forks();
   size_t bytes = choose_size(page);
   int descriptor =
       ABOVE_STANDARD_STREAMS(memfd_create("mccl-buffers", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   struct stat status;
-  void *base = MAP_FAILED;
+  void *base = NULL;
   if (descriptor >= 0 && ftruncate(descriptor, (off_t)bytes) == 0 &&
       fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0 &&
       fstat(descriptor, &status) == 0)
-    base = reserve_addresses(page, bytes);
-  if (base == MAP_FAILED) {
+    base = map_sparse(bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (!base) {
     error_text_from_errno(reason, "make shared memory");
     if (descriptor >= 0) close(descriptor);
     return false;
@@ -201,12 +183,12 @@ static void open_view(struct arena_view *view, int pid, struct arena_place place
   int descriptor = ABOVE_STANDARD_STREAMS(open(path, O_RDONLY | O_CLOEXEC));
   if (descriptor < 0) return;
   size_t page = (size_t)sysconf(_SC_PAGESIZE);
-  void *base = MAP_FAILED;
+  void *base = NULL;
   int seals = fcntl(descriptor, F_GET_SEALS);
   if (seals >= 0 && (seals & F_SEAL_SHRINK))
-    base = map_unlocked_page(page, PROT_READ, MAP_SHARED, descriptor);
+    base = map_sparse(page, PROT_READ, MAP_SHARED, descriptor, 0);
   close(descriptor);
-  if (base == MAP_FAILED) return;
+  if (!base) return;
   watch_forks();
   view->base = base;
   view->bytes = page;

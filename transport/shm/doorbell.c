@@ -32,10 +32,7 @@ static struct unix_address unix_address_of(const struct doorbell_name *name) {
 }
 
 static int new_socket(void) {
-  fork_guard_hold();
-  int made = fork_guard_own(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  fork_guard_release();
-  return made;
+  return fork_guard_own(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
 int doorbell_open(struct doorbell_name *name, struct error_text *reason) {
@@ -60,6 +57,20 @@ void doorbell_drain(int own) {
   char byte;
   for (int i = 0; i < MAX_QUEUED; i++)
     if (recv(own, &byte, 1, 0) < 0) return;
+}
+
+static bool connects(int probe, const struct doorbell_name *name) {
+  struct unix_address target = unix_address_of(name);
+  return connect(probe, (struct sockaddr *)&target.address, target.size) == 0;
+}
+
+/* A thread that has moved to another network namespace finds no doorbell, not even its own. */
+bool doorbell_is_closed(const struct doorbell_name *name, const struct doorbell_name *own_name) {
+  int probe = new_socket();
+  if (probe < 0) return false;
+  bool closed = !connects(probe, name) && errno == ECONNREFUSED && connects(probe, own_name);
+  fork_guard_close(probe);
+  return closed;
 }
 
 bool doorbell_pass(const struct doorbell_name *name, int descriptor, const struct secret *token) {
@@ -112,8 +123,5 @@ static int receive_descriptor(int own, const struct secret *token) {
 }
 
 int doorbell_take(int own, const struct secret *token) {
-  fork_guard_hold();
-  int descriptor = fork_guard_own(receive_descriptor(own, token));
-  fork_guard_release();
-  return descriptor;
+  return fork_guard_own(receive_descriptor(own, token));
 }

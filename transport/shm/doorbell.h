@@ -18,6 +18,9 @@ int doorbell_open(struct doorbell_name *name, struct error_text *reason);
 
 void doorbell_ring(int own, const struct doorbell_name *name);
 void doorbell_drain(int own);
+/* Returns true only if it is certain that the doorbell's owner has closed it, or has died. It wakes
+ * nobody. */
+bool doorbell_is_closed(const struct doorbell_name *name, const struct doorbell_name *own_name);
 
 /* Anyone can send to a doorbell, so a descriptor is accepted only if it comes with the job's token.
  * When this or doorbell_take fails for lack of descriptors, errno is EMFILE. */

@@ -1,67 +1,58 @@
-/* A link made of two single-writer rings, one each way, in memory that both ends have mapped. shm.c
- * owns the link and its memory, and one thread at a time may use each end.
+/* A link made of two single-writer rings, one each way, in memory that both ends have mapped. One
+ * thread at a time may use the links of a group.
  *
  * A message takes one cell, a cache line that holds its sequence number, its header and a small
- * payload. A larger payload goes in the ring's data area, at an offset that both ends compute. A
+ * payload. A larger payload goes in the writer's data area, and the cell has its address. A
  * zero-copy payload leaves its space there unused, unless the reader asks for a copy. */
 #ifndef TRANSPORT_SHM_RING_H
 #define TRANSPORT_SHM_RING_H
 
-#include <stdatomic.h>
-
 #include "transport/link.h"
 #include "transport/os/event_count.h"
+#include "transport/shm/area_pool.h"
 #include "transport/shm/doorbell.h"
+#include "transport/shm/region.h"
 #include "transport/shm/zero_copy.h"
 
-/* Processors fetch cache lines in pairs, so data that different cores write is kept this far
- * apart. */
-enum { FALSE_SHARING_BYTES = 128, RING_CELLS = 128 };
-
-/* One end's position in a ring. */
-struct ring_position {
-  uint32_t messages;
-  uint32_t offset; /* in the data area */
-  uint64_t bytes;  /* of the data area used so far, over all laps */
-};
-
-/* How to wake the peer. */
-struct ring_waker {
+/* What all links to one process share. */
+struct ring_peer {
+  int process;
   struct event_count *events;
-  int doorbell;
-  struct doorbell_name name;
-  struct ring_link **unflushed; /* The list that this link joins when the peer may need waking. */
+  int own_doorbell;
+  struct doorbell_name doorbell;
+  struct reader_pool readers;
 };
 
-struct ring_link {
-  struct link link;
-  struct ring *out, *in;
-  uint32_t data_bytes;
-  /* `freed` is the reader's position when it was last loaded. */
-  struct ring_position sent, freed, received;
-  struct ring_waker waker;
-  bool has_written, has_released; /* since the last flush */
-  struct ring_link *next_unflushed;
-
-  struct remote_reader reader;
-  const void *remote_payload; /* the oldest message's zero-copy payload, once read */
-
-  bool has_zero_copy, sends_copies;
-  /* This is the value of `sent.messages` after the latest zero-copy send. */
-  uint32_t last_zero_copy;
-  /* For each zero-copy cell, this is the space reserved in case the reader needs a copy. */
-  char *copy_slots[RING_CELLS];
+/* What the links of one group share. Its owner sets the first three fields and zeroes the rest. */
+struct ring_group {
+  struct segment *segment;
+  struct area_pool *areas;
+  const struct error_text **failure; /* It is pointed at `reason` when a link cannot go on. */
+  struct area_pin pin;
+  struct ring_link *unflushed; /* The list of links whose peers may need waking. */
+  struct error_text reason;
 };
 
-/* Returns the size of one ring, rounded up to whole pages. */
-size_t ring_bytes(struct link_capacity capacity);
+struct ring_options {
+  struct ring_group *group;
+  struct ring_peer *peer;
+  struct ring_pair *pair;
+  int side; /* 0 at one end and 1 at the other */
+  /* A power of two, at least 16 and at least twice `capacity.messages`. */
+  uint32_t cells;
+  struct link_capacity capacity;
+  /* Allocate a data area all at once, and not as it fills, so that no later call pays for it. */
+  bool allocates_early;
+};
 
-/* Both rings must be zeroed before either end first uses them. */
-void ring_link_init(struct ring_link *link, void *out, void *in, struct link_capacity capacity,
-                    struct ring_waker waker, const struct remote_process *peer);
-void ring_link_close(struct ring_link *link);
+size_t ring_pair_bytes(uint32_t cells);
 
-/* Wakes the sleeping peers of a list of links, and empties the list. */
-void ring_flush(struct ring_link **unflushed);
+/* Returns NULL for lack of memory. */
+struct link *ring_link_open(const struct ring_options *options);
+/* The group must have been flushed. The peer can still read what was committed. */
+void ring_link_close(struct link *link);
+
+/* Wakes the sleeping peers that may be waiting for what the group has committed or released. */
+void ring_group_flush(struct ring_group *group);
 
 #endif

@@ -134,7 +134,7 @@ static mcclResult_t finish_calls(void) {
 
 static void run_slice(struct slice slice) {
   for (struct member *member = members; member < members + RANKS; member++)
-    assert_int_equal(executor_begin_slice(&member->executor, &member->call, slice), mcclSuccess);
+    assert_int_equal(executor_begin(&member->executor, &member->call, slice), mcclSuccess);
   assert_int_equal(finish_calls(), mcclSuccess);
 }
 
@@ -217,25 +217,12 @@ static void only_large_even_calls_are_cut(void **state) {
   assert_int_equal(count_for(COLLECTIVE_ALL_GATHER_SIGNAL, 1 << 30, 4, 4), 1);
 }
 
-static void a_call_made_for_another_reports_that_one_in_a_mismatch(void **state) {
-  (void)state;
-  open_members((const int[RANKS]){0}, ALGORITHM_AUTO);
-  make_calls((struct form){COLLECTIVE_ALL_GATHER, false, false, true});
-  const union signature users = {.collective = COLLECTIVE_BROADCAST, .count = 123456789};
-  executor_begin_for(&members[0].executor, &members[0].call, &users);
-  for (int rank = 1; rank < RANKS; rank++)
-    executor_begin(&members[rank].executor, &members[rank].call);
-  assert_int_equal(finish_calls(), mcclInvalidUsage);
-  assert_non_null(strstr(error_message(), "broadcast"));
-  close_members();
-}
-
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(slices_write_each_element_once_with_the_bits_of_the_whole_call),
       cmocka_unit_test(slices_are_aligned_and_nearly_equal),
       cmocka_unit_test(only_large_even_calls_are_cut),
-      cmocka_unit_test(a_call_made_for_another_reports_that_one_in_a_mismatch),
+
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

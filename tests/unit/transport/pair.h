@@ -5,8 +5,8 @@
 
 #include <stdlib.h>
 
+#include "tests/support/networks.h"
 #include "tests/unit/transport/traffic.h"
-#include "transport/net/network_private.h"
 #include "transport/os/clock.h"
 
 enum { PAIR_RAILS = 2, PAIR_QUEUE = 512, PAIR_DATAGRAM_BYTES = 8972, PAIR_TICK_NS = 20000 };
@@ -40,6 +40,8 @@ struct pair {
   struct rail rails[PAIR_RAILS];
   struct pair_port *ports[2][PAIR_RAILS];
   struct network *networks[2];
+  struct link_group *groups[2]; /* each has its rank as its id */
+  size_t window_bytes;
   struct net_address net_addresses[2];
   struct traffic traffic[2][CHANNEL_COUNT];
 };
@@ -131,10 +133,10 @@ static inline void pair_build(struct pair *pair, int rank, unsigned rails,
     port->random = 2 * rail + rank;
     parts.ports[rail] = &port->port;
   }
-  struct link_capacity capacity = {TRAFFIC_MESSAGE_BYTES, TRAFFIC_MESSAGES};
-  struct network_options options = {.rank = rank, .ranks = 2, .capacity = {capacity, capacity}};
+  struct network_options options = {.rank = rank, .ranks = 2, .window_bytes = pair->window_bytes};
   struct error_text reason;
   pair->networks[rank] = network_build(&options, &parts, &pair->net_addresses[rank], &reason);
+  pair->groups[rank] = net_open_group(pair->networks[rank], rank, TRAFFIC_CAPACITY);
 }
 
 static inline void pair_open(struct pair *pair, unsigned rails, struct protocol_limits limits) {
@@ -147,13 +149,12 @@ static inline void pair_open(struct pair *pair, unsigned rails, struct protocol_
     assert_true(
         network_join(pair->networks[rank], &(struct secret){{7}}, pair->net_addresses, &reason));
     for (enum link_channel channel = 0; channel < CHANNEL_COUNT; channel++)
-      pair->traffic[rank][channel].link =
-          network_link(pair->networks[rank], !rank, channel, &reason);
+      pair->traffic[rank][channel].link = net_open_link(pair->groups[rank], !rank, !rank, channel);
   }
 }
 
 static inline void pair_close(struct pair *pair) {
-  for (int rank = 0; rank < 2; rank++) network_close(pair->networks[rank]);
+  for (int rank = 0; rank < 2; rank++) net_close(pair->networks[rank]);
 }
 
 static inline struct connection *pair_connection(const struct pair *pair, int rank) {
@@ -168,15 +169,15 @@ static inline void pair_plan(struct pair *pair, int from, enum link_channel chan
 
 /* Returns whether that rank has finished. */
 static inline bool pair_step(struct pair *pair, int rank) {
-  network_poll(pair->networks[rank]);
+  net_poll(pair->networks[rank]);
   bool done = true;
   for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
     traffic_step(&pair->traffic[rank][channel]);
     done &= traffic_is_done(&pair->traffic[rank][channel]);
   }
-  network_flush(pair->networks[rank]);
+  pair->groups[rank]->ops->flush(pair->groups[rank]);
   pair->now_ns += PAIR_TICK_NS;
-  return done && network_is_settled(pair->networks[rank]);
+  return done && net_is_settled(pair->networks[rank]);
 }
 
 static inline void pair_wait(struct pair *pair, uint64_t duration_ns) {

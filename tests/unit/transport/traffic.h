@@ -8,6 +8,8 @@
 
 enum { TRAFFIC_MESSAGE_BYTES = 60 << 10, TRAFFIC_MESSAGES = 8 };
 
+#define TRAFFIC_CAPACITY ((struct link_capacity){TRAFFIC_MESSAGE_BYTES, TRAFFIC_MESSAGES})
+
 struct traffic {
   struct link *link;
   uint64_t to_send, to_receive; /* in all */

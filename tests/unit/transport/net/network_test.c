@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
+#include "tests/support/networks.h"
 #include "tests/unit/transport/traffic.h"
-#include "transport/net/network_private.h"
 #include "transport/os/clock.h"
 #include "transport/ports/udp/udp.h"
 #include "transport/ports/udp/udp_address.h"
@@ -21,24 +21,21 @@ enum { MAX_RANKS = 8, COMMON_BUFFER_BYTES = 212992 };
 struct job {
   int ranks;
   struct network *networks[MAX_RANKS];
+  struct link_group *groups[MAX_RANKS];
   struct net_address net_addresses[MAX_RANKS];
   struct traffic traffic[MAX_RANKS][MAX_RANKS];
 };
 
 static struct network_options options_for(int rank, int ranks) {
-  struct link_capacity capacity = {TRAFFIC_MESSAGE_BYTES, TRAFFIC_MESSAGES};
-  return (struct network_options){.rank = rank,
-                                  .ranks = ranks,
-                                  .kind = NETWORK_UDP,
-                                  .interfaces = "lo",
-                                  .one_machine = true,
-                                  .capacity = {capacity, capacity}};
+  return (struct network_options){
+      .rank = rank, .ranks = ranks, .kind = NETWORK_UDP, .interfaces = "lo", .one_machine = true};
 }
 
 static void join_all(struct job *job) {
   struct error_text reason;
   for (int rank = 0; rank < job->ranks; rank++) {
     assert_non_null(job->networks[rank]);
+    job->groups[rank] = net_open_group(job->networks[rank], 0, TRAFFIC_CAPACITY);
     assert_true(
         network_join(job->networks[rank], &(struct secret){{7}}, job->net_addresses, &reason));
   }
@@ -73,13 +70,12 @@ static void build_all(struct job *job, sa_family_t family, int buffer_bytes) {
 }
 
 static void close_all(struct job *job) {
-  for (int rank = 0; rank < job->ranks; rank++) network_close(job->networks[rank]);
+  for (int rank = 0; rank < job->ranks; rank++) net_close(job->networks[rank]);
 }
 
 static void plan(struct job *job, int from, int to, uint64_t messages) {
-  struct error_text reason;
-  job->traffic[from][to].link = network_link(job->networks[from], to, CHANNEL_COLLECTIVE, &reason);
-  job->traffic[to][from].link = network_link(job->networks[to], from, CHANNEL_COLLECTIVE, &reason);
+  job->traffic[from][to].link = net_open_link(job->groups[from], to, 0, CHANNEL_COLLECTIVE);
+  job->traffic[to][from].link = net_open_link(job->groups[to], from, 0, CHANNEL_COLLECTIVE);
   job->traffic[from][to].to_send += messages;
   job->traffic[to][from].to_receive += messages;
 }
@@ -90,13 +86,13 @@ static void run(struct job *job) {
     assert_true(clock_now_ns() < deadline_ns);
     done = true;
     for (int rank = 0; rank < job->ranks; rank++) {
-      network_poll(job->networks[rank]);
+      net_poll(job->networks[rank]);
       for (int peer = 0; peer < job->ranks; peer++) {
         traffic_step(&job->traffic[rank][peer]);
         done &= traffic_is_done(&job->traffic[rank][peer]);
       }
-      network_flush(job->networks[rank]);
-      done &= network_is_settled(job->networks[rank]);
+      network_send_queued(job->networks[rank]);
+      done &= net_is_settled(job->networks[rank]);
     }
   }
 }
@@ -110,8 +106,8 @@ static void every_pair_exchanges_messages(void **state) {
       if (from != to) plan(&job, from, to, 300);
   run(&job);
   struct error_text reason;
-  assert_true(network_reaches(job.networks[0], 3, &reason));
-  assert_string_equal(network_kind_name(job.networks[0], 3), "udp");
+  assert_true(net_reaches(job.networks[0], 3, &reason));
+  assert_string_equal(net_kind_name(job.networks[0], 3), "udp");
   assert_int_equal(network_read_counters(job.networks[0]).rejected, 0);
   close_all(&job);
 }
@@ -152,7 +148,7 @@ static void stray_datagrams_are_counted_and_make_no_peer(void **state) {
   close(stranger);
   uint64_t deadline_ns = clock_now_ns() + TIMEOUT_NS;
   while (network_read_counters(job.networks[0]).rejected < count && clock_now_ns() < deadline_ns)
-    assert_false(network_poll(job.networks[0]));
+    assert_false(net_poll(job.networks[0]));
   assert_int_equal(network_read_counters(job.networks[0]).rejected, count);
   assert_null(job.networks[0]->first_peer);
   close_all(&job);
@@ -164,14 +160,14 @@ static void a_sleeper_wakes_for_a_packet(void **state) {
   open_all(&job);
   plan(&job, 0, 1, 1);
   run(&job);
-  while (network_poll(job.networks[0]) || network_poll(job.networks[1])) {
+  while (net_poll(job.networks[0]) || net_poll(job.networks[1])) {
   }
-  struct pollfd fds[NETWORK_MAX_DESCRIPTORS];
+  struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS];
   uint64_t deadline_ns;
-  int count = network_prepare_sleep(job.networks[1], fds, &deadline_ns);
+  int count = net_prepare_sleep(job.networks[1], fds, &deadline_ns);
   plan(&job, 0, 1, 1);
   assert_true(traffic_send_one(&job.traffic[0][1]));
-  network_flush(job.networks[0]);
+  network_send_queued(job.networks[0]);
   assert_int_equal(poll(fds, count, TIMEOUT_NS / NS_PER_MS), 1);
   close_all(&job);
 }
@@ -181,9 +177,9 @@ static void a_peer_that_never_answers_is_named(void **state) {
   struct job job = {.ranks = 2};
   open_all(&job);
   plan(&job, 0, 1, 0);
-  network_poll(job.networks[0]);
+  net_poll(job.networks[0]);
   struct error_text reason;
-  assert_false(network_reaches(job.networks[0], 1, &reason));
+  assert_false(net_reaches(job.networks[0], 1, &reason));
   assert_non_null(strstr(reason.text, "rank 1 ("));
   assert_non_null(strstr(reason.text, "MCCL_PORT_RANGE"));
   close_all(&job);
@@ -201,9 +197,14 @@ static void bad_ranks_and_addresses_are_refused(void **state) {
   assert_non_null(strstr(reason.text, "rank 1"));
   net_addresses[1] = net_addresses[0];
   assert_true(network_join(network, &(struct secret){{0}}, net_addresses, &reason));
-  assert_null(network_link(network, 0, CHANNEL_COLLECTIVE, &reason));
-  assert_null(network_link(network, -1, CHANNEL_COLLECTIVE, &reason));
-  network_close(network);
+  struct link_group *group = net_open_group(network, INT32_MAX, TRAFFIC_CAPACITY);
+  assert_null(net_open_link(group, 0, 0, CHANNEL_COLLECTIVE));
+  assert_null(net_open_link(group, -1, 0, CHANNEL_COLLECTIVE));
+  assert_null(net_open_link(group, 1, 1U << 31, CHANNEL_COLLECTIVE));
+  assert_null(net_open_group(network, 1U << 31, TRAFFIC_CAPACITY));
+  assert_null(net_open_group(network, INT32_MAX, TRAFFIC_CAPACITY));
+  assert_null(net_open_group(network, 1, (struct link_capacity){64, 0}));
+  net_close(network);
 }
 
 /* The connection has no cipher yet, so the child would derive its parent's first key. */
@@ -212,17 +213,16 @@ static void a_forked_child_sends_nothing_on_a_new_connection(void **state) {
   static struct job job = {.ranks = 2};
   open_all(&job);
   struct network *network = job.networks[0];
-  struct error_text reason;
-  assert_non_null(network_link(network, 1, CHANNEL_COLLECTIVE, &reason));
+  assert_non_null(net_open_link(job.groups[0], 1, 0, CHANNEL_COLLECTIVE));
   pid_t child = fork();
-  network_poll(network);
+  net_poll(network);
   bool sent = network_read_counters(network).packets_sent > 0;
   if (child == 0) _exit(sent);
   int status = -1;
   assert_int_equal(waitpid(child, &status, 0), child);
   assert_int_equal(status, 0);
   assert_true(sent);
-  for (int rank = 0; rank < job.ranks; rank++) network_close(job.networks[rank]);
+  for (int rank = 0; rank < job.ranks; rank++) net_close(job.networks[rank]);
 }
 
 int main(void) {

@@ -82,7 +82,7 @@ static void a_rejected_packet_leaves_the_connection_as_it_was(void **state) {
   pair_step(&pair, 0);
   struct pair_port *port = pair.ports[1][0];
   struct datagram real = port->queue[--port->tail % PAIR_QUEUE];
-  while (network_poll(pair.networks[1])) {
+  while (net_poll(pair.networks[1])) {
   }
 
   static struct connection before;
@@ -90,7 +90,7 @@ static void a_rejected_packet_leaves_the_connection_as_it_was(void **state) {
   for (size_t bit = 0; bit < 8 * real.size; bit++) {
     pair_inject(port, real.bytes, real.size)->bytes[bit / 8] ^= 1 << bit % 8;
     pair_inject(port, real.bytes, bit / 8);
-    assert_false(network_poll(pair.networks[1]));
+    assert_false(net_poll(pair.networks[1]));
   }
   assert_int_equal(counters(&pair, 1).rejected, 16 * real.size);
   assert_memory_equal(&before, pair_connection(&pair, 1), sizeof before);
@@ -129,11 +129,11 @@ static void a_paused_peer_gets_probes_and_not_the_window(void **state) {
   pair_plan(&pair, 0, CHANNEL_COLLECTIVE, 20);
   for (uint64_t end_ns = pair.now_ns + 3 * NS_PER_S; pair.now_ns < end_ns;) pair_step(&pair, 0);
   struct error_text reason;
-  assert_false(network_reaches(pair.networks[0], 1, &reason));
+  assert_false(net_reaches(pair.networks[0], 1, &reason));
   assert_non_null(strstr(reason.text, "stopped answering"));
   pair_finish(&pair);
   assert_int_equal(counters(&pair, 0).retransmissions, 0);
-  assert_true(network_reaches(pair.networks[0], 1, &reason));
+  assert_true(net_reaches(pair.networks[0], 1, &reason));
   pair_close(&pair);
 }
 
@@ -224,9 +224,9 @@ static void an_idle_network_has_no_deadline(void **state) {
   pair_open(&pair, 2, PROTOCOL_DEFAULTS);
   exchange(&pair, 20);
   pair_wait(&pair, 50 * NS_PER_MS);
-  struct pollfd fds[NETWORK_MAX_DESCRIPTORS];
+  struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS];
   uint64_t deadline_ns;
-  network_prepare_sleep(pair.networks[0], fds, &deadline_ns);
+  net_prepare_sleep(pair.networks[0], fds, &deadline_ns);
   assert_true(deadline_ns == NEVER_NS);
   pair_close(&pair);
 }

@@ -12,13 +12,13 @@
 #include "tests/unit/transport/pair.h"
 #include "transport/ports/udp/udp_address.h"
 
-static const char DATA[] = "010c00000200000000000000000000000000ffff00000000000000001d000001"
-                           "68010b91b4b0a5bd577f5c3b2379a64ba59682410e7655ff61591014382dbefd"
-                           "03c5f21dbfec50089f11c004d8";
-static const char ACK[] = "0101010000000000030000000100020040420000000000000000000000000000"
-                          "b3d237382432d7398b8e4d234f5bb657c60dfc2a8903d1f9";
-static const char LATE_REPLY[] = "011301b00102030405060708090a0b0c0d0e0f101112131415161718191a1b1c"
-                                 "65d6bd1c977dfc6f7a50df79a2d53898";
+static const char DATA[] = "02040000101d000000000000030000000200000000000000000000000000ffff"
+                           "0000000000000000aeef00834fd6e24040ef89f2b2be908c8b2d705684fb1a92"
+                           "bf59abf1ef3a7fd1cc9267fd4f5ee7eecb679cac1f";
+static const char ACK[] = "0201010000000000000000000000000000000000030000000100020040420000"
+                          "0000000000000000e5117200f7907382c1dc889ab1f244d7d276d7c7d754280b";
+static const char LATE_REPLY[] = "02bbcbedaf191a1b15161718212223240102030405060708090a0b0c0d0e0f10"
+                                 "111213941d1e1f2008b20e2679f37b9a002c8bd345b70dae";
 
 static void assert_bytes(const void *actual, size_t size, const char *hex) {
   struct bytes expected = from_hex(hex);
@@ -30,11 +30,12 @@ static void the_example_is_delivered_and_acknowledged(void **state) {
   (void)state;
   struct pair pair = {0};
   pair_open(&pair, 1, PROTOCOL_DEFAULTS);
-  pair_connection(&pair, 1)->probing = false;
+  pair_connection(&pair, 1)->paths[0].urgent = false;
+  pair_connection(&pair, 1)->paths[0].probe_ns = pair.now_ns;
   struct bytes data = from_hex(DATA);
   pair_inject(pair.ports[1][0], data.data, data.size);
-  network_poll(pair.networks[1]);
-  network_flush(pair.networks[1]);
+  net_poll(pair.networks[1]);
+  network_send_queued(pair.networks[1]);
 
   struct link_message message;
   assert_true(link_peek(pair.traffic[1][CHANNEL_POINT_TO_POINT].link, &message));
@@ -50,7 +51,7 @@ static void every_field_has_its_place_and_a_late_epoch_its_key(void **state) {
   (void)state;
   struct packet packet = {.kind = PACKET_REPLY,
                           .congested = true,
-                          .rank = 1,
+                          .rank = 0xfedcb,
                           .port = 11,
                           .packet_number = 0x04030201,
                           .ack_end = 0x08070605,
@@ -59,12 +60,18 @@ static void every_field_has_its_place_and_a_late_epoch_its_key(void **state) {
                           .arrival_us = 0x0e0d,
                           .delay_us = 0x100f,
                           .grant = 0x1211,
-                          .released = {0x13, 0x14},
+                          .has_credit = true,
+                          .credit_limit = 0x1413,
+                          .credit_stream = 0x201f1e1d,
+                          .stream = 0x24232221,
                           .probe = {0x1615, 0x1817, 0x1b1a19},
-                          .ack_floor = 0x1c};
-  struct key_source source = {
-      .secret = {{7}}, .epoch_bits = PROTOCOL_DEFAULTS.epoch_bits, .generation = aead_generation()};
-  struct keyring keyring = {.source = &source, .sender = {1, {0x11}}, .receiver = {0, {0x10}}};
+                          .ack_floor = 10};
+  struct key_source source = {.secret = {{7}},
+                              .stripe = 3,
+                              .epoch_bits = PROTOCOL_DEFAULTS.epoch_bits,
+                              .generation = aead_generation()};
+  struct keyring keyring = {
+      .source = &source, .sender = {0xfedcb, {0x11}}, .receiver = {0, {0x10}}};
   uint8_t datagram[PACKET_OVERHEAD_BYTES];
   packet_encode(&packet, datagram);
   assert_true(keyring_seal(&keyring, UINT64_C(0x504030201), datagram, "", 0));
@@ -89,7 +96,7 @@ static void a_net_address_has_its_layout(void **state) {
   uint8_t bytes[NET_ADDRESS_BYTES];
   net_address_encode(&net_address, bytes);
   assert_bytes(bytes, 112,
-               "0102010000000000000000000000000010000000000000000000000000000000"
+               "0202010000000000000000000000000010000000000000000000000000000000"
                "0000c005a0010000"
                "0400b7990a000001000000000000000000000000000000000000000000000000"
                "0000002400200000"
