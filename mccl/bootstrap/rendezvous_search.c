@@ -54,6 +54,9 @@ static bool add_candidates(struct rendezvous_search *search, struct loop *loop,
   options->accept_release_0_1 = true;
   options->endpoint.count = 0;
   memcpy(options->endpoint.name, rendezvous->release_0_1_name, ENDPOINT_NAME_BYTES);
+  /* Two jobs can share this name, as well as their ids. So give an id that no server of a later
+   * release admits. */
+  memcpy(options->job.bytes, rendezvous->release_0_1_name, sizeof options->job.bytes);
   return add_candidate(search, loop, options);
 }
 
