@@ -4,12 +4,45 @@
 #include <unistd.h>
 
 #include "tests/support/bulk.h"
+#include "tests/support/container.h"
 #include "tests/support/launch.h"
 
 #define OPEN_MPI "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none"
 
 static void mpirun_needs_no_setting_on_one_host(struct rank *self) {
   launch(TEXT("%s -n 3", (const char *)self->job->argument), 0, 3, 3);
+}
+
+static void stale_variables_of_a_job_of_one_are_refused(struct rank *self) {
+  setenv("RANK", "0", 1);
+  setenv("WORLD_SIZE", "1", 1);
+  launch_in_vain(TEXT("%s -n 2", (const char *)self->job->argument), "WORLD_SIZE=1", "_SIZE=2");
+}
+
+static void a_pmi_port_inside_slurm_is_refused(struct rank *self) {
+  (void)self;
+  setenv("SLURM_PROCID", "0", 1);
+  setenv("SLURM_NTASKS", "1", 1);
+  launch_in_vain("mpirun.mpich -launcher fork -pmi-port -n 2", "SLURM_NTASKS", "-pmi-port");
+}
+
+/* Each rank has a parent of its own, which has closed the socket to the launcher. */
+static void a_wrapper_may_close_the_launchers_descriptor(struct rank *self) {
+  (void)self;
+  launch("mpirun.mpich -n 3 bash -c 'exec {PMI_FD}>&-; \"$@\"; exit' wrapper", 0, 3, 3);
+}
+
+/* Both launchers have the same pid. One job's rank 0 waits while the other's rank 1 comes. */
+static void launchers_in_containers_keep_their_ranks_apart(struct rank *self) {
+  const char *delays = self->index ? "1 0.5" : "0 1.5";
+  container_mount_tmpfs("/dev/shm", 64 * MI);
+  setenv("TMPDIR", "/dev/shm", 1);
+  container_hide_processes();
+  setenv(LAUNCH_JOB_VARIABLE, TEXT("%d", self->index), 1);
+  launch(TEXT("%s -n 2 bash -c 'delays=(%s); sleep ${delays[${PMI_RANK:-$OMPI_COMM_WORLD_RANK}]}; "
+              "exec \"$@\"' wrapper",
+              (const char *)self->job->argument, delays),
+         0, 2, 2);
 }
 
 /* Writes a stand-in for ssh that runs its command on host 1, and names it in $REMOTE_SHELL. */
@@ -71,6 +104,14 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_UDP(mpirun_needs_no_setting_on_one_host, ON_HOSTS(1), .argument = OPEN_MPI),
       ON_UDP(mpirun_needs_no_setting_on_one_host, ON_HOSTS(1), .argument = "mpirun.mpich"),
+      ON_UDP(stale_variables_of_a_job_of_one_are_refused, ON_HOSTS(1), .argument = OPEN_MPI),
+      ON_UDP(stale_variables_of_a_job_of_one_are_refused, ON_HOSTS(1), .argument = "mpirun.mpich"),
+      ON_UDP(a_pmi_port_inside_slurm_is_refused, ON_HOSTS(1)),
+      ON_UDP(a_wrapper_may_close_the_launchers_descriptor, ON_HOSTS(1)),
+      ON_MIX(launchers_in_containers_keep_their_ranks_apart, ON_HOSTS(2), .hosts = "00",
+             .argument = OPEN_MPI),
+      ON_MIX(launchers_in_containers_keep_their_ranks_apart, ON_HOSTS(2), .hosts = "00",
+             .argument = "mpirun.mpich"),
       ON_UDP(mpirun_spans_hosts_given_an_address_and_a_key, ON_HOSTS(2),
              .argument = open_mpi_on_two_hosts),
       ON_UDP(mpirun_spans_hosts_given_an_address_and_a_key, ON_HOSTS(2),

@@ -113,11 +113,39 @@ static void sigterm_is_obeyed_after_the_main_thread_has_ended(void **state) {
   expect_success_on_both_ranks(leave_only_threads_that_block_signals, 0);
 }
 
+static void *start_up_again_and_again(void *unused) {
+  mcclComm_t comms[3];
+  while (mcclCommInitAll(comms, LENGTH(comms), NULL) == mcclSuccess)
+    for (size_t i = 0; i < LENGTH(comms); i++) mcclCommDestroy(comms[i]);
+  return sleep_for_ever(unused);
+}
+
+/* The job's variant is a delay in microseconds. */
+static void exit_while_a_thread_starts_up(struct rank *self) {
+  pthread_t starter;
+  CHECK(pthread_create(&starter, NULL, start_up_again_and_again, NULL) == 0);
+  sleep_seconds((double)self->job->variant / 1e6);
+}
+
+static void exit_during_another_threads_start_up_is_clean(void **state) {
+  (void)state;
+  for (long delay_us = 0; delay_us < 40000; delay_us += 500) {
+    check_context("after %ld microseconds", delay_us);
+    job_run(&(struct job){.body = exit_while_a_thread_starts_up,
+                          .ranks = 1,
+                          .transports = delay_us % 1000 ? FABRIC_UDP : FABRIC_SHM,
+                          .manual_start = true,
+                          .deadline_seconds = 30,
+                          .variant = delay_us});
+  }
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(exit_handlers_and_destructors_may_make_calls),
       cmocka_unit_test(the_process_ends_with_the_programs_last_thread),
       cmocka_unit_test(sigterm_is_obeyed_after_the_main_thread_has_ended),
+      cmocka_unit_test(exit_during_another_threads_start_up_is_clean),
   };
   return RUN_TESTS(tests, argc, argv);
 }

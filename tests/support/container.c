@@ -25,10 +25,16 @@ void container_mount_tmpfs(const char *target, size_t bytes) {
   CHECK(mount("test", target, "tmpfs", 0, TEXT("size=%zu", bytes)) == 0);
 }
 
+void container_change_hosts(const struct rank *self, int rank, const char *hosts_file) {
+  write_file(TEXT("%s/hosts.%d", self->directory, rank), hosts_file, 0644);
+}
+
 void container_set_names(struct rank *self, const char *hostname, const char *hosts_file) {
-  const char *path = TEXT("%s/hosts.%d", self->directory, self->index);
-  write_file(path, hosts_file, 0644);
-  container_bind(path, "/etc/hosts");
+  container_change_hosts(self, self->index, hosts_file);
+  container_bind(TEXT("%s/hosts.%d", self->directory, self->index), "/etc/hosts");
+  const char *sources = TEXT("%s/nsswitch.%d", self->directory, self->index);
+  write_file(sources, "passwd: files\nhosts: files\n", 0644);
+  container_bind(sources, "/etc/nsswitch.conf");
   CHECK(sethostname(hostname, strlen(hostname)) == 0);
 }
 

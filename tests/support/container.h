@@ -9,8 +9,10 @@
 void container_bind(const char *source, const char *target);
 /* Covers `target` with an empty file system of that size. */
 void container_mount_tmpfs(const char *target, size_t bytes);
-/* Sets the host name, and the contents of /etc/hosts. */
+/* Sets the host name, and the contents of /etc/hosts. No name server is asked afterwards. */
 void container_set_names(struct rank *self, const char *hostname, const char *hosts_file);
+/* Rewrites the /etc/hosts that a rank has set. Any rank may call, at any time. */
+void container_change_hosts(const struct rank *self, int rank, const char *hosts_file);
 /* Returns in a child that has process id 1, and whose exit status becomes the rank's. */
 void container_hide_processes(void);
 

@@ -28,20 +28,32 @@ void launch_serve_as_rank(int argc, char **argv) {
   OK(mcclCommInitFromEnv(&comm, NULL));
   OK(mcclCommUserRank(comm, &rank));
   OK(mcclCommCount(comm, &ranks));
-  OK(checked_all_reduce(comm, 100 * KI, 0));
+  const char *job = getenv(LAUNCH_JOB_VARIABLE);
+  OK(checked_all_reduce(comm, 100 * KI, job ? 1000 * (uint32_t)strtoul(job, NULL, 10) : 0));
   OK(mcclCommDestroy(comm));
   printf(REPORT "\n", rank, ranks);
   exit(EXIT_SUCCESS);
 }
 
-void launch(const char *launcher, int first, int count, int ranks) {
+static void run_launcher(const char *launcher, struct shell_result *result) {
   const char *name = TEXT("%.*s", (int)strcspn(launcher, " "), launcher);
   if (!shell_finds(name)) job_skip(TEXT("%s is not installed", name));
   char program[PATH_MAX];
   CHECK(realpath("/proc/self/exe", program));
   setenv("TEST_PROGRAM", program, 1);
+  shell_run(TEXT("%s \"$TEST_PROGRAM\" " RANK_ARGUMENT, launcher), result);
+}
+
+void launch_in_vain(const char *launcher, const char *phrase, const char *other_phrase) {
   struct shell_result result;
-  shell_run(TEXT("%s \"$TEST_PROGRAM\" " RANK_ARGUMENT, launcher), &result);
+  run_launcher(launcher, &result);
+  CHECK(result.status != 0 && !strstr(result.output, "is done"));
+  CHECK_SAYS(result.output, phrase, other_phrase);
+}
+
+void launch(const char *launcher, int first, int count, int ranks) {
+  struct shell_result result;
+  run_launcher(launcher, &result);
   if (result.status) FAIL("%s exited with %d:\n%s", launcher, result.status, result.output);
   for (int rank = first; rank < first + count; rank++)
     CHECK_SAYS(result.output, TEXT(REPORT, rank, ranks));

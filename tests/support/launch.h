@@ -11,9 +11,13 @@ void launch_prepare_host(struct rank *self);
 
 /* Call first in main. Under a launcher it joins the job, checks a sum, and exits. */
 void launch_serve_as_rank(int argc, char **argv);
+/* A number in this variable changes the data, so that the sum is wrong if two jobs mix. */
+#define LAUNCH_JOB_VARIABLE "TEST_JOB"
 
 /* Runs "`launcher` THIS_PROGRAM ..." in a shell. Ranks `first` to `first + count - 1` of `ranks`
  * must each report success. Skips the job if the launcher's first word is not installed. */
 void launch(const char *launcher, int first, int count, int ranks);
+/* The same, but no rank may succeed, and the output must hold both phrases. */
+void launch_in_vain(const char *launcher, const char *phrase, const char *other_phrase);
 
 #endif
