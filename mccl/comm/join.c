@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "mccl/comm/comm.h"
+#include "mccl/oob/countdown.h"
 #include "transport/os/standard_streams.h"
 
 /* All ranks are known to be probing by then, so this is ample for any path that works. */
@@ -52,8 +53,8 @@ static mcclResult_t find_unreached(struct mcclComm *comm, int *unreached,
 static mcclResult_t check_network(struct joining *joining) {
   struct mcclComm *comm = joining->comm;
   uint64_t start_ns = clock_now_ns();
-  uint64_t limit_ns =
-      comm->health.timeout_ns < REACH_WITHIN_NS ? comm->health.timeout_ns : REACH_WITHIN_NS;
+  struct countdown limit = countdown_start(
+      comm->health.timeout_ns < REACH_WITHIN_NS ? comm->health.timeout_ns : REACH_WITHIN_NS);
   for (uint64_t hooked_ns = start_ns;;) {
     uint64_t now_ns = clock_now_ns();
     int peer;
@@ -62,7 +63,7 @@ static mcclResult_t check_network(struct joining *joining) {
     mcclResult_t result = find_unreached(comm, &peer, &reason);
     progress_unlock(&comm->progress);
     if (result != mcclSuccess || peer < 0) return result;
-    if (now_ns - start_ns > limit_ns)
+    if (countdown_left(&limit) == 0)
       return error_raise(mcclRemoteError, "rank %d cannot reach rank %d: %s", comm->rank, peer,
                          reason.text);
     if (now_ns - hooked_ns > HOOK_EVERY_NS) {

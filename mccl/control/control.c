@@ -5,6 +5,7 @@
 
 #include "mccl/base/thread.h"
 #include "mccl/control/group_table.h"
+#include "mccl/oob/countdown.h"
 #include "mccl/oob/rank_names.h"
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
@@ -150,7 +151,7 @@ static mcclResult_t cannot_reach_next(const struct control *control,
 
 static mcclResult_t await_ring(struct control *control, struct bootstrap *bootstrap) {
   /* Give up before the other ranks time out, so that they are told the cause. */
-  uint64_t deadline_ns = deadline_after(bootstrap_timeout_ns(bootstrap) / 4 * 3);
+  struct countdown limit = countdown_start(bootstrap_timeout_ns(bootstrap) / 4 * 3);
   for (;;) {
     uint64_t poll_ns = deadline_after(start_poll_ns);
     pthread_mutex_lock(&control->mutex);
@@ -163,7 +164,7 @@ static mcclResult_t await_ring(struct control *control, struct bootstrap *bootst
     if (state == PEER_CONNECTED) return mcclSuccess;
 
     /* If that rank has gone, the rendezvous server knows why. */
-    bool give_up = state != PEER_CONNECTING || clock_now_ns() >= deadline_ns;
+    bool give_up = state != PEER_CONNECTING || countdown_left(&limit) == 0;
     mcclResult_t result =
         bootstrap_poll(bootstrap, state >= PEER_ABSENT ? 5 * CONTROL_SETTLE_NS : 0);
     if (result != mcclSuccess) return result;

@@ -1,6 +1,8 @@
 """Making and ending process groups."""
 
 import operator
+import os
+import signal
 import time
 import warnings
 from pathlib import Path
@@ -26,6 +28,23 @@ def test_subgroups_and_splits(launch):
         half.shutdown()
 
     launch(body, 4)
+
+
+def test_a_suspension_does_not_count_against_start_up(launch_once):
+    def body(job):
+        job.store.set(f"pid/{job.rank}", str(os.getpid()))
+        job.meet("ready")
+        if job.rank == 2:
+            others = [int(job.store.get(f"pid/{rank}")) for rank in (0, 1)]
+            for pause, number in (0.5, signal.SIGSTOP), (5.5, signal.SIGCONT):
+                time.sleep(pause)
+                for pid in others:
+                    os.kill(pid, number)
+            time.sleep(0.3)
+        job.join(timeout=seconds(5))
+        job.check_group_works()
+
+    launch_once(body, join=False)
 
 
 def test_groups_progress_apart(launch):

@@ -18,6 +18,8 @@ from pathlib import Path
 import torch.distributed as dist
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.0005, 0.05
+# A longer gap between two polls shows that the job was suspended, which is no rank's fault.
+LONGEST_GAP_SECONDS = 1.0
 REQUEST, ACK = "request", "ack"
 
 
@@ -55,11 +57,13 @@ class Rendezvous:
         return reply
 
     def _polls(self) -> Iterator[None]:
-        deadline = time.monotonic() + self.timeout.total_seconds()
-        pause = FIRST_PAUSE_SECONDS
+        seconds_left, pause = self.timeout.total_seconds(), FIRST_PAUSE_SECONDS
+        polled_at = time.monotonic()
         yield
-        while time.monotonic() < deadline:
+        while seconds_left > 0:
             time.sleep(pause)
+            before, polled_at = polled_at, time.monotonic()
+            seconds_left -= min(polled_at - before, LONGEST_GAP_SECONDS)
             self.check_alive()
             pause = min(1.5 * pause, LONGEST_PAUSE_SECONDS)
             yield
