@@ -229,6 +229,8 @@ static bool explain_no_effect(const struct settings *settings, char *const *envi
     const char *cause = *value ? why_unused(settings, setting, value) : NULL;
     if (!cause) return false;
     error_text_set(why, "%s", cause);
+  } else if (value_if_named(variable, "MCCL_COMM_ID")) {
+    error_text_set(why, "set MASTER_ADDR and MASTER_PORT, and call mcclCommInitFromEnv");
   } else if (suggest_name(variable)) {
     error_text_set(why, "it is not a setting; did you mean %s?", suggest_name(variable));
   } else {

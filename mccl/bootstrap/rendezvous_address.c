@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -82,6 +83,10 @@ mcclResult_t rendezvous_address_from_id(struct rendezvous_address *rendezvous,
   *rendezvous = (struct rendezvous_address){.endpoint = id->endpoint,
                                             .everywhere = !settings->socket_ifname[0],
                                             .ports = endpoint_spare_ports(settings->ports)};
+  /* With this setting, NCCL lets each rank make the id for itself. */
+  if (getenv("MCCL_COMM_ID"))
+    rendezvous->advice = "MCCL_COMM_ID has no effect, so hand one id to all ranks, or set "
+                         "MASTER_ADDR and MASTER_PORT and call mcclCommInitFromEnv";
   mcclResult_t result = digest(rendezvous->endpoint.name, id->secret.bytes, SECRET_BYTES);
   return result == mcclSuccess ? derive_key(&rendezvous->key, &id->secret, settings) : result;
 }

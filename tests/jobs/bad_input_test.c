@@ -164,11 +164,20 @@ static void null_handles_are_refused(struct rank *self) {
   for (int code = -1; code <= mcclNumResults; code++) CHECK(strlen(mcclGetErrorString(code)) > 0);
 }
 
+static void ending_a_null_communicator_succeeds_as_in_nccl(struct rank *self) {
+  (void)self;
+  OK(mcclCommFinalize(NULL));
+  OK(mcclCommRevoke(NULL, MCCL_REVOKE_DEFAULT));
+  OK(mcclCommAbort(NULL));
+  OK(mcclCommDestroy(NULL));
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM_AND_UDP(refused_arguments_leave_the_communicator_usable, .ranks = 2),
       ON_MIX(refused_arguments_leave_the_communicator_usable, .ranks = 2, .hosts = "01"),
       ON_SHM(bad_arguments_to_start_up_are_refused, .ranks = 1, .manual_start = true),
+      ON_SHM(ending_a_null_communicator_succeeds_as_in_nccl, .ranks = 1, .manual_start = true),
       ON_SHM(null_handles_are_refused, .ranks = 1, .manual_start = true),
   };
   return RUN_TESTS(tests, argc, argv);

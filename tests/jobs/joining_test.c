@@ -103,6 +103,13 @@ static void bad_launcher_variables_are_named(struct rank *self) {
   FAILS(join_from_variables(self), ANY_ERROR, "RANK", "mccl run");
 }
 
+static void ranks_that_rely_on_nccls_comm_id_are_told(struct rank *self) {
+  mcclUniqueId own;
+  OK(mcclGetUniqueId(&own));
+  FAILS(mcclCommInitRank(&self->comm, self->ranks, own, self->index), mcclTimeout,
+        "MCCL_COMM_ID has no effect", "mcclCommInitFromEnv");
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM_AND_UDP(ranks_that_differ_in_a_setting_are_named_with_it, .ranks = 3,
@@ -124,6 +131,8 @@ int main(int argc, char **argv) {
       ON_UDP(an_unknown_interface_is_refused_on_all_ranks, .ranks = 2, FROM_VARIABLES),
       ON_MIX(forced_shared_memory_between_hosts_is_refused, .ranks = 4, .manual_start = true),
       ON_SHM(bad_launcher_variables_are_named, .ranks = 1, FROM_VARIABLES),
+      ON_SHM(ranks_that_rely_on_nccls_comm_id_are_told, .ranks = 2, .manual_start = true,
+             .settings = "MCCL_COMM_ID=127.0.0.1:5000 MCCL_TIMEOUT=1"),
   };
   return RUN_TESTS(tests, argc, argv);
 }
