@@ -58,6 +58,29 @@ release_0_1_still_works() {
   quietly python3 -B tests/compatibility/release_0_1_test.py "$prefix/bin/mccl" "$program"{,-rebuilt}
 }
 
+# as_rank RANK COMMAND: it must fail, and name both releases.
+as_rank() {
+  local said
+  if said=$(RANK=$1 WORLD_SIZE=2 MASTER_ADDR=127.0.0.1 MASTER_PORT=$((20000 + $$ % 10000)) MCCL_TIMEOUT=20 \
+    timeout 60 "$2" bench barrier 2>&1); then return 1; fi
+  grep -E 'protocol version 1 \(release 0\.1\)|runs MCCL version .* 0\.1\.0' <<<"$said" ||
+    { echo "$said" && return 1; }
+}
+
+release_0_1_is_refused() {
+  local commit=dead8c1d38a4548cb281f0779f9a7b12a91663a2 old=$work/install/old rank
+  git cat-file -e "$commit" 2>/dev/null || return 77
+  mkdir -p "$old"
+  git archive "$commit" | tar -x -C "$old"
+  quietly cmake -S "$old" -B "$old/build" -DCMAKE_BUILD_TYPE=None -DMCCL_LTO=OFF
+  quietly cmake --build "$old/build" --parallel "$cores" --target mccl_cli
+  for rank in 0 1; do
+    as_rank "$rank" "$old/build/bin/mccl" &
+    as_rank $((1 - rank)) "$prefix/bin/mccl"
+    wait $!
+  done
+}
+
 install_and_move
 check "exports of the shared library" symbols_are_as_listed --dynamic "$prefix/lib/libmccl.so.0"
 check "exports of the static library" symbols_are_as_listed "$prefix/lib/libmccl.a"
@@ -68,6 +91,7 @@ check find_package outside_project_runs "$work/install/outside" -DCMAKE_PREFIX_P
 check pkg-config pkg_config_program_runs
 check FetchContent fetched_project_runs
 check "compatibility with release 0.1" release_0_1_still_works
+check "ranks of release 0.1 are refused" release_0_1_is_refused
 for transport in shm udp; do
   check "the installed command on $transport" quietly env MCCL_TRANSPORT=$transport \
     timeout 60 "$prefix/bin/mccl" bench all_reduce --ranks 3 -b 8 -e 4M -f 8 -n 2 -w 1
