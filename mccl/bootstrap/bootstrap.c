@@ -127,7 +127,7 @@ static mcclResult_t cannot_reach(const struct bootstrap *bootstrap, mcclResult_t
   if (code == mcclTimeout && rendezvous->master.name[0] && rendezvous->endpoint.count == 0)
     return error_raise(code, "%s%s", timed_out, rendezvous->master.failure.text);
   bool absent = failure.outcome == CONNECTOR_ABSENT || failure.outcome == CONNECTOR_OTHER_PROGRAM;
-  char later[sizeof " or the next 2147483647 ports"] = "";
+  char later[sizeof " or the next -2147483648 ports"] = "";
   if (rendezvous->port_count > 1 && !rendezvous->is_own)
     snprintf(later, sizeof later, " or the next %d ports", rendezvous->port_count - 1);
   return error_raise(code, "%srank %d cannot join %s at %s%s: %s%s%s", timed_out,
