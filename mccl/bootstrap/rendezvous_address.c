@@ -9,6 +9,7 @@
 #include "mccl/base/error.h"
 #include "mccl/bootstrap/key_file.h"
 #include "mccl/bootstrap/launcher_process.h"
+#include "mccl/oob/system_calls.h"
 #include "transport/os/fork_guard.h"
 
 /* Enough for any of the texts that are hashed here. */
@@ -24,6 +25,7 @@ static mcclResult_t begin_openssl(void) {
   if (fork_guard_is_exiting()) return error_raise(mcclSystemError, "the process is exiting");
   const char *fault = handshake_self_test();
   if (!fault) return mcclSuccess;
+  if (system_calls_check() != mcclSuccess) return mcclSystemError;
   return error_raise(mcclSystemError,
                      "OpenSSL cannot make a TLS 1.3 handshake with a pre-shared key (%s): check "
                      "openssl.cnf, or name another file in OPENSSL_CONF",

@@ -38,6 +38,8 @@ static const char *find_denied_call(void) {
     return "getsockopt";
   if (is_denied(send(NO_DESCRIPTOR, &number, sizeof number, MSG_NOSIGNAL))) return "sendto";
   if (is_denied(recv(NO_DESCRIPTOR, &number, sizeof number, 0))) return "recvfrom";
+  if (is_denied(read(NO_DESCRIPTOR, &number, sizeof number))) return "read";
+  if (getpid() < 0) return "getpid";
   if (geteuid() == (uid_t)-1) return "geteuid";
   /* OpenSSL may have another source of randomness. */
   if (!keys_random(&number, sizeof number) && is_denied(getrandom(&number, 0, 0)))

@@ -62,6 +62,31 @@ static void a_job_does_without_the_calls_that_are_optional(void **state) {
   run_without_each(sum_and_read_the_status, calls, LENGTH(calls));
 }
 
+static void allocate_a_buffer(struct rank *self) {
+  void *buffer;
+  OK(mcclMemAlloc(&buffer, KI * KI));
+  OK(mcclMemFree(buffer));
+  sum_and_read_the_status(self);
+}
+
+static void buffers_do_without_the_machines_size(void **state) {
+  (void)state;
+  run_without_each(allocate_a_buffer, &(struct system_call)CALL(sysinfo), 1);
+}
+
+/* OpenSSL's self-test fails first, unless it was built to read a device instead. */
+static void start_or_name_the_call(struct rank *self) {
+  if (mcclCommInitFromEnv(&self->comm, NULL) != mcclSuccess)
+    CHECK_SAYS(mcclGetLastError(NULL), "seccomp", "getrandom");
+  else
+    OK(checked_all_reduce(self->comm, KI, 0));
+}
+
+static void a_lack_of_randomness_is_not_blamed_on_openssl(void **state) {
+  (void)state;
+  run_without_each(start_or_name_the_call, &(struct system_call)CALL(getrandom), 1);
+}
+
 static void fail_to_start(struct rank *self) {
   const struct system_call *call = self->job->argument;
   FAILS(mcclCommInitFromEnv(&self->comm, NULL), mcclSystemError, "seccomp", call->name);
@@ -69,15 +94,17 @@ static void fail_to_start(struct rank *self) {
 
 static void a_call_that_is_needed_is_named(void **state) {
   (void)state;
-  static const struct system_call calls[] = {CALL(pipe2),    CALL(epoll_ctl),  CALL(connect),
-                                             CALL(accept4),  CALL(getsockopt), CALL(sendto),
-                                             CALL(recvfrom), CALL(ioctl),      CALL(geteuid)};
+  static const struct system_call calls[] = {
+      CALL(pipe2),  CALL(epoll_ctl), CALL(connect), CALL(accept4), CALL(getsockopt),
+      CALL(sendto), CALL(recvfrom),  CALL(ioctl),   CALL(geteuid), CALL(getpid)};
   run_without_each(fail_to_start, calls, LENGTH(calls));
 }
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_job_does_without_the_calls_that_are_optional),
+      cmocka_unit_test(buffers_do_without_the_machines_size),
+      cmocka_unit_test(a_lack_of_randomness_is_not_blamed_on_openssl),
       cmocka_unit_test(a_call_that_is_needed_is_named),
   };
   return RUN_TESTS(tests, argc, argv);

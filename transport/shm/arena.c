@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "transport/os/standard_streams.h"
@@ -53,8 +54,11 @@ static size_t address_space_part(void) {
   return getrlimit(RLIMIT_AS, &limit) == 0 ? limit.rlim_cur / ADDRESS_SPACE_PARTS : SIZE_MAX;
 }
 
+/* A seccomp filter may deny the call, and sysconf would then return an arbitrary number. */
 static size_t machine_bytes(void) {
-  return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+  const size_t assumed_bytes = (size_t)64 << 30;
+  struct sysinfo machine;
+  return sysinfo(&machine) == 0 ? (size_t)machine.totalram * machine.mem_unit : assumed_bytes;
 }
 
 /* The arena is as large as the machine's memory, within the limits on file size and address
