@@ -162,6 +162,17 @@ static void listen_for_other_hosts(struct rendezvous_address *rendezvous,
     listen_everywhere(rendezvous);
 }
 
+/* This rank may be told "localhost" while rank 0, on the same host, is told the real address. */
+static void look_on_loopback_too(struct rendezvous_address *rendezvous, const struct launch *launch,
+                                 const struct settings *settings) {
+  rendezvous->advice = "the job spans hosts, but MASTER_ADDR means this one: see that rank 0 "
+                       "starts here, or set MASTER_ADDR to rank 0's host";
+  if (settings->key_file[0] && choose_ports(rendezvous, launch, settings->ports))
+    endpoint_add(
+        &rendezvous->endpoint,
+        &(union address){.v4 = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)}});
+}
+
 /* Release 0.1 used a launcher's ids if there was one launcher, and else the parent process. */
 static mcclResult_t name_for_release_0_1(struct rendezvous_address *rendezvous,
                                          const struct launch *launch, bool one_launcher,
@@ -182,6 +193,8 @@ static mcclResult_t use_local_socket(struct rendezvous_address *rendezvous,
   if (launch->ranks == 1) return draw(rendezvous->endpoint.name, ENDPOINT_NAME_BYTES);
   if (launch->rank == 0 && launch->placement != RANKS_ALL_LOCAL)
     listen_for_other_hosts(rendezvous, launch, settings);
+  if (launch->rank != 0 && launch->placement == RANKS_SPREAD)
+    look_on_loopback_too(rendezvous, launch, settings);
 
   /* Two launchers on one host can make one job, and share only the port. */
   bool one_launcher = launch->placement == RANKS_ALL_LOCAL || launch->master_port == 0;

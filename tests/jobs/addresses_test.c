@@ -110,6 +110,20 @@ static void give_rank_0_a_name_for_itself(struct rank *self) {
   if (self->index == 0) setenv("MASTER_ADDR", self->job->argument, 1);
 }
 
+/* Ranks 0 and 1 share a host. */
+static void tell_only_rank_1_localhost(struct rank *self) {
+  rank_set_launcher_variables(self);
+  setenv("LOCAL_WORLD_SIZE", self->index < 2 ? "2" : "1", 1);
+  if (self->index == 1) setenv("MASTER_ADDR", "localhost", 1);
+}
+
+static void localhost_on_another_host_is_named(struct rank *self) {
+  setenv("LOCAL_WORLD_SIZE", "1", 1);
+  setenv("MASTER_ADDR", "localhost", 1);
+  setenv("MCCL_TIMEOUT", "0.5", 1);
+  FAILS(join(self), mcclTimeout, self->index ? "MASTER_ADDR means this one" : "did not join");
+}
+
 static const double LATE_SECONDS = 0.6;
 
 static void withhold_the_name(struct rank *self) {
@@ -221,6 +235,10 @@ int main(int argc, char **argv) {
              .argument = "localhost"),
       ON_MIX(every_pair_can_talk, HOSTS(BY_VARIABLES), .prepare = give_rank_0_a_name_for_itself,
              .argument = "0.0.0.0"),
+      ON_MIX(every_pair_can_talk, HOSTS(BY_VARIABLES), .hosts = "001",
+             .prepare = tell_only_rank_1_localhost),
+      ON_UDP(localhost_on_another_host_is_named, HOSTS(BY_VARIABLES),
+             .prepare = rank_set_launcher_variables),
       ON_UDP(a_name_that_appears_late_is_awaited, HOSTS(BY_VARIABLES),
              .prepare = withhold_the_name),
       ON_UDP(a_name_that_never_appears_is_named, HOSTS(BY_VARIABLES), .prepare = withhold_the_name),
