@@ -202,6 +202,9 @@ static void *ring_reserve(struct link *link, size_t bytes) {
 
 static inline void publish(struct ring_link *self, struct cell *cell,
                            const struct link_header *header, uint32_t size) {
+  /* The payload may derive from a zero-copy read of a buffer that its sender has taken back. With
+   * this fence, the next rank also sees the abort flag which that sender set first. */
+  if (size > INLINE_BYTES) atomic_thread_fence(memory_order_acquire);
   atomic_store_explicit(&cell->size, size, memory_order_relaxed);
   cell->header = *header;
   atomic_store_explicit(&cell->sequence, ++self->sent, memory_order_release);
