@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum { MAX_THREADS = 16 }; /* that share one large call */
+
 struct cpus {
   cpu_set_t allowed;
   int quota;            /* whole cores that the cgroup grants; 0 if there is no limit */

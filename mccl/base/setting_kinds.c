@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "mccl/base/settings.h"
+#include "mccl/base/cpus.h"
 #include "mccl/base/spelling.h"
 #include "transport/os/clock.h"
 #include "transport/os/interfaces.h"

@@ -6,6 +6,7 @@
 #include <mccl.h>
 
 #include "crypto/aead.h"
+#include "mccl/base/cpus.h"
 #include "mccl/base/log.h"
 #include "transport/os/interfaces.h"
 #include "transport/ports/verbs/verbs.h"
@@ -22,7 +23,7 @@ enum copy_mode {
   COPY_AUTO
 };
 
-enum { SETTING_TEXT_BYTES = 256, MAX_THREADS = 16 };
+enum { SETTING_TEXT_BYTES = 256 };
 
 /* Text that is not set is empty. */
 struct settings {
