@@ -62,6 +62,11 @@ bool master_address_means_this_host(const char *name) {
   return strcasecmp(name, "localhost") == 0;
 }
 
+bool master_address_is_link_local(void) {
+  const char *name = getenv("MASTER_ADDR");
+  return name && strchr(name, '%');
+}
+
 /* Connecting a UDP socket sends nothing, and makes the kernel choose a source address. */
 union address master_address_route(void) {
   union address route = {.any.sa_family = AF_UNSPEC};

@@ -22,6 +22,9 @@ bool master_address_may_appear(const struct master_address *master);
 /* Whether this is "localhost", a loopback address or a wildcard address. Nothing is resolved. */
 bool master_address_means_this_host(const char *name);
 
+/* Whether MASTER_ADDR is an address with an interface, as in fe80::1%eth0. Nothing is resolved. */
+bool master_address_is_link_local(void);
+
 /* The address from which this host would reach MASTER_ADDR, or AF_UNSPEC. It may block. */
 union address master_address_route(void);
 

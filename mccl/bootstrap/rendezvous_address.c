@@ -103,8 +103,10 @@ static mcclResult_t list_addresses(struct endpoint *endpoint, const char *filter
   if (result != mcclSuccess || route) return result;
 
   int count = interfaces_list(filter, list, endpoint->count + 1, &reason);
-  if (count <= endpoint->count || list[endpoint->count].loopback) return mcclSuccess;
-  /* Not all addresses fit, so the one that leads to MASTER_ADDR must be among those that do. */
+  bool all_fit = count <= endpoint->count || list[endpoint->count].loopback;
+  if (all_fit && !master_address_is_link_local()) return mcclSuccess;
+  /* Some addresses are left out, for lack of room or because they are link-local. The one that
+   * leads to MASTER_ADDR must not be. */
   union address to_master = master_address_route();
   endpoint->count = 0;
   return endpoint_add_interfaces(endpoint, filter, &to_master);

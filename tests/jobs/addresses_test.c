@@ -35,6 +35,9 @@ static void every_pair_can_talk(struct rank *self) {
   OK(join(self));
   exchange_with_all(self);
   split_and_shrink(self);
+  /* With another setting, a child cannot share its parent's sockets, and starts up by itself. */
+  setenv("MCCL_CIPHER", "openssl", 1);
+  split_and_shrink(self);
 }
 
 /* As Debian writes /etc/hosts, and with Docker's bridge listed before the real interface. */
@@ -96,6 +99,12 @@ static void leave_only_link_local_addresses(struct rank *self) {
               TEXT("ip address flush dev rail0\n"
                    "ip address add fe80::%d/64 dev rail0 nodad",
                    self->index + 1));
+}
+
+/* As on two machines that are joined by a cable, and are each on a wireless network too. */
+static void add_a_dead_end_to_link_local_addresses(struct rank *self) {
+  add_a_dead_end(self);
+  leave_only_link_local_addresses(self);
 }
 
 static void take_all_interfaces_down(struct rank *self) {
@@ -226,6 +235,8 @@ int main(int argc, char **argv) {
       ON_UDP(every_pair_can_talk, HOSTS(BY_ID), .prepare = add_many_dead_ends_and_a_gateway),
       BOTH_WAYS(every_pair_can_talk, .prepare = move_the_address_to_loopback),
       BOTH_WAYS(every_pair_can_talk, .prepare = leave_only_link_local_addresses,
+                .network.families = IPV6_ONLY),
+      BOTH_WAYS(every_pair_can_talk, .prepare = add_a_dead_end_to_link_local_addresses,
                 .network.families = IPV6_ONLY),
       ON_MIX(every_pair_can_talk, HOSTS(BY_ID), .hosts = "000",
              .prepare = take_all_interfaces_down),
