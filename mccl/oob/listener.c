@@ -217,7 +217,7 @@ static mcclResult_t open_tcp(struct listener *listener, struct endpoint *endpoin
   if (*taken && ports.low)
     return error_raise(
         mcclSystemError, "TCP ports %u to %u are all in use%s", ports.low, ports.high,
-        given ? "" : ": widen MCCL_PORT_RANGE; each rank of each communicator on a host takes one");
+        given ? "" : ": widen MCCL_PORT_RANGE; each rank on a host takes one at every start-up");
   char action[sizeof(struct endpoint_text) + 16];
   snprintf(action, sizeof action, "listen at %s", endpoint_format(endpoint).text);
   errno = code;
