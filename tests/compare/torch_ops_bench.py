@@ -35,7 +35,8 @@ def parse_arguments() -> argparse.Namespace:
     overlap.add_argument("--wire", metavar="FORMAT", help="an MX format for the fused products")
     overlap.add_argument("--rounds", type=int, default=7)
     all_reduce = commands.add_parser("all_reduce", help="the latency of a small all-reduce")
-    all_reduce.add_argument("--bytes", type=int, default=8192, help="of bfloat16")
+    all_reduce.add_argument("--bytes", type=int, default=8192)
+    all_reduce.add_argument("--dtype", choices=["float32", "bfloat16"], default="bfloat16")
     all_reduce.add_argument("--deepspeed", action="store_true", help="time DeepSpeed's too")
     all_reduce.add_argument("--rounds", type=int, default=51)
     return parser.parse_args()
@@ -120,7 +121,8 @@ def load_deepspeed() -> None:
 
 
 def all_reduce(arguments: argparse.Namespace) -> None:
-    values = torch.empty(arguments.bytes // 2, dtype=torch.bfloat16)
+    dtype = getattr(torch, arguments.dtype)
+    values = torch.empty(arguments.bytes // dtype.itemsize, dtype=dtype)
     name = dist.distributed_c10d._get_default_group().group_name
     variants: Variants = {
         "torch.ops.mccl.all_reduce_": partial(torch.ops.mccl.all_reduce_, values, name),
@@ -128,6 +130,8 @@ def all_reduce(arguments: argparse.Namespace) -> None:
         "the same with async_op, and wait": lambda: dist.all_reduce(values, async_op=True).wait(),
     }
     if arguments.deepspeed:
+        if dtype == torch.bfloat16 and torch.backends.cpu.get_cpu_capability() == "AVX2":
+            raise SystemExit("DeepSpeed needs AVX-512 for bfloat16: pass --dtype float32")
         load_deepspeed()
         variants["DeepSpeed"] = partial(torch.ops.deepspeed.inference_all_reduce_, values)
     for variant, call in variants.items():

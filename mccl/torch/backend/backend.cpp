@@ -93,6 +93,7 @@ BackendPtr Backend::shrink(const std::vector<int64_t> &excluded, int flags,
                            const OptionsPtr &options) {
   const WithoutGil unlocked;
   std::vector<int> ranks;
+  ranks.reserve(excluded.size());
   for (const int64_t rank : excluded)
     ranks.push_back(checked_rank("shrink_group", "excluded rank", rank, size_));
   const Handle parent = communicator_->acquire();

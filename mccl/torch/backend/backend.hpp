@@ -107,7 +107,10 @@ public:
   WorkPtr mx_average(const at::Tensor &values, const at::Tensor &send_residual,
                      const at::Tensor &mean_residual, const std::string &format_name);
 
-  // operators.cpp: asynchronous forms of mcclMxAllGather, and of mcclMxReduceScatter with a sum.
+  // operators.cpp: a blocking sum that skips the backend's bookkeeping. It does nothing and returns
+  // false if the tensor needs a copy, or if a profiler or the flight recorder would miss the call.
+  bool try_bare_sum(const at::Tensor &tensor);
+  // Asynchronous forms of mcclMxAllGather, and of mcclMxReduceScatter with a sum.
   WorkPtr mx_all_gather(const at::Tensor &output, const at::Tensor &input,
                         const std::string &format_name);
   WorkPtr mx_reduce_scatter(const at::Tensor &output, const at::Tensor &input,

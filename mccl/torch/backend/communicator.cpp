@@ -93,7 +93,7 @@ Handle Communicator::acquire() {
 }
 
 // Gives the group one call's timeout. Releasing the returned handle restores the group's own.
-Handle Communicator::with_timeout(Handle handle, milliseconds timeout) {
+Handle Communicator::with_timeout(const Handle &handle, milliseconds timeout) {
   check(mcclCommSetTimeout(handle.get(), seconds_of(timeout)));
   return {handle.get(), [self = shared_from_this(), handle](mcclComm_t comm) {
             mcclCommSetTimeout(comm, seconds_of(self->timeout_));
@@ -104,7 +104,7 @@ WorkPtr Communicator::run(Call &call, at::TensorList inputs, at::TensorList outp
   const WithoutGil unlocked;
   Handle handle = acquire();
   pending_.finalize_completed();
-  if (call.timeout > kNoTimeout) handle = with_timeout(std::move(handle), call.timeout);
+  if (call.timeout > kNoTimeout) handle = with_timeout(handle, call.timeout);
   const uint64_t number = c10d::isP2POp(call.type) ? collectives_.load() : ++collectives_;
   if (call.async) {
     auto work = c10::make_intrusive<Work>(shared_from_this(), std::move(handle), number, call,
@@ -123,6 +123,14 @@ WorkPtr Communicator::run(Call &call, at::TensorList inputs, at::TensorList outp
   call.staging.copy_back();
   if (call.on_success) call.on_success();
   return c10::make_intrusive<FinishedWork>(rank_, call.type, number, outputs);
+}
+
+void Communicator::run_bare(Issue issue) {
+  const WithoutGil unlocked;
+  const Handle handle = acquire();
+  collectives_++;
+  issue(handle.get(), nullptr);
+  pending_.finalize_completed();
 }
 
 void Communicator::set_timeout(milliseconds timeout) {

@@ -39,6 +39,8 @@ public:
 
   // A blocking call runs on this thread, and returns work that is already complete.
   WorkPtr run(Call &call, at::TensorList inputs, at::TensorList outputs, Issue issue);
+  // Runs a blocking collective that has no copies, no profiler's event and no work object.
+  void run_bare(Issue issue);
 
   void set_timeout(milliseconds timeout);
   mcclResult_t failure();
@@ -57,7 +59,7 @@ public:
 private:
   Handle handle_if_open();
   Handle take_handle();
-  Handle with_timeout(Handle handle, milliseconds timeout);
+  Handle with_timeout(const Handle &handle, milliseconds timeout);
   void drain_or_revoke(Clock::time_point deadline);
   bool may_close_now();
 

@@ -1,4 +1,5 @@
 // torch.ops.mccl.all_reduce_, and the MX collectives that mccl_torch.ops sends its chunks with.
+#include <ATen/record_function.h>
 #include <torch/csrc/distributed/c10d/GroupRegistry.hpp>
 #include <torch/library.h>
 
@@ -37,6 +38,8 @@ void all_reduce_in_place(const at::Tensor &tensor, const std::string &group_name
   const BackendPtr backend = mccl_backend_of(group_name);
   // This lets autograd notice if it had saved the old values for a backward pass.
   if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+  auto *unwrapped = dynamic_cast<Backend *>(backend.get());
+  if (unwrapped && tensor.is_cpu() && unwrapped->try_bare_sum(tensor)) return;
   Tensors tensors{tensor};
   c10d::AllreduceOptions options;
   options.asyncOp = false;
@@ -53,6 +56,20 @@ TORCH_LIBRARY_FRAGMENT(mccl, library) {
                [](const at::Tensor & /*tensor*/, const std::string & /*group_name*/) {});
   // Autograd does not record the sum, just as it does not record dist.all_reduce.
   library.impl("all_reduce_", c10::DispatchKey::Autograd, torch::CppFunction::makeFallthrough());
+}
+
+bool Backend::try_bare_sum(const at::Tensor &tensor) {
+  if (flight_recorder_.enabled() || at::getStepCallbacksUnlessEmpty(at::RecordScope::USER_SCOPE))
+    return false;
+  const Reduction sum(tensor, c10d::ReduceOp::SUM);
+  if (!needs_no_copy(tensor, sum.elements)) return false;
+  const c10::Storage held = tensor.storage(); // Another thread may give the tensor a new one.
+  void *data = tensor.mutable_data_ptr();
+  communicator_->run_bare([&](mcclComm_t comm, mcclStream_t stream) {
+    check(mcclAllReduce(data, data, sum.elements.count(tensor), sum.elements.type, sum.op, comm,
+                        stream));
+  });
+  return true;
 }
 
 WorkPtr Backend::mx_all_gather(const at::Tensor &output, const at::Tensor &input,

@@ -13,7 +13,7 @@ at::Tensor gather_rows(const at::Tensor &mine, c10::ArrayRef<int64_t> rows, mccl
   const auto elements = elements_of(mine);
   auto shape = mine.sizes().vec();
   shape[0] = c10::sum_integers(rows);
-  const auto all = at::empty(shape, mine.options());
+  auto all = at::empty(shape, mine.options());
   const size_t row_count = c10::multiply_integers(mine.sizes().slice(1)) * elements.parts;
   Sizes counts;
   for (const int64_t count : rows) counts.push_back(count * row_count);

@@ -31,11 +31,6 @@ void check_writable(const at::Tensor &tensor) {
                     "expand(): clone() it first");
 }
 
-bool usable_as_is(const at::Tensor &tensor, const Elements &elements) {
-  return tensor.is_contiguous() && elements.buffer_dtype == elements.dtype && !tensor.is_conj() &&
-         !tensor.is_neg() && address_of(data_of(tensor)) % elements.part_bytes() == 0;
-}
-
 Blocks blocks_at(c10::ArrayRef<char *> starts, at::TensorList tensors, const Elements &elements,
                  int rank) {
   Blocks blocks;
@@ -55,6 +50,12 @@ Blocks blocks_at(c10::ArrayRef<char *> starts, at::TensorList tensors, const Ele
 
 } // namespace
 
+bool needs_no_copy(const at::Tensor &tensor, const Elements &elements) {
+  check_tensor(tensor, elements);
+  return tensor.is_contiguous() && elements.buffer_dtype == elements.dtype && !tensor.is_conj() &&
+         !tensor.is_neg() && address_of(data_of(tensor)) % elements.part_bytes() == 0;
+}
+
 at::Tensor Staging::temporary(const at::Tensor &tensor, const Elements &elements, bool filled) {
   const Untracked untracked;
   auto copy = at::empty(tensor.sizes(), elements.buffer_dtype);
@@ -71,8 +72,7 @@ bool Staging::overlaps_output(const void *data, size_t bytes) const {
 }
 
 char *Staging::writable(const at::Tensor &tensor, const Elements &elements, bool filled) {
-  check_tensor(tensor, elements);
-  if (usable_as_is(tensor, elements)) {
+  if (needs_no_copy(tensor, elements)) {
     auto *data = static_cast<char *>(tensor.mutable_data_ptr());
     if (!overlaps_output(data, tensor.nbytes())) {
       held_.push_back(tensor.storage());
@@ -96,8 +96,7 @@ char *Staging::in_place(const at::Tensor &tensor, const Elements &elements) {
 
 char *Staging::input(const at::Tensor &tensor, const Elements &elements, const void *shared,
                      size_t offset) {
-  check_tensor(tensor, elements);
-  if (!usable_as_is(tensor, elements)) return data_of(temporary(tensor, elements, true));
+  if (!needs_no_copy(tensor, elements)) return data_of(temporary(tensor, elements, true));
   char *data = data_of(tensor);
   if (address_of(data) + offset != address_of(shared) && overlaps_output(data, tensor.nbytes()))
     return data_of(temporary(tensor, elements, true));

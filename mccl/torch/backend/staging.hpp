@@ -31,6 +31,9 @@ struct Blocks {
   char *own = nullptr; // this rank's block
 };
 
+// Says whether MCCL can use a tensor without a copy. Throws as the methods of Staging do.
+bool needs_no_copy(const at::Tensor &tensor, const Elements &elements);
+
 // Keeps one call's buffers alive. Declare an output before the input that may overlap it. Each
 // method throws if a tensor is not a dense CPU tensor of the elements' dtype.
 class Staging {
