@@ -1,18 +1,21 @@
 """Making and ending process groups."""
 
+import contextlib
 import operator
 import os
 import signal
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
 
-from mccl_torch import _rendezvous
-from ranks import eventually, raises_promptly, seconds
+from mccl_torch import _connect, _group, _rendezvous
+from ranks import cpu_backend, die, eventually, raises_promptly, seconds
 
 
 def test_subgroups_and_splits(launch):
@@ -58,18 +61,108 @@ def test_groups_progress_apart(launch):
     launch(body)
 
 
-def test_groups_leave_nothing_behind(launch):
-    def resources():
-        return [len(list(Path("/proc/self", kind).iterdir())) for kind in ("fd", "task")]
+def resources():
+    return [len(list(Path("/proc/self", kind).iterdir())) for kind in ("fd", "task")]
 
+
+@contextlib.contextmanager
+def no_more_resources():
+    """Fewer is fine, because the default group's rendezvous may still be open at first."""
+    before = resources()
+    yield
+    eventually(lambda: all(map(operator.le, resources(), before)))
+
+
+@pytest.mark.parametrize("backend", ["mccl", "gloo"])
+def test_many_groups_add_no_threads_or_descriptors(launch, backend):
     def body(job):
-        kept, before = [], resources()
-        for _ in range(20):
-            kept.append(dist.new_group())
-            job.check_group_works(kept[-1])
-            dist.destroy_process_group(kept[-1])
-        # Fewer is fine, because the default group's rendezvous may still have been open at first.
-        eventually(lambda: all(map(operator.le, resources(), before)))
+        job.join_as_gloo(backend)
+        job.check_group_works()
+        half = [0, 1] if job.rank < 2 else [2, 3]
+        with no_more_resources():
+            groups = [dist.new_group() for _ in range(20)]
+            groups += [dist.new_group(half, use_local_synchronization=True) for _ in range(20)]
+            groups += init_device_mesh("cpu", (2, 2)).get_all_groups()
+            groups += [dist.new_group(backend="gloo"), dist.new_subgroups(1)[0]]
+            for group in groups:
+                job.check_group_works(group)
+
+    launch(body, 4, join=False)
+
+
+def test_groups_share_the_context_of_a_subgroup_if_the_default_group_is_not_mccls(launch_once):
+    def body(job):
+        job.join("gloo")
+        job.check_group_works(dist.new_group(backend="mccl"))
+        with no_more_resources():
+            job.check_group_works(dist.new_group(backend="mccl"))
+
+    launch_once(body, join=False)
+
+
+def test_groups_share_the_context_of_a_shrunk_group(launch_once):
+    def body(job):
+        if job.rank != 2:
+            job.check_group_works(dist.shrink_group([2]))
+            with no_more_resources():
+                job.check_group_works(dist.new_group())
+        job.meet("done")
+
+    launch_once(body)
+
+
+@pytest.mark.parametrize("when", ["before", "meanwhile"])
+def test_a_group_starts_by_itself_if_one_rank_cannot_use_the_parent(launch, monkeypatch, when):
+    def body(job):
+        def abort_and_connect(*arguments):
+            cpu_backend().abort()
+            return _connect.connect(*arguments)
+
+        job.meet("ready")
+        if job.rank == 1 and when == "before":
+            cpu_backend().abort()
+        elif job.rank == 1:
+            monkeypatch.setattr(_group, "connect", abort_and_connect)
+        job.check_group_works(dist.new_group())
+
+    launch(body)
+
+
+def test_a_group_outlives_the_ranks_outside_it(launch):
+    def body(job):
+        pair = dist.new_group([0, 1])
+        job.meet("made")
+        if job.rank == 2:
+            die()
+        with raises_promptly(dist.DistBackendError, "rank 2 "):
+            dist.barrier()
+        job.check_group_works(pair)
+
+    launch(body, killed=[2])
+
+
+def test_ranks_that_are_threads_of_one_process_make_a_group(launch_once):
+    def body(job):
+        def be_rank(rank):
+            backend, total = _group.join(store, rank, 2, seconds(30), "threads"), torch.ones(1)
+            backend.allreduce([total]).wait()
+            return total.item()
+
+        store = dist.HashStore()
+        with ThreadPoolExecutor(2) as threads:
+            assert list(threads.map(be_rank, range(2))) == [2, 2]
+
+    launch_once(body, 1)
+
+
+def test_groups_leave_nothing_behind(launch):
+    def body(job):
+        kept = []
+        with no_more_resources():
+            for _ in range(20):
+                kept.append(dist.new_group())
+                job.check_group_works(kept[-1])
+                dist.destroy_process_group(kept[-1])
         with pytest.raises(dist.DistBackendError, match="was destroyed"):
             kept[0].allreduce([torch.ones(1)])
 

@@ -61,8 +61,8 @@ c10d::ErrorType Backend::getError() {
   }
 }
 
-// This uses the store and not mcclCommSplit, because torch does not require the ranks outside the
-// new group to call.
+// This cannot use mcclCommSplit, because torch does not require the ranks outside the new group to
+// call.
 BackendPtr Backend::split(const StorePtr &store, const std::vector<int> &ranks,
                           const OptionsPtr &options) {
   for (const int rank : ranks) checked_rank("split_group", "member", rank, size_);
@@ -98,10 +98,13 @@ BackendPtr Backend::shrink(const std::vector<int64_t> &excluded, int flags,
     ranks.push_back(checked_rank("shrink_group", "excluded rank", rank, size_));
   const Handle parent = communicator_->acquire();
   const auto timeout = options ? options->timeout : communicator_->timeout();
-  auto shrunk = Communicator::create(name_, timeout, [&](mcclComm_t *comm, mcclConfig_t *config) {
-    return mcclCommShrink(parent.get(), ranks.data(), static_cast<int>(ranks.size()), comm, config,
-                          flags);
-  });
+  const std::string &parent_id = communicator_->id();
+  const auto id = parent_id.empty() ? "" : c10::str(parent_id, " without ", c10::Join(",", ranks));
+  auto shrunk =
+      Communicator::create(name_, id, timeout, [&](mcclComm_t *comm, mcclConfig_t *config) {
+        return mcclCommShrink(parent.get(), ranks.data(), static_cast<int>(ranks.size()), comm,
+                              config, flags);
+      });
   auto store = c10::make_intrusive<c10d::PrefixStore>("shrunk", store_);
   return create(std::move(shrunk), std::move(store), name_,
                 c10::make_intrusive<Options>(options_->backend));

@@ -28,12 +28,17 @@ Registry *registry = new Registry;
 [[maybe_unused]] const int resets_registry =
     pthread_atfork(nullptr, nullptr, [] { registry = new Registry; });
 
+std::vector<std::weak_ptr<Communicator>> registered() {
+  const std::lock_guard lock(registry->mutex);
+  return registry->communicators;
+}
+
 double seconds_of(milliseconds timeout) { return std::chrono::duration<double>(timeout).count(); }
 
 } // namespace
 
-std::shared_ptr<Communicator> Communicator::create(const std::string &name, milliseconds timeout,
-                                                   Make make) {
+std::shared_ptr<Communicator> Communicator::create(const std::string &name, const std::string &id,
+                                                   milliseconds timeout, Make make) {
   const WithoutGil unlocked;
   auto self = std::make_shared<Communicator>();
   self->check_caller();
@@ -46,6 +51,7 @@ std::shared_ptr<Communicator> Communicator::create(const std::string &name, mill
   self->handle_ = Handle(comm, [detector = ForkDetector()](mcclComm_t unused) {
     if (!detector.forked()) mcclCommDestroy(unused);
   });
+  self->id_ = id;
   self->timeout_ = timeout;
   check(mcclCommUserRank(comm, &self->rank_));
   check(mcclCommCount(comm, &self->size_));
@@ -56,13 +62,23 @@ std::shared_ptr<Communicator> Communicator::create(const std::string &name, mill
   return self;
 }
 
+std::map<std::string, std::shared_ptr<Communicator>> Communicator::usable_parents() {
+  const WithoutGil unlocked;
+  std::map<std::string, std::shared_ptr<Communicator>> parents;
+  for (const auto &entry : registered()) {
+    const auto communicator = entry.lock();
+    if (!communicator || communicator->id_.empty()) continue;
+    // Two shrinks that exclude the same ranks give the same id, which then names the later one.
+    parents.erase(communicator->id_);
+    if (communicator->failure() == mcclSuccess) parents[communicator->id_] = communicator;
+  }
+  return parents;
+}
+
 void Communicator::quiesce_all() {
   const WithoutGil unlocked;
-  std::unique_lock lock(registry->mutex);
-  const auto entries = registry->communicators;
-  lock.unlock();
   const auto deadline = Clock::now() + kDrainTimeout;
-  for (const auto &entry : entries)
+  for (const auto &entry : registered())
     if (const auto communicator = entry.lock()) communicator->drain_or_revoke(deadline);
   wait_for_workers(Clock::now() + kRevokeTimeout);
 }

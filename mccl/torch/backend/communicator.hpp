@@ -6,6 +6,7 @@
 #include <mccl_status.h>
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -18,13 +19,18 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 public:
   using Make = c10::function_ref<mcclResult_t(mcclComm_t *, mcclConfig_t *)>;
 
-  // `make` is the MCCL call that creates it. A timeout of 0 means MCCL_TIMEOUT.
-  static std::shared_ptr<Communicator> create(const std::string &name, milliseconds timeout,
-                                              Make make);
+  // `make` is the MCCL call that creates it. A timeout of 0 means MCCL_TIMEOUT. A communicator
+  // that has a context of its own gets an `id`, which is the same on all its ranks.
+  static std::shared_ptr<Communicator> create(const std::string &name, const std::string &id,
+                                              milliseconds timeout, Make make);
+  // Returns, by id, the communicators whose contexts a new group can share: those that have an id,
+  // are open and have not failed.
+  static std::map<std::string, std::shared_ptr<Communicator>> usable_parents();
   // Runs before Python exits, and ends all pending work so that no worker thread asks for the GIL
   // later. Idle groups stay open, because later exit handlers may still use them.
   static void quiesce_all();
 
+  const std::string &id() const { return id_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
   milliseconds timeout() const { return timeout_; }
@@ -64,6 +70,7 @@ private:
   bool may_close_now();
 
   const ForkDetector fork_detector_;
+  std::string id_;
   int rank_ = 0;
   int size_ = 0;
   std::atomic<milliseconds> timeout_{};

@@ -1,5 +1,6 @@
 // The extension module, which mccl_torch._extension describes.
 #include <pybind11/chrono.h>
+#include <pybind11/stl.h>
 
 #include <cstring>
 
@@ -16,17 +17,25 @@ py::bytes make_unique_id() {
   return {id.internal, sizeof id.internal};
 }
 
-c10::intrusive_ptr<Backend> make_backend(const std::string &unique_id, int rank, int size,
-                                         milliseconds timeout, const std::string &name,
-                                         const StorePtr &store, OptionsPtr options) {
-  mcclUniqueId id;
-  TORCH_CHECK_VALUE(unique_id.size() == sizeof id.internal, "mccl: the store held a damaged id");
-  std::memcpy(id.internal, unique_id.data(), sizeof id.internal);
-  auto communicator =
-      Communicator::create(name, timeout, [&](mcclComm_t *comm, mcclConfig_t *config) {
-        return mcclCommInitRankConfig(comm, size, id, rank, config);
-      });
-  return Backend::create(std::move(communicator), store, name, std::move(options));
+using CommunicatorPtr = std::shared_ptr<Communicator>;
+
+CommunicatorPtr start(const std::string &unique_id, int rank, int size, const std::string &id,
+                      const std::string &name, milliseconds timeout) {
+  mcclUniqueId unique;
+  TORCH_CHECK_VALUE(unique_id.size() == sizeof unique.internal,
+                    "mccl: the store held a damaged id");
+  std::memcpy(unique.internal, unique_id.data(), sizeof unique.internal);
+  return Communicator::create(name, id, timeout, [&](mcclComm_t *comm, mcclConfig_t *config) {
+    return mcclCommInitRankConfig(comm, size, unique, rank, config);
+  });
+}
+
+CommunicatorPtr create_group(Communicator &parent, const std::vector<int> &ranks, int tag,
+                             const std::string &name, milliseconds timeout) {
+  return Communicator::create(name, "", timeout, [&](mcclComm_t *comm, mcclConfig_t *config) {
+    return mcclCommCreateGroup(parent.acquire().get(), ranks.data(), static_cast<int>(ranks.size()),
+                               tag, comm, config);
+  });
 }
 
 // Returns the rank whose death has failed the group, or -1, and the failure's message.
@@ -48,6 +57,10 @@ void translate_interrupted(std::exception_ptr error) {
 } // namespace
 
 PYBIND11_MODULE(_mccl_backend, module) {
+  py::class_<Communicator, CommunicatorPtr>(module, "Communicator")
+      .def_property_readonly("rank", &Communicator::rank)
+      .def("create_group", create_group)
+      .def("abort", &Communicator::abort);
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)
       .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"))
@@ -62,7 +75,9 @@ PYBIND11_MODULE(_mccl_backend, module) {
   module.def("make_options", [] { return c10::make_intrusive<c10d::Backend::Options>("mccl"); });
   module.def("check_mx_format", [](const std::string &name) { mx_format(name); });
   module.def("make_unique_id", make_unique_id);
-  module.def("make_backend", make_backend);
+  module.def("start", start);
+  module.def("usable_parents", Communicator::usable_parents);
+  module.def("make_backend", Backend::create);
   py::register_exception_translator(translate_interrupted);
   py::module_::import("atexit").attr("register")(py::cpp_function(Communicator::quiesce_all));
 }

@@ -12,6 +12,19 @@ import torch.distributed as dist
 from mccl_torch._build import LIBRARY, BuildError, compiled_backend
 
 
+class Communicator(Protocol):
+    """The class of backend/communicator.hpp."""
+
+    @property
+    def rank(self) -> int: ...
+
+    def create_group(
+        self, ranks: list[int], tag: int, name: str, timeout: timedelta, /
+    ) -> "Communicator": ...
+
+    def abort(self) -> None: ...
+
+
 class Extension(Protocol):
     """The functions of backend/module.cpp."""
 
@@ -26,16 +39,14 @@ class Extension(Protocol):
 
     def make_unique_id(self) -> bytes: ...
 
+    def start(
+        self, unique_id: bytes, rank: int, size: int, id: str, name: str, timeout: timedelta, /
+    ) -> Communicator: ...
+
+    def usable_parents(self) -> dict[str, Communicator]: ...
+
     def make_backend(
-        self,
-        unique_id: bytes,
-        rank: int,
-        size: int,
-        timeout: timedelta,
-        name: str,
-        store: dist.Store,
-        options: Any,
-        /,
+        self, communicator: Communicator, store: dist.Store, name: str, options: Any, /
     ) -> Any: ...
 
 

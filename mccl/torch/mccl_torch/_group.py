@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.constants import default_pg_timeout
 
+from mccl_torch._connect import agree, connect
 from mccl_torch._ddp_logger import protect_ddp_logger
 from mccl_torch._extension import load
 from mccl_torch._rendezvous import Rendezvous
@@ -69,17 +70,15 @@ def join(
     options.global_ranks_in_group = list(members)
     store = dist.PrefixStore("mccl", store)
     rendezvous = Rendezvous(store, rank, size, timeout, lambda: _check_alive(members))
-    reply = rendezvous.run(extension.make_unique_id)
+    reply = agree(rendezvous)
     if reply.spans_hosts and not _is_set("MCCL_KEY_FILE") and not _warned.is_set():
         _warned.set()
         if rank == 0:
             warnings.warn(NO_KEY_WARNING, stacklevel=1)
     if timeout == default_pg_timeout and _is_set("MCCL_TIMEOUT"):
         timeout = timedelta(0)  # Zero makes the library use MCCL_TIMEOUT.
-    private_store = dist.PrefixStore(reply.nonce, store)
-    return extension.make_backend(
-        bytes.fromhex(reply.unique_id), rank, size, timeout, name, private_store, options
-    )
+    communicator = connect(rendezvous, reply, name, timeout)
+    return extension.make_backend(communicator, dist.PrefixStore(reply.nonce, store), name, options)
 
 
 def create(request: Any, options: Any = None) -> Any:

@@ -1,11 +1,12 @@
-"""Hands rank 0's unique id to the other ranks, through torch's store.
+"""Lets the ranks of a new group agree through torch's store: each makes an offer, rank 0 decides.
 
 The store may hold the keys of an earlier group of the same name, or of an attempt that crashed at
-any point. So the id is never read from a fixed key. Each rank posts a request with a fresh token,
-rank 0 replies under that token, and the rank then replaces its request with an acknowledgement of
-that reply. All waits poll, because Ctrl-C cannot end a store's own wait.
+any point. So the decision is never read from a fixed key. Each rank posts a request with a fresh
+token, rank 0 replies under that token, and the rank then replaces its request with an
+acknowledgement of that reply. All waits poll, because Ctrl-C cannot end a store's own wait.
 """
 
+import contextlib
 import dataclasses
 import json
 import secrets
@@ -14,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
 
@@ -29,8 +31,17 @@ class Reply:
 
     nonce: str  # tells this group from all earlier ones in the store
     spans_hosts: bool
-    unique_id: str = ""  # in hexadecimal
-    failure: str = ""  # why there is no id
+    decision: Any = None
+    failure: str = ""  # why there is no decision
+
+
+class Post(NamedTuple):
+    """What every other rank tells rank 0."""
+
+    kind: str = ""
+    token: str = ""  # In an acknowledgement, it is the reply's nonce.
+    host: str = ""
+    offer: Any = None
 
 
 def _this_host() -> str:
@@ -50,8 +61,12 @@ class Rendezvous:
     timeout: timedelta
     check_alive: Callable[[], None]  # called while waiting; raises if a member has died
 
-    def run(self, make_id: Callable[[], bytes]) -> Reply:
-        reply = self._serve(make_id) if self.rank == 0 else self._request()
+    def run(self, offer: Any, decide: Callable[[list[Any]], Any]) -> Reply:
+        """Rank 0 calls `decide` with all offers in rank order. Both travel as JSON.
+
+        An offer may be None, or that of a process that has crashed, if an earlier attempt left it.
+        """
+        reply = self._serve(offer, decide) if self.rank == 0 else self._request(offer)
         if reply.failure:
             raise dist.DistBackendError(f"{reply.failure} (on rank 0)")
         return reply
@@ -76,43 +91,51 @@ class Rendezvous:
             "the timeout"
         )
 
-    def _post(self, kind: str, token: str) -> None:
-        self.store.set(f"rank/{self.rank}", json.dumps([kind, token, _this_host()]))
+    def _post(self, kind: str, token: str, offer: Any = None) -> None:
+        self.store.set(f"rank/{self.rank}", json.dumps([kind, token, _this_host(), offer]))
 
-    def _posted_by(self, rank: int) -> tuple[str, str, str]:
+    def _posted_by(self, rank: int) -> Post:
         if not self.store.check([f"rank/{rank}"]):
-            return "", "", ""
-        kind, token, host = json.loads(self.store.get(f"rank/{rank}"))
-        return kind, token, host
+            return Post()
+        return Post(*json.loads(self.store.get(f"rank/{rank}")))
 
-    def _request(self) -> Reply:
+    def _request(self, offer: Any) -> Reply:
         token = secrets.token_hex(16)
-        self._post(REQUEST, token)
+        self._post(REQUEST, token, offer)
+        try:
+            reply = self._await_reply(token)
+        except BaseException:
+            with contextlib.suppress(dist.DistError):
+                self._post(REQUEST, token)  # A later attempt must not act on this offer.
+            raise
+        # A reply may hold a secret. It is overwritten, because not every store can delete a key.
+        self.store.set(f"reply/{token}", "")
+        self._post(ACK, reply.nonce)
+        return reply
+
+    def _await_reply(self, token: str) -> Reply:
         for _ in self._polls():
             if self.store.check([f"reply/{token}"]):
-                reply = Reply(**json.loads(self.store.get(f"reply/{token}")))
-                # The id is a secret. It is overwritten, because not every store can delete a key.
-                self.store.set(f"reply/{token}", "")
-                self._post(ACK, reply.nonce)
-                return reply
-        missing = [rank for rank in range(1, self.size) if self._posted_by(rank)[0] != REQUEST]
+                return Reply(**json.loads(self.store.get(f"reply/{token}")))
+        missing = [rank for rank in range(1, self.size) if self._posted_by(rank).kind != REQUEST]
         raise self._timeout_error(missing or [0])
 
-    def _await_requests(self) -> set[str]:
-        """Return the ranks' hosts. The id is made only after this wait, because it expires."""
-        hosts, missing = {_this_host()}, list(range(1, self.size))
+    def _await_requests(self) -> list[Post]:
+        posts = dict.fromkeys(range(1, self.size), Post())
+        missing = list(posts)
         for _ in self._polls():
-            posts = {rank: self._posted_by(rank) for rank in missing}
-            hosts |= {host for kind, _token, host in posts.values() if kind == REQUEST}
-            missing = [rank for rank in missing if posts[rank][0] != REQUEST]
+            posts |= {rank: self._posted_by(rank) for rank in missing}
+            missing = [rank for rank in missing if posts[rank].kind != REQUEST]
             if not missing:
-                return hosts
+                return list(posts.values())
         raise self._timeout_error(missing)
 
-    def _serve(self, make_id: Callable[[], bytes]) -> Reply:
-        reply = Reply(secrets.token_hex(16), spans_hosts=len(self._await_requests()) > 1)
+    def _serve(self, offer: Any, decide: Callable[[list[Any]], Any]) -> Reply:
+        requests = [Post(host=_this_host(), offer=offer), *self._await_requests()]
+        reply = Reply(secrets.token_hex(16), len({request.host for request in requests}) > 1)
         try:
-            reply = dataclasses.replace(reply, unique_id=make_id().hex())
+            decision = decide([request.offer for request in requests])
+            reply = dataclasses.replace(reply, decision=decision)
         except dist.DistBackendError as error:
             reply = dataclasses.replace(reply, failure=str(error))
         served: set[str] = set()
