@@ -225,6 +225,19 @@ def test_a_name_that_another_package_has_taken_is_left_to_it(launch_once):
     launch_once(body, 2, join=False)
 
 
+def test_a_program_that_asks_for_the_taken_name_is_told(launch_once):
+    def theirs(*_arguments):
+        raise NotImplementedError
+
+    def body(job):
+        dist.Backend.register_backend("mccl", theirs, devices=["cpu"])
+        clash = pytest.warns(UserWarning, match=f'{__name__} has already registered.*"mccl_cpu"')
+        with clash, pytest.raises(NotImplementedError):
+            job.join("mccl")
+
+    launch_once(body, 1, join=False)
+
+
 def test_another_package_that_offers_the_name_is_reported(launch_once, monkeypatch, tmp_path):
     def body(_job):
         monkeypatch.syspath_prepend(tmp_path)

@@ -4,6 +4,7 @@ Torch finds it through entry points, so a program need not import this package. 
 module whenever torch itself is imported, so everything else is imported only when it is needed.
 """
 
+import functools
 import os
 import warnings
 from typing import Any
@@ -35,6 +36,17 @@ def _warn_of_clash(problem: str) -> None:
     warnings.warn(f"mccl: {problem}. {advice}", stacklevel=3)
 
 
+def _warn_if_taken() -> bool:
+    import torch.distributed as dist
+
+    taken = dist.Backend._plugins.get(_NAME.upper())
+    if not taken or taken.creator_fn is _create:
+        return False
+    owner = getattr(taken.creator_fn, "__module__", None) or "another package"
+    _warn_of_clash(f'{owner} has already registered a backend named "{_NAME}", which stays')
+    return True
+
+
 def register() -> None:
     """Make the backend known to torch.distributed, which normally calls this by itself.
 
@@ -42,13 +54,8 @@ def register() -> None:
     """
     from importlib.metadata import entry_points
 
-    import torch.distributed as dist
-
     _register_second_name()
-    taken = dist.Backend._plugins.get(_NAME.upper())
-    if taken and taken.creator_fn is not _create:
-        owner = getattr(taken.creator_fn, "__module__", None) or "another package"
-        _warn_of_clash(f'{owner} has already registered a backend named "{_NAME}", which stays')
+    if _warn_if_taken():
         return
     for entry in entry_points(group="torch.distributed.backends", name=_NAME):
         if entry.module != __name__:
@@ -60,19 +67,27 @@ def register() -> None:
 
 
 def _register_when_named(backend_class: Any) -> None:
-    """Do for an older torch what the entry point group "torch.distributed.backends" does later.
+    """Act when a program names the backend, because torch does not always call `register` then.
 
-    Registering at once would not do, because the mere presence of a third-party backend changes
-    which default backend these versions choose for a group such as "cpu:gloo".
+    No torch calls it if another package has taken the name, and an older torch ignores the entry
+    point group "torch.distributed.backends". Registering at once would not do, because the mere
+    presence of a third-party backend changes which default backend the older versions choose for a
+    group such as "cpu:gloo".
     """
     normalize = backend_class.__new__
+    load_entry_point = getattr(backend_class, "_ensure_backend_registered", None)
+    warn_once_if_taken = functools.cache(_warn_if_taken)
 
     def register_and_normalize(cls: type, name: str) -> Any:
         normalized = normalize(cls, name)
         named = {pair.rpartition(":")[2] for pair in normalized.split(",")}
-        if _NAME in named and _NAME.upper() not in backend_class._plugins:
-            register()
-        elif _SECOND_NAME in named:
+        if _NAME in named:
+            if load_entry_point:
+                load_entry_point(_NAME)
+            if _NAME.upper() not in backend_class._plugins:
+                register()
+            warn_once_if_taken()
+        if _SECOND_NAME in named and _SECOND_NAME.upper() not in backend_class._plugins:
             _register_second_name()
         return normalized
 
@@ -84,8 +99,7 @@ def _on_torch_import() -> None:
 
     if not dist.is_available():
         return
-    if not hasattr(dist.Backend, "_ensure_backend_registered"):
-        _register_when_named(dist.Backend)
+    _register_when_named(dist.Backend)
     # A value that is not valid counts as on, so that libmccl reports it when a group is made.
     if os.environ.get("MCCL_REPLACE_GLOO", "").strip().lower() not in _OFF:
         from mccl_torch._gloo import replace_gloo
