@@ -128,6 +128,26 @@ def test_a_group_starts_by_itself_if_one_rank_cannot_use_the_parent(launch, monk
     launch(body)
 
 
+def test_a_group_is_made_while_its_parent_has_work_pending(launch):
+    def body(job):
+        large, stray, total = torch.full((1 << 22,), job.rank), torch.zeros(1), torch.ones(1)
+        works = [dist.isend(large, job.right, tag=1), dist.irecv(stray, tag=0)]
+        if job.rank == 0:
+            works.append(dist.all_reduce(total, async_op=True))
+        job.check_group_works(dist.new_group())
+        if job.rank > 0:
+            dist.all_reduce(total)
+        arrived = torch.empty_like(large)
+        dist.recv(arrived, job.left, tag=1)
+        dist.send(torch.full((1,), 7.0), job.right, tag=0)
+        for work in works:
+            work.wait()
+        assert arrived.eq(job.left).all()
+        assert (stray, total) == (7, job.size)
+
+    launch(body)
+
+
 def test_a_group_outlives_the_ranks_outside_it(launch):
     def body(job):
         pair = dist.new_group([0, 1])
