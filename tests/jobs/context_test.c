@@ -1,0 +1,199 @@
+/* Communicators that share a context: what they cost, and that they still fail and end apart.
+ * Labels: threads
+ */
+#include <mccl_status.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/support/bulk.h"
+#include "tests/support/trial.h"
+#include "tests/support/usage.h"
+
+static mcclComm_t copy_of(mcclComm_t parent) {
+  mcclComm_t child;
+  OK(mcclCommSplit(parent, 0, 0, &child, NULL));
+  return child;
+}
+
+static void many_splits_add_no_thread_and_no_descriptor(struct rank *self) {
+  enum { COUNT = 300 };
+  mcclComm_t children[COUNT];
+  /* A busy port connects a socket to each of its first peers. */
+  for (int call = 0; call < 1100; call++) OK(mcclBarrier(self->comm, NULL));
+  rank_meet(self);
+  long threads = usage_threads(), descriptors = usage_descriptors();
+  for (int i = 0; i < COUNT; i++) {
+    OK(mcclCommSplit(i % 2 ? children[i - 1] : self->comm, 0, -self->index, &children[i], NULL));
+    OK(checked_all_reduce(children[i], 100, (uint32_t)i));
+  }
+  CHECK(usage_threads() <= threads);
+  CHECK(usage_descriptors() <= descriptors);
+  rank_meet(self);
+  for (int i = 0; i < COUNT; i++) OK(mcclCommDestroy(children[i]));
+}
+
+static void groups_that_are_destroyed_leave_nothing_behind(struct rank *self) {
+  double mib = 0;
+  for (int i = 0; i < (SANITIZED ? 100 : 1100); i++) {
+    if (i == 100) mib = usage_resident_mib();
+    mcclComm_t child = copy_of(self->comm);
+    OK(checked_all_reduce(child, 20 * KI, (uint32_t)i));
+    OK(mcclCommDestroy(child));
+  }
+  if (!SANITIZED) CHECK_BELOW(usage_resident_mib() - mib, 2);
+}
+
+static void *reduce_for_ever(void *comm) {
+  for (int call = 0; call < 1000000; call++)
+    if (checked_all_reduce(comm, MI, 0) != mcclSuccess) return NULL;
+  FAIL("the abort never arrived");
+}
+
+static void a_revoke_in_mid_message_leaves_the_relatives_usable(struct rank *self) {
+  mcclComm_t sibling = copy_of(self->comm);
+  for (int round = 0; round < 2 * self->ranks; round++) {
+    mcclComm_t doomed = copy_of(self->comm);
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, reduce_for_ever, doomed) == 0);
+    OK(checked_all_reduce(sibling, 200 * KI, (uint32_t)round));
+    if (self->index == round % self->ranks) OK(mcclCommRevoke(doomed, MCCL_REVOKE_DEFAULT));
+    OK(checked_all_reduce(self->comm, 200 * KI, (uint32_t)round));
+    pthread_join(thread, NULL);
+    OK(mcclCommAbort(doomed));
+  }
+  OK(mcclCommAbort(self->comm));
+  self->comm = sibling;
+  OK(checked_all_reduce(sibling, MI, 7));
+}
+
+static void a_death_fails_only_the_communicators_that_contain_the_process(struct rank *self) {
+  mcclComm_t half, quarter;
+  OK(mcclCommSplit(self->comm, self->index % 2, 0, &half, NULL));
+  rank_meet(self);
+  if (self->index == 0) rank_die(self);
+  FAILS(checked_all_reduce(self->comm, 10, 0), mcclRemoteError, "rank 0");
+  if (self->index % 2 == 0) {
+    FAILS(checked_all_reduce(half, 10, 0), mcclRemoteError, "rank 0");
+  } else {
+    OK(checked_all_reduce(half, MI, 0));
+    OK(mcclCommSplit(half, 0, 0, &quarter, NULL));
+    OK(checked_all_reduce(quarter, 10, 0));
+    OK(mcclCommDestroy(quarter));
+  }
+  OK(mcclCommDestroy(half));
+}
+
+static void a_send_arrives_after_its_communicator_is_destroyed(struct rank *self) {
+  mcclComm_t child = copy_of(self->comm);
+  uint32_t values[1000];
+  if (self->index == 0) {
+    pattern_fill(values, LENGTH(values), 3);
+    OK(mcclSend(values, LENGTH(values), mcclUint32, 1, child, NULL));
+    OK(mcclCommDestroy(child));
+  }
+  OK(mcclBarrier(self->comm, NULL));
+  if (self->index == 0) return;
+  OK(mcclRecv(values, LENGTH(values), mcclUint32, 0, child, NULL));
+  pattern_check(values, LENGTH(values), 3);
+  OK(mcclCommDestroy(child));
+}
+
+static int udp_peers(mcclComm_t comm) {
+  mcclStatus_t status = MCCL_STATUS_INITIALIZER;
+  OK(mcclCommGetStatus(comm, &status));
+  return status.udpPeers;
+}
+
+static void a_split_with_other_transport_settings_gets_its_own_context(struct rank *self) {
+  bool changes = self->index % 2;
+  if (changes) setenv("MCCL_TRANSPORT", "udp", 1);
+  mcclComm_t half;
+  OK(mcclCommSplit(self->comm, changes, 0, &half, NULL));
+  CHECK_EQUAL(udp_peers(half), changes);
+  OK(checked_all_reduce(half, 10 * KI, 0));
+  OK(mcclCommDestroy(half));
+}
+
+static void a_member_that_fails_to_split_harms_only_its_own_child(struct rank *self) {
+  if (self->index == 2) setenv("MCCL_ALGO", "fastest", 1);
+  mcclComm_t half;
+  mcclResult_t result = mcclCommSplit(self->comm, self->index % 2, 0, &half, NULL);
+  if (self->index == 2) FAILS(result, mcclInvalidArgument, "MCCL_ALGO");
+  if (self->index == 0) FAILS(result, mcclRemoteError, "rank 2", "MCCL_ALGO");
+  if (self->index % 2) OK(checked_all_reduce(half, 10, 0));
+  OK(mcclCommDestroy(half));
+
+  setenv("MCCL_ALGO", self->index ? "ring" : "mesh", 1);
+  FAILS(mcclCommSplit(self->comm, 0, 0, &half, NULL), mcclInvalidUsage, "MCCL_ALGO");
+  OK(checked_all_reduce(self->comm, 10, 0));
+}
+
+static void only_the_listed_ranks_create_a_group(struct rank *self) {
+  static const int lists[][3] = {{3, 0, 2}, {1, 4, 3}, {2, 1, 0}};
+  int message = 42 * (self->index == 0);
+  if (self->index == 0) OK(mcclSendTagged(&message, 1, mcclInt, 2, 0, self->comm, NULL));
+  for (size_t i = 0; i < LENGTH(lists); i++) {
+    const int *list = lists[i];
+    if (list[0] != self->index && list[1] != self->index && list[2] != self->index) continue;
+    mcclComm_t group;
+    int gathered[3];
+    OK(mcclCommCreateGroup(self->comm, list, 3, i == 2 ? INT_MAX : 0, &group, NULL));
+    OK(mcclAllGather(&self->index, gathered, 1, mcclInt, group, NULL));
+    CHECK(memcmp(gathered, list, sizeof gathered) == 0);
+    OK(checked_all_reduce(group, 100 * KI, 0));
+    OK(mcclCommDestroy(group));
+  }
+  if (self->index != 2) return;
+  OK(mcclRecvTagged(&message, 1, mcclInt, 0, 0, NULL, self->comm, NULL));
+  CHECK_EQUAL(message, 42);
+}
+
+static void bad_lists_are_refused_and_leave_the_parent_usable(struct rank *self) {
+  mcclComm_t comm = self->comm, group = comm;
+  int own = self->index;
+  FAILS(mcclCommCreateGroup(comm, NULL, 1, 0, &group, NULL), mcclInvalidArgument, "ranks");
+  CHECK(group == NULL);
+  FAILS(mcclCommCreateGroup(comm, &own, 0, 0, &group, NULL), mcclInvalidArgument, "count is 0");
+  FAILS(mcclCommCreateGroup(comm, &own, 1, -1, &group, NULL), mcclInvalidArgument, "tag is -1");
+  FAILS(mcclCommCreateGroup(comm, &own, 1, 0, NULL, NULL), mcclInvalidArgument, "newcomm");
+  FAILS(mcclCommCreateGroup(comm, (int[]){own, 2}, 2, 0, &group, NULL), mcclInvalidArgument, "2");
+  FAILS(mcclCommCreateGroup(comm, (int[]){own, own}, 2, 0, &group, NULL), mcclInvalidArgument,
+        "twice");
+  FAILS(mcclCommCreateGroup(comm, (int[]){1 - own}, 1, 0, &group, NULL), mcclInvalidArgument,
+        "not listed");
+  FAILS(mcclCommCreateGroup(comm, (int[]){own, 1 - own}, 2, 0, &group, NULL), mcclInvalidUsage,
+        "different lists");
+  OK(mcclCommCreateGroup(comm, &own, 1, 0, &group, NULL));
+  OK(checked_all_reduce(group, 10, 0));
+  OK(mcclCommDestroy(group));
+  OK(checked_all_reduce(comm, 10, 0));
+}
+
+static void a_listed_rank_that_never_calls_is_named(struct rank *self) {
+  mcclComm_t group;
+  OK(mcclCommSetTimeout(self->comm, 0.3));
+  if (self->index == 0)
+    FAILS(mcclCommCreateGroup(self->comm, (int[]){0, 1}, 2, 5, &group, NULL), mcclTimeout,
+          "mcclCommCreateGroup", "rank 1 is late");
+  rank_meet(self);
+}
+
+int main(int argc, char **argv) {
+  const struct CMUnitTest tests[] = {
+      ON_EVERY_FABRIC(many_splits_add_no_thread_and_no_descriptor, .ranks = 3),
+      ON_MIX(many_splits_add_no_thread_and_no_descriptor, .ranks = 3, .settings = "MCCL_THREADS=3"),
+      ON_EVERY_FABRIC(groups_that_are_destroyed_leave_nothing_behind, .ranks = 3),
+      ON_EVERY_FABRIC(a_revoke_in_mid_message_leaves_the_relatives_usable, .ranks = 3),
+      ON_EVERY_FABRIC(a_revoke_in_mid_message_leaves_the_relatives_usable, .ranks = 3,
+                      .settings = "MCCL_THREADS=2"),
+      ON_EVERY_FABRIC(a_death_fails_only_the_communicators_that_contain_the_process, .ranks = 4),
+      ON_SHM_AND_UDP(a_send_arrives_after_its_communicator_is_destroyed, .ranks = 2),
+      ON_SHM(a_split_with_other_transport_settings_gets_its_own_context, .ranks = 4),
+      ON_SHM_AND_UDP(a_member_that_fails_to_split_harms_only_its_own_child, .ranks = 4),
+      ON_EVERY_FABRIC(only_the_listed_ranks_create_a_group, .ranks = 6),
+      ON_SHM_AND_UDP(bad_lists_are_refused_and_leave_the_parent_usable, .ranks = 2),
+      ON_SHM(a_listed_rank_that_never_calls_is_named, .ranks = 2),
+  };
+  return RUN_TESTS(tests, argc, argv);
+}
