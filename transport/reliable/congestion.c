@@ -55,10 +55,14 @@ bool congestion_window_is_small(const struct congestion *congestion) {
   return congestion->window_bytes < WORTHWHILE_BATCH_BYTES;
 }
 
+bool congestion_is_paced(const struct congestion *congestion) {
+  return congestion->min_round_trip_ns >= BURST_NS;
+}
+
 void congestion_on_sent(struct congestion *congestion, uint64_t bytes, uint64_t now_ns) {
   congestion->in_flight_bytes += bytes;
   congestion->round.peak_bytes = max_u64(congestion->round.peak_bytes, congestion->in_flight_bytes);
-  if (congestion->min_round_trip_ns < BURST_NS) return;
+  if (!congestion_is_paced(congestion)) return;
   uint64_t window = congestion->window_bytes;
   uint64_t paced_window = congestion->step_bytes ? window + window / 4 : 2 * window;
   congestion->release_ns = max_u64(congestion->release_ns, saturating_sub(now_ns, BURST_NS)) +

@@ -57,6 +57,9 @@ uint64_t congestion_pooled_batch_bytes(const struct congestion *congestion, unsi
 /* Returns whether the window is too small for a batch that is worth its system call. */
 bool congestion_window_is_small(const struct congestion *congestion);
 
+/* Returns whether the round trip is long enough for batches to be spread over it. */
+bool congestion_is_paced(const struct congestion *congestion);
+
 void congestion_on_sent(struct congestion *congestion, uint64_t bytes, uint64_t now_ns);
 void congestion_on_delay(struct congestion *congestion, struct delay_sample sample,
                          uint64_t now_ns);

@@ -6,6 +6,8 @@
 /* A sender trusts an offer for this long. The receiver stops offering after twice as long without
  * data, and grants the space to others after four times as long. */
 #define LEASE_NS (2 * NS_PER_MS)
+/* Acknowledgements come in bursts, so a shorter measurement would overstate the rate. */
+#define SHORTEST_MEASUREMENT_NS NS_PER_MS
 
 /* An eighth is kept for acknowledgements and probes, which need no credit. */
 static uint32_t usable(uint32_t receive_credits) { return receive_credits - receive_credits / 8; }
@@ -53,7 +55,22 @@ void credit_grant_on_deadline(struct credit_grant *grant, struct grant_pool *poo
   *grant = (struct credit_grant){0};
 }
 
-uint32_t send_credit_limit(const struct send_credit *credit, uint64_t now_ns) {
+void send_credit_on_acknowledged(struct send_credit *credit, uint32_t credits,
+                                 uint64_t min_round_trip_ns, uint64_t now_ns) {
+  credit->acknowledged += credits;
+  if (now_ns < credit->measured_ns + max_u64(min_round_trip_ns, SHORTEST_MEASUREMENT_NS)) return;
+  uint64_t sample = credit->acknowledged * min_round_trip_ns / (now_ns - credit->measured_ns);
+  /* The estimate falls slowly, so that it outlasts the pauses between calls. */
+  credit->per_round_trip = max_u64(sample, (uint64_t)credit->per_round_trip * 7 / 8);
+  credit->measured_ns = now_ns;
+  credit->acknowledged = 0;
+}
+
+uint32_t send_credit_buffer(const struct send_credit *credit, uint64_t now_ns) {
   bool expired = now_ns > credit->heard_ns + LEASE_NS;
   return credit->baseline + (expired ? 0 : credit->granted);
+}
+
+uint32_t send_credit_limit(const struct send_credit *credit, bool probing, uint64_t now_ns) {
+  return send_credit_buffer(credit, now_ns) + (probing ? 2 : 1) * credit->per_round_trip;
 }

@@ -3,7 +3,10 @@
  *
  * A sender may always have its baseline in flight. The rest of the buffer is granted in equal parts
  * to the active senders, and taken back from those that pause. Amounts are in the units of
- * port_credit_cost. */
+ * port_credit_cost.
+ *
+ * What is on the wire takes no room in the buffer. So a sender adds to its credit what the receiver
+ * has lately read in one round trip, and a small buffer does not limit a long path. */
 #ifndef TRANSPORT_RELIABLE_GRANT_H
 #define TRANSPORT_RELIABLE_GRANT_H
 
@@ -30,6 +33,9 @@ struct send_credit {
   uint64_t heard_ns;
   uint32_t in_flight;
   uint32_t since_ack_request; /* credits used since an acknowledgement was last requested */
+  uint32_t per_round_trip;    /* what the receiver reads in a round trip, by recent measurements */
+  /* The current measurement began at this time, and this much has been acknowledged since. */
+  uint64_t measured_ns, acknowledged;
 };
 
 uint32_t grant_baseline(uint32_t receive_credits, uint32_t ranks);
@@ -44,7 +50,13 @@ uint16_t credit_grant_offer(struct credit_grant *grant, struct grant_pool *pool,
 uint64_t credit_grant_deadline(const struct credit_grant *grant);
 void credit_grant_on_deadline(struct credit_grant *grant, struct grant_pool *pool, uint64_t now_ns);
 
-/* Returns how many credits may be in flight now. */
-uint32_t send_credit_limit(const struct send_credit *credit, uint64_t now_ns);
+void send_credit_on_acknowledged(struct send_credit *credit, uint32_t credits,
+                                 uint64_t min_round_trip_ns, uint64_t now_ns);
+
+/* Returns how many credits may wait unread in the receiver's buffer now. */
+uint32_t send_credit_buffer(const struct send_credit *credit, uint64_t now_ns);
+/* Returns how many credits may be in flight now. With `probing`, that is enough to double the rate
+ * in one round trip. */
+uint32_t send_credit_limit(const struct send_credit *credit, bool probing, uint64_t now_ns);
 
 #endif

@@ -7,6 +7,8 @@
 /* A throttled flow waits this long between two batches. */
 #define THROTTLE_INTERVAL_NS (20 * NS_PER_MS)
 
+enum { LOSS_FREE_ROUND_TRIPS = 16 };
+
 /* A bound on what is in flight, counted in credits, packets or bytes. */
 struct limit {
   uint64_t bound, used;
@@ -59,16 +61,24 @@ static bool is_throttled(const struct connection *connection, const struct path 
          congestion_window_is_small(&path->first_flow->congestion);
 }
 
+/* Only a paced path probes for a higher rate, and only while it loses nothing, because a loss may
+ * mean that the receiver does not keep up. */
+static bool may_probe(const struct path *path, uint64_t now_ns) {
+  return congestion_is_paced(&path->congestion) &&
+         !path_lost_within(path, LOSS_FREE_ROUND_TRIPS * path->congestion.round_trip_ns, now_ns);
+}
+
 unsigned send_limits_count(struct connection *connection, const struct path *path, uint64_t wanted,
                            uint32_t datagram_bytes, uint64_t now_ns) {
   if (is_throttled(connection, path, now_ns)) return 0;
   const struct congestion *congestion = &path->congestion;
   const struct send_credit *credit = path_send_credit(connection, path);
-  uint32_t credits = send_credit_limit(credit, now_ns);
+  uint32_t credits = send_credit_limit(credit, may_probe(path, now_ns), now_ns);
+  uint32_t buffer = send_credit_buffer(credit, now_ns);
   uint32_t packets = connection->endpoint->limits.window_packets;
   uint32_t charge = port_credit_cost(route_port(connection, path->route)->kind, datagram_bytes);
   uint64_t count = min_u64(wanted, PORT_MAX_BATCH);
-  count = apply_limit((struct limit){credits, credit->in_flight, credits / 2, charge}, count);
+  count = apply_limit((struct limit){credits, credit->in_flight, buffer / 2, charge}, count);
   count = apply_limit(
       (struct limit){packets, sent_batches_unacked_range(connection), packets / 2, 1}, count);
   count = apply_limit(window_limit(connection, path, datagram_bytes, now_ns), count);
@@ -86,7 +96,7 @@ bool send_limits_wants_ack(struct connection *connection, const struct sent_batc
   bool next_fits =
       congestion->in_flight_bytes + batch->range.span.bytes <= congestion->window_bytes;
   if (next_fits && 2 * path->bytes_since_ack_request < congestion->window_bytes &&
-      2 * credit->since_ack_request < send_credit_limit(credit, batch->sent_ns) &&
+      2 * credit->since_ack_request < send_credit_buffer(credit, batch->sent_ns) &&
       2 * unacked < connection->endpoint->limits.window_packets &&
       2 * connection->sent_batch_count < MAX_SENT_BATCHES)
     return false;

@@ -47,12 +47,14 @@ static struct batch_totals resolve(struct connection *connection, struct sent_ba
 static void acknowledge(struct connection *connection, struct sent_batch *batch, uint64_t mask,
                         uint64_t now_ns) {
   struct batch_totals totals = resolve(connection, batch, mask, false, now_ns);
+  struct path *path = &connection->paths[batch->path];
+  send_credit_on_acknowledged(path_send_credit(connection, path), totals.credits,
+                              path->congestion.min_round_trip_ns, now_ns);
   if (batch->stream) {
     send_queue_on_acknowledged(&batch->stream->queue, batch->range.number, totals.payload_bytes);
     send_stream_update(batch->stream);
   }
-  path_on_data_arrived(&connection->paths[batch->path],
-                       batch->first_packet_number + highest_bit(mask), now_ns);
+  path_on_data_arrived(path, batch->first_packet_number + highest_bit(mask), now_ns);
 }
 
 static void declare_lost(struct connection *connection, struct sent_batch *batch, uint64_t mask,

@@ -260,9 +260,11 @@ static const struct port_ops UDP_OPS = {.reserve = udp_reserve,
                                         .format = udp_address_format,
                                         .close = udp_close};
 
-/* Returns the receive buffer's real size, because the kernel silently caps the request. */
+/* Returns the receive buffer's real size, because the kernel silently caps the request of a process
+ * without CAP_NET_ADMIN. */
 static int size_receive_buffer(int socket, int buffer_bytes) {
-  set_option(socket, SOL_SOCKET, SO_RCVBUF, buffer_bytes);
+  if (!set_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, buffer_bytes))
+    set_option(socket, SOL_SOCKET, SO_RCVBUF, buffer_bytes);
   int granted = 0;
   getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &granted, &(socklen_t){sizeof granted});
   return granted;

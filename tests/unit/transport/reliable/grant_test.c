@@ -39,8 +39,8 @@ static void a_grant_expires_at_the_sender_before_it_is_reassigned(void **state) 
   for (uint64_t now_ns = 0; now_ns < end_ns; now_ns += 100 * NS_PER_US) {
     credit.granted = credit_grant_offer(&grant, &pool, now_ns);
     credit.heard_ns = now_ns;
-    assert_int_equal(send_credit_limit(&credit, now_ns), 1 + credit.granted);
-    assert_int_equal(send_credit_limit(&credit, end_ns), 1);
+    assert_int_equal(send_credit_buffer(&credit, now_ns), 1 + credit.granted);
+    assert_int_equal(send_credit_buffer(&credit, end_ns), 1);
   }
   credit_grant_on_deadline(&grant, &pool, end_ns);
   assert_int_equal(pool.reserved, 0);
