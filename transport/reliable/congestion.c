@@ -14,6 +14,9 @@ enum {
   /* Smaller batches cost more in system calls than they gain in smoothness. */
   WORTHWHILE_BATCH_BYTES = 16 << 10,
   FULL_BATCH_BYTES = 64 << 10,
+  /* A window is divided into this many batches. A connection can track only a few hundred. */
+  FEWEST_BATCHES = 3,
+  MOST_BATCHES = 32,
   /* Each path may queue this much beyond TARGET_NS. A slow path thus tolerates more delay than a
    * fast one, which evens out their rates. */
   OWN_QUEUE_BYTES = 12 << 10,
@@ -29,8 +32,12 @@ enum {
 #define TARGET_NS (1400 * NS_PER_US)
 /* A delay below this may be only the kernels' own work on a batch. */
 #define NOISE_NS (350 * NS_PER_US)
-/* Pacing allows bursts of this length, because sleeps are no more precise than that. */
-#define BURST_NS NS_PER_MS
+/* A path is paced if its round trip is at least this long. */
+#define PACED_ROUND_TRIP_NS NS_PER_MS
+/* A paced path may catch up by this much after a late wake-up. Its batches take about
+ * PACED_BATCH_NS at its rate. Larger bursts would build a queue that looks like congestion. */
+#define BURST_NS (250 * NS_PER_US)
+#define PACED_BATCH_NS (500 * NS_PER_US)
 #define MIN_ROUND_TRIP_LIFE_NS (10 * NS_PER_S)
 
 /* The window is multiplied by these factors when it shrinks. */
@@ -42,12 +49,14 @@ void congestion_init(struct congestion *congestion) {
 
 uint64_t congestion_batch_bytes(const struct congestion *congestion) {
   uint64_t window = congestion->window_bytes;
-  return max_u64(window / 3, min_u64(window, WORTHWHILE_BATCH_BYTES));
+  uint64_t batches = congestion->min_round_trip_ns / PACED_BATCH_NS;
+  batches = min_u64(max_u64(batches, FEWEST_BATCHES), MOST_BATCHES);
+  return max_u64(window / batches, min_u64(window, WORTHWHILE_BATCH_BYTES));
 }
 
 uint64_t congestion_pooled_batch_bytes(const struct congestion *congestion, unsigned flows) {
   uint64_t base_rtt_ns = congestion->min_round_trip_ns;
-  if (!base_rtt_ns || base_rtt_ns >= BURST_NS) return 0;
+  if (!base_rtt_ns || base_rtt_ns >= PACED_ROUND_TRIP_NS) return 0;
   return min_u64(congestion->window_bytes * flows, FULL_BATCH_BYTES);
 }
 
@@ -56,7 +65,7 @@ bool congestion_window_is_small(const struct congestion *congestion) {
 }
 
 bool congestion_is_paced(const struct congestion *congestion) {
-  return congestion->min_round_trip_ns >= BURST_NS;
+  return congestion->min_round_trip_ns >= PACED_ROUND_TRIP_NS;
 }
 
 void congestion_on_sent(struct congestion *congestion, uint64_t bytes, uint64_t now_ns) {
@@ -170,6 +179,9 @@ static void grow(struct congestion *congestion) {
   uint64_t window = congestion->window_bytes, step = congestion->step_bytes;
   /* A window that was mostly unused is no evidence that the path can carry more. */
   if (congestion->round.peak_bytes < (step ? window / 2 : window / 4)) return;
+  /* On a long path, one more doubling after a queue has begun would overshoot by a round trip. */
+  if (!step && congestion_is_paced(congestion) && round_queue_ns(&congestion->round) > NOISE_NS)
+    step = max_u64(window / 8, STEP_BYTES);
   uint64_t largest =
       max_u64(CACHED_WINDOW_BYTES, FASTEST_BYTES_PER_NS * congestion->min_round_trip_ns);
   congestion->window_bytes = min_u64(window + (step ? step : window), largest);
