@@ -97,8 +97,10 @@ void fuzz_make_seeds(void) {
   struct process_name process = {"node7", 311};
   uint8_t address[CONTROL_ADDRESS_BYTES];
   control_address_encode(&(struct control_address){process, {.port = 47001}}, address);
-  save(&(struct message){MESSAGE_FAILURE, .failure = {mcclTimeout, "rank 2 is late"}});
-  save(&(struct message){MESSAGE_GROUP_FAILURE, .failure = {mcclTimeout, "rank 2 is late"}});
+  save(&(struct message){MESSAGE_FAILURE,
+                         .failure = {.code = mcclTimeout, .text = "rank 2 is late"}});
+  save(&(struct message){MESSAGE_GROUP_FAILURE,
+                         .failure = {.code = mcclTimeout, .text = "rank 2 is late"}});
   save(&(struct message){MESSAGE_HELLO, .hello = {HELLO_VERSION, 1, process, .ranks = RANKS}});
   save(&(struct message){MESSAGE_WELCOME, .welcome.route.v4.sin_family = AF_INET});
   save(&(struct message){MESSAGE_GATHER_RESULT, .payload = {address, sizeof address}});

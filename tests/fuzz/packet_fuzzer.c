@@ -18,7 +18,7 @@ enum {
   MOST_COMMANDS = 64,
 };
 
-enum verb { COMMIT, RELEASE, WAIT, CARRY, DROP, INVENT, DAMAGE, LIE, VERBS };
+enum verb { COMMIT, RELEASE, WAIT, CARRY, DROP, INVENT, DAMAGE, LIE, FRAMES, REOPEN, VERBS };
 
 struct command {
   uint8_t verb, rank, amount[2];
@@ -33,6 +33,7 @@ struct datagram {
 static struct end {
   struct network *network;
   struct link_group *group;
+  uint32_t group_id;
   struct link *links[CHANNEL_COUNT];
   struct end_port {
     struct port port;
@@ -139,6 +140,16 @@ static void run_until_still(struct end *end) {
   }
 }
 
+static void open_group(struct end *end, uint32_t id) {
+  struct transport *transport = network_transport(end->network);
+  struct link_group_options group = {.id = end->group_id = id,
+                                     .capacity = {{MESSAGE_BYTES, 4}, {MESSAGE_BYTES, 1}}};
+  end->group = transport->ops->open_group(transport, &group, &(struct error_text){""});
+  HOLDS(end->group);
+  for (enum link_channel channel = 0; channel < CHANNEL_COUNT; channel++)
+    end->links[channel] = net_open_link(end->group, end == ends, id, channel);
+}
+
 static void open_ends(void) {
   now_ns = NS_PER_S;
   struct net_address net_addresses[RANKS];
@@ -147,11 +158,7 @@ static void open_ends(void) {
   struct error_text reason;
   for (int rank = 0; rank < 2; rank++) {
     HOLDS(network_join(ends[rank].network, &(struct secret){{7}}, net_addresses, &reason));
-    struct transport *transport = network_transport(ends[rank].network);
-    struct link_group_options group = {.capacity = {{MESSAGE_BYTES, 4}, {MESSAGE_BYTES, 1}}};
-    ends[rank].group = transport->ops->open_group(transport, &group, &reason);
-    for (enum link_channel channel = 0; channel < CHANNEL_COUNT; channel++)
-      ends[rank].links[channel] = net_open_link(ends[rank].group, !rank, 0, channel);
+    open_group(&ends[rank], 0);
     run_until_still(&ends[rank]);
   }
 }
@@ -247,6 +254,26 @@ static void lie(struct end *to, struct datagram *datagram, struct script *script
   keyring_clear(&keyring);
 }
 
+/* Delivers an acknowledgement with a valid tag, whose frames come from the script. */
+static void invent_frames(struct end *to, struct datagram *datagram, struct script *script,
+                          unsigned count) {
+  struct connection *sender = connection_of(to->ports[0].other);
+  uint64_t packet_number = sender->next_packet_number++;
+  struct packet packet = {.kind = PACKET_ACK,
+                          .rank = to == ends,
+                          .packet_number = packet_number,
+                          .ack_end = sender->received.ack_end,
+                          .delay_us = PACKET_UNTIMED,
+                          .ack.frames = count};
+  packet_encode(&packet, datagram->bytes);
+  uint8_t *body = datagram->bytes + PACKET_HEADER_BYTES;
+  take(script, body, count * FRAME_BYTES);
+  datagram->size = PACKET_OVERHEAD_BYTES + count * FRAME_BYTES;
+  datagram->rail = 0;
+  HOLDS(keyring_seal(&sender->sealing, packet_number, datagram->bytes, body, count * FRAME_BYTES));
+  deliver_watched(to, datagram);
+}
+
 static void carry(unsigned datagrams) {
   for (unsigned i = 0; i < datagrams; i++) {
     struct end *to = &ends[i % 2];
@@ -281,6 +308,13 @@ static void obey(struct command command, struct script *script) {
   case DAMAGE:
     if (has_next && alter(&datagram, script, size)) HOLDS(deliver_watched(end, &datagram));
     break;
+  case FRAMES: invent_frames(end, &datagram, script, amount % (PACKET_MAX_FRAMES + 2)); break;
+  case REOPEN:
+    for (int channel = 0; channel < CHANNEL_COUNT; channel++)
+      link_detach_buffers(end->links[channel]);
+    end->group->ops->close_group(end->group, amount & 1);
+    open_group(end, end->group_id + 1);
+    break;
   default:
     end->head += has_next;
     if (has_next) lie(end, &datagram, script, size);
@@ -307,13 +341,25 @@ void fuzz_make_seeds(void) {
       {CARRY, 0, {4}},  {COMMIT, 3, {99}}, {CARRY, 0, {20}},     {WAIT, 0, {0, 20}},
       {CARRY, 0, {40}}, {RELEASE, 1, {0}}, {COMMIT, 0, {0, 30}}, {CARRY, 0, {40}}};
   enum { STAGES = sizeof story / sizeof *story, TAMPERING = 1 + (PACKET_HEADER_BYTES + 16) / 4 };
+  enum { CLOSING = 2 + FRAME_BYTES / sizeof *story };
   for (int stage = 0; stage < STAGES; stage++) {
-    for (int verb = INVENT; verb < VERBS; verb++) {
+    for (int verb = INVENT; verb <= LIE; verb++) {
       for (int rank = 0; rank < 2; rank++) {
         struct command script[STAGES + TAMPERING] = {{0}};
         memcpy(script, story, stage * sizeof *story);
         script[stage] = (struct command){verb, rank, {verb == LIE ? 0 : PACKET_OVERHEAD_BYTES}};
         memcpy(script + stage + TAMPERING, story + stage, (STAGES - stage) * sizeof *story);
+        fuzz_save_seed(script, sizeof script);
+      }
+    }
+    for (int type = FRAME_CREDIT; type <= FRAME_RESET; type++) {
+      for (int rank = 0; rank < 2; rank++) {
+        struct command script[STAGES + CLOSING] = {{0}};
+        memcpy(script, story, stage * sizeof *story);
+        script[stage] = (struct command){FRAMES, rank, {1}};
+        frame_encode((struct frame){.type = type, .limit = 100}, (uint8_t *)&script[stage + 1]);
+        script[stage + CLOSING - 1] = (struct command){REOPEN, !rank, {type}};
+        memcpy(script + stage + CLOSING, story + stage, (STAGES - stage) * sizeof *story);
         fuzz_save_seed(script, sizeof script);
       }
     }

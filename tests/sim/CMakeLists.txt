@@ -1,5 +1,5 @@
 add_executable(simulator
-  chatter.c cipher_watch.c cluster.c events.c executor_seed.c fault_seed.c faults.c fingerprints.c
+  chatter.c side_groups.c cipher_watch.c cluster.c events.c executor_seed.c fault_seed.c faults.c fingerprints.c
   main.c monitor.c port.c rates.c wire.c worker.c)
 target_link_libraries(simulator PRIVATE mccl_internal)
 # cipher_watch.c stands between the protocol and the real cipher.
@@ -15,7 +15,7 @@ add_simulation(first_faults "" faults 0 40)
 add_simulation(more_faults slow faults 40 360)
 add_simulation(executor "" executor 0 100)
 add_simulation(more_executor slow executor 100 900)
-foreach(scenario 128-ranks 8-ranks long-link incast ecn small-buffer shared-switch shared-host
+foreach(scenario 128-ranks 8-ranks long-link stock-buffer incast ecn small-buffer shared-switch shared-host
     shared-stream slow-link random-loss narrowing two-way rails)
   add_simulation(${scenario} slow rates ${scenario})
 endforeach()

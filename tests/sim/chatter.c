@@ -9,13 +9,14 @@
 
 bool chatter_send(struct chatter *chatter) {
   if (chatter->sent == chatter->messages) return false;
-  uint64_t random = draw_at(chatter->rank, chatter->sent);
+  uint64_t random = draw_at(chatter->seed + chatter->rank, chatter->sent);
   size_t bytes = draw_between(&random, 1, chatter->most_bytes + 1) - 1;
   uint8_t *room = link_reserve(chatter->to_next, bytes);
   if (!room) return false;
   for (size_t i = 0; i < bytes; i += 8)
     store_le(room + i, draw_at(random, i), min_u64(bytes - i, 8));
-  struct link_header header = {{chatter->rank, chatter->sent++, fingerprint(bytes, room, bytes)}};
+  struct link_header header = {
+      {chatter->seed + chatter->rank, chatter->sent++, fingerprint(bytes, room, bytes)}};
   link_commit(chatter->to_next, &header, room, bytes);
   return true;
 }
@@ -23,7 +24,7 @@ bool chatter_send(struct chatter *chatter) {
 bool chatter_receive(struct chatter *chatter) {
   struct link_message message;
   if (chatter->messages == 0 || !link_peek(chatter->from_previous, &message)) return false;
-  struct link_header due = {{chatter->previous, chatter->received,
+  struct link_header due = {{chatter->seed + chatter->previous, chatter->received,
                              fingerprint(message.bytes, message.payload, message.bytes)}};
   REQUIRE(chatter->received < chatter->messages && memcmp(message.header, &due, sizeof due) == 0,
           "rank %d gets something else for message %" PRIu64 " of rank %d", chatter->rank,

@@ -9,6 +9,7 @@ struct chatter {
   struct link *to_next, *from_previous; /* unused if there are no messages */
   uint64_t messages;
   size_t most_bytes;
+  uint64_t seed; /* tells the messages of one communicator from those of another */
   int rank, previous;
   uint64_t sent, received;
 };

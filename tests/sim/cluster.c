@@ -20,6 +20,7 @@ struct rank {
   struct sim_port *ports[MOST_RAILS];
   struct worker *worker;
   struct chatter chatter;
+  struct side_groups side;
   uint64_t wake_ns, moved_ns;
   unsigned sleepless_wakes;
 };
@@ -73,6 +74,7 @@ static bool work(struct rank *rank, uint64_t now_ns) {
   moved |= chatter_send(&rank->chatter);
   if (worker_is_done(worker) || !rank->job->plan->reads_late)
     moved |= chatter_receive(&rank->chatter);
+  moved |= side_groups_step(&rank->side);
   if (moved) rank->job->cluster->outcome.end_ns = now_ns;
   return moved;
 }
@@ -154,8 +156,10 @@ static void build_network(struct rank *rank, struct net_address *net_address) {
     rank->ports[rail] = sim_port_open(&job->cluster->wire, rail, owner);
     parts.ports[rail] = &rank->ports[rail]->port;
   }
-  struct network_options options = {
-      .rank = rank->rank, .ranks = job->plan->program.ranks, .cipher = plan->cipher};
+  struct network_options options = {.rank = rank->rank,
+                                    .ranks = job->plan->program.ranks,
+                                    .cipher = plan->cipher,
+                                    .stripe = job->plan->stripe};
   struct error_text reason;
   rank->network = job->networks[rank->rank] = network_build(&options, &parts, net_address, &reason);
   REQUIRE(rank->network, "%s", reason.text);
@@ -183,6 +187,8 @@ static void start_rank(struct rank *rank, const struct net_address *net_addresse
     chatter->to_next = open_link(rank, (rank->rank + 1) % ranks, CHANNEL_POINT_TO_POINT);
     chatter->from_previous = open_link(rank, chatter->previous, CHANNEL_POINT_TO_POINT);
   }
+  rank->side =
+      side_groups_open(job->plan->side, network_transport(rank->network), rank->rank, ranks);
   wake_at(rank, job->plan->start_ns);
 }
 
@@ -222,7 +228,9 @@ static bool print_unfinished(const struct job *job) {
       printf("rank %d has sent %" PRIu64 " messages and received %" PRIu64 "\n", r,
              rank->chatter.sent, rank->chatter.received);
     if (!settled) printf("rank %d has data or acknowledgements outstanding\n", r);
-    any |= !worker_is_done(rank->worker) || !chatted || !settled;
+    int side_group = side_groups_unfinished(&rank->side);
+    if (side_group >= 0) printf("rank %d has not finished side group %d\n", r, side_group);
+    any |= side_group >= 0 || !worker_is_done(rank->worker) || !chatted || !settled;
   }
   return any;
 }
@@ -233,6 +241,8 @@ static void end_job(struct job *job, struct outcome *outcome) {
     struct network_counters counters = network_read_counters(rank->network);
     outcome->retransmissions += counters.retransmissions;
     outcome->rejected += counters.rejected;
+    outcome->resets_in_flight += rank->side.resets_in_flight;
+    side_groups_close(&rank->side);
     worker_free(rank->worker);
     net_close(rank->network);
   }

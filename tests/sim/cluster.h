@@ -5,6 +5,7 @@
 #define TESTS_SIM_CLUSTER_H
 
 #include "tests/sim/faults.h"
+#include "tests/sim/side_groups.h"
 #include "tests/sim/worker.h"
 #include "tests/support/networks.h"
 #include "transport/os/clock.h"
@@ -17,7 +18,9 @@ struct job_plan {
   uint64_t start_ns;
   uint64_t messages; /* of chatter, from each rank */
   bool reads_late;   /* chatter is left unread until the calls are done */
+  struct side_plan side;
   uint64_t secret_seed, salt_seed;
+  uint32_t stripe;
 };
 
 struct cluster_plan {
@@ -42,7 +45,7 @@ struct outcome {
     uint64_t start_ns, end_ns;
   } calls[MOST_JOBS][MOST_CALLS];
   uint64_t end_ns; /* of all work */
-  uint64_t retransmissions, rejected;
+  uint64_t retransmissions, rejected, resets_in_flight;
   struct wire_counters wire;
 };
 

@@ -9,6 +9,7 @@
 
 enum {
   MOST_RANKS = 8,
+  MOST_SIDE_GROUPS = 64,
   /* Enough for the largest message, one packet at a time. */
   TIMEOUT_ROUND_TRIPS = 200,
 };
@@ -100,7 +101,20 @@ static struct cluster_plan draw_cluster(uint64_t *random) {
   plan.spin_ns = DRAW_ONE_OF(random, 0, 50 * NS_PER_US, 2 * NS_PER_MS);
   plan.passes = draw_between(random, 1, 1000);
   plan.orderly = plan.topology.rail_count == 1 && plan.topology.rails[0].flows == 1;
+  if (one_in(random, 2))
+    plan.jobs[0].side =
+        (struct side_plan){(int)draw_between(random, 1, MOST_SIDE_GROUPS), draw(random)};
+  if (one_in(random, 4)) plan.job_count = MOST_JOBS;
   return plan;
+}
+
+/* The stripes have the same secret, salts and packet numbers, so that only their own numbers keep
+ * their keys apart. */
+static void copy_to_stripes(struct cluster_plan *plan) {
+  for (int i = 1; i < plan->job_count; i++) {
+    plan->jobs[i] = plan->jobs[0];
+    plan->jobs[i].stripe = i;
+  }
 }
 
 static int any_or_one(uint64_t *random, unsigned count) {
@@ -161,6 +175,7 @@ static void print_plan(const struct cluster_plan *plan) {
   printf("%" PRIu64 " messages%s; reaction %" PRIu64 " ns, spin %" PRIu64 " ns, %u passes\n",
          job->messages, job->reads_late ? " read late" : "", plan->reaction_ns, plan->spin_ns,
          plan->passes);
+  printf("%d stripes, %d side groups\n", plan->job_count, job->side.groups);
   printf("epochs of 2^%u, window %u, first packet number %#" PRIx64 ", first message %#" PRIx64
          "\n",
          plan->limits.epoch_bits, plan->limits.window_packets, plan->limits.first_packet_number,
@@ -194,6 +209,7 @@ static void add_up(struct tally *tally, const struct outcome *outcome,
   tally->buffer_drops += outcome->wire.buffer_drops;
   tally->retransmissions += outcome->retransmissions;
   tally->rejected += outcome->rejected;
+  tally->resets_in_flight += outcome->resets_in_flight;
   tally->history += outcome->wire.history;
   for (int kind = 0; kind < FAULT_KINDS; kind++)
     tally->seeds_struck[kind] += faults->probe_losses[kind] > 0;
@@ -204,6 +220,7 @@ void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
   struct cluster_plan plan = draw_cluster(&random);
   plan.traced = traced;
   if (traced) print_plan(&plan);
+  copy_to_stripes(&plan);
   cipher_watch_start(plan.limits.epoch_bits);
   struct recording earlier = {0}, recording = {0};
   struct outcome undisturbed = cluster_run(&plan, &(struct faults){.recording = &earlier});
@@ -211,6 +228,7 @@ void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
   /* A new secret or new salts must each be enough to keep the two jobs' packets apart. */
   struct job_plan *job = &plan.jobs[0];
   *(one_in(&random, 2) ? &job->secret_seed : &job->salt_seed) += 1;
+  copy_to_stripes(&plan);
   struct faults faults = {.random = draw(&random), .recording = &recording, .earlier = &earlier};
   faults.count = 1 + draw_below(&random, MOST_FAULTS);
   for (int i = 0; i < faults.count; i++)
@@ -220,6 +238,8 @@ void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
   struct outcome outcome = cluster_run(&plan, &faults);
 
   tally->calls += job->program.call_count;
+  tally->side_groups += job->side.groups;
+  tally->striped_seeds += plan.job_count > 1;
   add_up(tally, &outcome, &faults);
   recording_free(&earlier);
   recording_free(&recording);

@@ -66,7 +66,7 @@ static void replay(struct faults *faults, struct wire *wire, const struct datagr
 
 static void stray(struct faults *faults, struct wire *wire, const struct datagram *datagram) {
   struct sim_port *to = wire->ports[draw_below(&faults->random, (int)wire->port_count)];
-  if (to->owner.rank == datagram->to->owner.rank) return;
+  if (to->owner.subject == datagram->to->owner.subject) return;
   struct datagram *copy = copy_of(datagram);
   copy->to = to;
   copy->provenance = INVALID;

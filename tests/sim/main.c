@@ -52,7 +52,9 @@ static void print_network_tally(const struct tally *tally) {
          tally->buffer_drops);
   for (int kind = 0; kind < FAULT_KINDS; kind++)
     printf("%s %s %" PRIu64, kind ? "," : "", fault_name(kind), tally->seeds_struck[kind]);
-  printf("\n");
+  printf("\n%" PRIu64 " side groups, %" PRIu64 " reset with data to send; %" PRIu64
+         " seeds with stripes\n",
+         tally->side_groups, tally->resets_in_flight, tally->striped_seeds);
 }
 
 static int run_seeds(char **argv, uint64_t first, uint64_t count, bool traced) {
@@ -76,6 +78,8 @@ static int run_seeds(char **argv, uint64_t first, uint64_t count, bool traced) {
   print_network_tally(tally);
   for (int kind = 0; kind < FAULT_KINDS && count >= COVERING_SEEDS; kind++)
     REQUIRE(tally->seeds_struck[kind], "no seed has met %s", fault_name(kind));
+  REQUIRE(count < COVERING_SEEDS || (tally->resets_in_flight && tally->striped_seeds),
+          "no seed has met a reset in mid-transfer, or none has had stripes");
   return EXIT_SUCCESS;
 }
 

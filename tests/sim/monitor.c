@@ -9,7 +9,8 @@
 /* The data from one rank to another, and what its receiver has allowed. */
 struct direction {
   uint32_t largest_grant[PORT_KINDS];
-  uint32_t unread_credits[PORT_KINDS]; /* on the wire or in the receiver's buffer */
+  uint32_t most_per_round_trip[PORT_KINDS]; /* by the sender's measurements */
+  uint32_t unread_credits[PORT_KINDS];      /* on the wire or in the receiver's buffer */
   /* This counts duplicates that were read, whose originals may be acknowledged while still in
    * transit. */
   uint64_t copied_credits;
@@ -59,8 +60,12 @@ static void check_buffer(const struct monitor *monitor, struct datagram *datagra
   struct direction *forth = direction(monitor, datagram->from, datagram->to);
   int sender = datagram->from->owner.rank;
   datagram->credits = port_credit_cost(port->kind, datagram->size);
-  uint64_t share =
-      grant_baseline(port->receive_credits, monitor->ranks) + forth->largest_grant[port->kind];
+  const struct connection *connection =
+      &monitor->networks[sender]->peers[datagram->to->owner.rank]->connection;
+  uint32_t *per_round_trip = &forth->most_per_round_trip[port->kind];
+  *per_round_trip = max_u64(*per_round_trip, connection->send_credits[port->kind].per_round_trip);
+  uint64_t share = grant_baseline(port->receive_credits, monitor->ranks) +
+                   forth->largest_grant[port->kind] + 2 * (uint64_t)*per_round_trip;
   uint64_t allowed = max_u64(share, datagram->credits); /* one packet may always go */
   /* A packet that is declared lost too soon has returned its credit, but is still in transit. */
   if (!monitor->orderly)

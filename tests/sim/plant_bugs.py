@@ -45,6 +45,12 @@ BUGS = [
         "memset(bytes + 4, 0, SALT_BYTES);",
     ),
     Bug(
+        "keys do not depend on the stripe",
+        "transport/reliable/keyring.c",
+        "source->stripe, 4);",
+        "0, 4);",
+    ),
+    Bug(
         "the header is not authenticated",
         "transport/reliable/keyring.c",
         "nonce, datagram, PACKET_HEADER_BYTES,",
@@ -65,8 +71,8 @@ BUGS = [
     Bug(
         "a forgery is opened over what has arrived",
         "transport/reliable/receive_queue.c",
-        "if (!begun || message_count_marked(begun, span) == 0)",
-        "if (true)",
+        "(!begun || message_count_marked(begun, span) == 0)",
+        "true",
     ),
     Bug(
         "a fragment that comes twice counts twice",
@@ -89,9 +95,9 @@ BUGS = [
     ),
     Bug(
         "a link takes one message too many",
-        "transport/reliable/send_queue.h",
-        "send_queue->released >= send_queue->pool",
-        "send_queue->released > send_queue->pool",
+        "transport/reliable/send_stream.c",
+        "if (queue->next >= stream->limit ||",
+        "if (queue->next > stream->limit ||",
     ),
     Bug(
         "a sender takes twice its share of the receive buffer",
@@ -101,9 +107,15 @@ BUGS = [
     ),
     Bug(
         "lost credit is not asked for again",
-        "transport/reliable/probing.c",
-        "connection->sent_batch_count || lacks_credit(connection);",
-        "connection->sent_batch_count;",
+        "transport/reliable/send_stream.c",
+        "streams->newly_blocked = true;",
+        "",
+    ),
+    Bug(
+        "a closed group does not stop its senders",
+        "transport/reliable/send_stream.c",
+        "stream->stopped = true;",
+        "",
     ),
     Bug(
         "a dead path is not marked as failed",
@@ -134,8 +146,8 @@ BUGS = [
     Bug(
         "a chunk of tiles is as large as a link",
         "mccl/exec/executor.c",
-        "capacity.messages / 2;",
-        "capacity.messages;",
+        "].messages / 2,",
+        "].messages,",
         EXECUTOR,
     ),
     Bug(

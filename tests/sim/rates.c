@@ -114,6 +114,15 @@ static void long_link(struct scenario *scenario) {
   expect_rate(scenario, 128.0 * MIB, outcome.calls[0][1], 80);
 }
 
+/* The socket buffer that most systems allow holds a twentieth of what the link does. */
+static void stock_buffer(struct scenario *scenario) {
+  add_rail(scenario, 1000, 10 * NS_PER_MS, ETHERNET, 2 * MIB)->receive_credits = 416;
+  add_calls(add_job(scenario, 2), 2, COLLECTIVE_ALL_REDUCE, 64 * MIB);
+  struct outcome outcome = run(scenario);
+  expect_rate(scenario, 64.0 * MIB, outcome.calls[0][1], 70);
+  expect_resent(scenario, &outcome, 1);
+}
+
 /* Ranks that send to rank 0 together, from a cold start. */
 static struct outcome gather(struct scenario *scenario, int senders, size_t bytes, double low) {
   add_calls(add_job(scenario, senders + 1), 1, COLLECTIVE_GATHER, bytes);
@@ -247,6 +256,7 @@ static const struct {
 } SCENARIOS[] = {
     {"8-ranks", ranks_8},
     {"long-link", long_link},
+    {"stock-buffer", stock_buffer},
     {"slow-link", slow_link},
     {"incast", incast},
     {"ecn", ecn},

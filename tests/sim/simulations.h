@@ -7,6 +7,7 @@
 /* What seeds have covered, added up. */
 struct tally {
   uint64_t calls, datagrams, retransmissions, rejected, queue_drops, buffer_drops;
+  uint64_t side_groups, resets_in_flight, striped_seeds;
   uint64_t seeds_struck[FAULT_KINDS];
   uint64_t history; /* equal for equal runs */
 };
