@@ -5,3 +5,6 @@ target_link_libraries(kernels_bench PRIVATE mccl m)
 
 add_executable(recovery_bench recovery_bench.c)
 target_link_libraries(recovery_bench PRIVATE test_support mccl)
+
+add_executable(stripes_bench stripes_bench.c)
+target_link_libraries(stripes_bench PRIVATE mccl_internal)
