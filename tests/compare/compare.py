@@ -4,11 +4,13 @@ Each library runs in a network namespace of its own, which holds only a loopback
 """
 
 import argparse
+import contextlib
 import itertools
 import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import chart
@@ -52,12 +54,26 @@ def time_once(name: str, command: list[str], comparison: Comparison, seconds: in
     return [float(time) for _, _, time in rows]
 
 
+@contextlib.contextmanager
+def busy_processes(count: int) -> Iterator[None]:
+    """Each computes until this process has ended, even if that is killed."""
+    loop = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
+    processes = [subprocess.Popen([sys.executable, "-c", loop]) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
 def run(comparison: Comparison, paths: Paths, rounds: int, seconds: int) -> None:
     """Keeps each library's best round: a machine can flip between a fast and a slow state from
     one process to the next, and medians would then compare different states."""
     libraries = commands(comparison, paths).items()
     for _, (name, command) in itertools.product(range(rounds), libraries):
-        times = time_once(name, command, comparison, seconds)
+        with busy_processes(comparison.busy):
+            times = time_once(name, command, comparison, seconds)
         comparison.microseconds[name] = list(
             map(min, times, comparison.microseconds.get(name, times))
         )
@@ -96,6 +112,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--sizes", type=positive, nargs="+", default=SIZES, metavar="BYTES")
     add("--mtu", type=positive, default=9000)
     add("--loss", type=float, metavar="PERCENT", help="drop packets, with offloads off")
+    add("--busy", type=positive, default=0, metavar="COUNT", help="run beside busy processes")
     add("--cipher", choices=["auto", "openssl", "ipsec-mb"], default="auto")
     add("--torch", metavar="PYTHON", help="compare with Gloo in a Python with torch and mccl_torch")
     add("--rounds", type=positive, default=7)
@@ -127,6 +144,7 @@ def measure(arguments: argparse.Namespace) -> list[Comparison]:
             torch=bool(arguments.torch),
             sizes=arguments.sizes,
             machine=describe_machine(),
+            busy=arguments.busy,
         )
         run(comparison, paths, arguments.rounds, arguments.timeout)
         print_table(comparison)

@@ -20,6 +20,7 @@ class Comparison:
     sizes: list[int]
     machine: str
     microseconds: dict[str, list[float]] = field(default_factory=dict)  # by library and size
+    busy: int = 0  # processes that compute beside the ranks
 
     def peers(self) -> list[str]:
         return [name for name in self.microseconds if name != "MCCL"]
@@ -36,6 +37,7 @@ class Comparison:
         parts = [self.op, f"{self.ranks} ranks"]
         parts += ["shared memory"] if self.link == "shm" else ["encrypted UDP", f"MTU {self.mtu}"]
         parts += [f"{self.loss_percent:g}% loss"] if self.loss_percent else []
+        parts += [f"beside {self.busy} busy processes"] if self.busy else []
         parts += [self.cipher] if self.link == "udp" and self.cipher != "auto" else []
         return ", ".join(parts + ["PyTorch"] * self.torch)
 
