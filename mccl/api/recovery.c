@@ -7,7 +7,8 @@
 #include "mccl/oob/rank_names.h"
 #include "mccl/stream/group.h"
 
-/* A rank whose start-up fails at once has to outwait those for whom it times out. */
+/* A rank whose start-up fails at once waits this much longer than the timeout, because the others
+ * may learn of the failure only at their timeout. */
 static const uint64_t JOIN_MARGIN_NS = 2 * NS_PER_S;
 
 enum { VOTE_READY, VOTE_JOINED, VOTE_FAILED };
@@ -17,10 +18,10 @@ struct recovery {
   struct control_group *control;
   struct config config;
   struct consensus_group group;
-  struct rank_set survivors; /* the members that no verdict has listed */
+  struct rank_set survivors; /* the members that no decision has listed as failed */
 };
 
-/* The holds let another thread abort the communicator meanwhile. */
+/* Takes references, so that another thread may abort the communicator during the recovery. */
 static mcclResult_t begin(struct recovery *recovery) {
   struct mcclComm *comm = recovery->comm;
   pthread_mutex_lock(&comm->health.lock);
@@ -48,13 +49,13 @@ static mcclResult_t check_interrupt(void *context) {
   return code;
 }
 
-static mcclResult_t agree(struct recovery *recovery, const struct vote *motion, uint64_t margin_ns,
-                          struct decision *decision) {
+static mcclResult_t agree(struct recovery *recovery, const struct vote *proposal,
+                          uint64_t margin_ns, struct decision *decision) {
   const struct mcclComm *comm = recovery->comm;
   uint64_t timeout_ns =
       recovery->config.timeout_ns ? recovery->config.timeout_ns : comm->health.timeout_ns;
   mcclResult_t result =
-      control_agree(recovery->control, &recovery->group, motion, timeout_ns + margin_ns,
+      control_agree(recovery->control, &recovery->group, proposal, timeout_ns + margin_ns,
                     (struct waiting_hook){check_interrupt, recovery}, decision);
   if (result != mcclSuccess) return result;
   for (int rank = 0; rank < comm->ranks; rank++)
@@ -95,18 +96,18 @@ mcclResult_t mcclCommAgreeOnFailed(mcclComm_t comm, int *failedRanks, int *faile
 
 struct shrink {
   struct recovery recovery;
-  bool tolerant;       /* of ranks that die meanwhile */
-  struct error failed; /* why the latest attempt did, unless it was for a known death */
+  bool tolerant;       /* Ranks that die during the call are left out, and cause no error. */
+  struct error failed; /* Why the latest attempt failed, unless a known death was the cause. */
   mcclComm_t child;
   mcclComm_t *newcomm;
 };
 
-/* mcclInProgress if the survivors have become fewer, and may try again. */
-static mcclResult_t agree_to_go_on(struct shrink *shrink, const struct vote *motion,
+/* Returns mcclInProgress if more ranks have failed, and the remaining ones may try again. */
+static mcclResult_t agree_to_go_on(struct shrink *shrink, const struct vote *proposal,
                                    uint64_t margin_ns, struct decision *decision) {
   struct recovery *recovery = &shrink->recovery;
   struct rank_set before = recovery->survivors;
-  mcclResult_t result = agree(recovery, motion, margin_ns, decision);
+  mcclResult_t result = agree(recovery, proposal, margin_ns, decision);
   if (result != mcclSuccess || rank_set_equal(&before, &recovery->survivors)) return result;
   /* To leave out late ranks would let ranks with different lists split the job in silence. */
   if (!rank_set_is_empty(&decision->late))
@@ -123,7 +124,8 @@ static mcclResult_t agree_to_go_on(struct shrink *shrink, const struct vote *mot
   return mcclInProgress;
 }
 
-/* A rank that dies before it reaches the new meeting is noticed only by the old control plane. */
+/* A rank that dies before it reaches the new rendezvous is noticed only by the old control plane.
+ */
 static mcclResult_t check_survivors(void *context) {
   struct recovery *recovery = context;
   int gone = control_first_gone(recovery->control, &recovery->survivors);
@@ -142,41 +144,44 @@ static mcclResult_t join_together(struct shrink *shrink, const mcclUniqueId *id)
       .config = recovery->config,
       .waiting = {check_survivors, recovery}};
   shrink->failed = error_capture(join_comm(&shrink->child, &options));
-  struct vote motion = {.vote = shrink->child ? VOTE_JOINED : VOTE_FAILED};
+  struct vote proposal = {.vote = shrink->child ? VOTE_JOINED : VOTE_FAILED};
   struct decision decision;
-  mcclResult_t result = agree_to_go_on(shrink, &motion, JOIN_MARGIN_NS, &decision);
+  mcclResult_t result = agree_to_go_on(shrink, &proposal, JOIN_MARGIN_NS, &decision);
   if (result != mcclSuccess || (shrink->child && decision.unanimous)) return result;
   if (shrink->child)
     shrink->failed = error_capture(
         error_raise(mcclRemoteError, "another rank could not start the new communicator"));
-  /* The cause may be a death that the verdict has just missed. The next round will tell. */
+  /* The cause may be a death that came too late for this decision. The next attempt will list it.
+   */
   return mcclInProgress;
 }
 
-/* The lowest survivor holds the meeting. Its id is fresh, and goes to the survivors alone. */
+/* The lowest survivor runs the rendezvous server. Its id is fresh, and goes to the survivors alone.
+ */
 static mcclResult_t attempt(struct shrink *shrink) {
   struct mcclComm *comm = shrink->recovery.comm;
-  struct vote motion = {.vote = VOTE_READY};
-  bool hosts = shrink->failed.code == mcclSuccess &&
-               rank_set_count_below(&shrink->recovery.survivors, comm->rank) == 0;
-  if (hosts) shrink->failed = error_capture(join_make_child_id(comm, &motion.note));
-  if (shrink->failed.code != mcclSuccess) motion.vote = VOTE_FAILED;
+  struct vote proposal = {.vote = VOTE_READY};
+  bool is_server = shrink->failed.code == mcclSuccess &&
+                   rank_set_count_below(&shrink->recovery.survivors, comm->rank) == 0;
+  if (is_server) shrink->failed = error_capture(join_make_child_id(comm, &proposal.note));
+  if (shrink->failed.code != mcclSuccess) proposal.vote = VOTE_FAILED;
 
   struct decision decision;
-  mcclResult_t result = agree_to_go_on(shrink, &motion, 0, &decision);
-  if (result == mcclSuccess && motion.vote == VOTE_FAILED) result = error_rethrow(&shrink->failed);
+  mcclResult_t result = agree_to_go_on(shrink, &proposal, 0, &decision);
+  if (result == mcclSuccess && proposal.vote == VOTE_FAILED)
+    result = error_rethrow(&shrink->failed);
   if (result == mcclSuccess && !decision.unanimous)
     result = error_raise(mcclRemoteError, "another rank could not start the new communicator");
   if (result == mcclSuccess) result = join_together(shrink, &decision.note);
 
   if (result != mcclSuccess) {
     struct error cause = error_capture(result);
-    if (hosts) bootstrap_cancel_id(&motion.note);
+    if (is_server) bootstrap_cancel_id(&proposal.note);
     mcclCommAbort(shrink->child);
     shrink->child = NULL;
     error_rethrow(&cause);
   }
-  keys_wipe(&motion, sizeof motion);
+  keys_wipe(&proposal, sizeof proposal);
   keys_wipe(&decision, sizeof decision);
   return result;
 }
@@ -207,7 +212,7 @@ static mcclResult_t run_shrink(void *state) {
   /* Calls that fail report that to their own callers. */
   if (shrink->tolerant) mcclCommRevoke(comm, MCCL_REVOKE_DEFAULT);
   if (!shrink->tolerant) driver_drain(&comm->progress, false);
-  /* Of any two attempts in a row that end this way, one has lost a rank. */
+  /* This loop ends, because at least every second repeat has one survivor fewer. */
   do result = attempt(shrink);
   while (result == mcclInProgress);
   end(&shrink->recovery);

@@ -12,7 +12,8 @@ struct runner {
   struct error outcome;
 };
 
-static void *run_lane(void *argument) {
+/* Runs a job, and then the later jobs that have the same parent. */
+static void *run_in_order(void *argument) {
   struct runner *runner = argument;
   mcclComm_t parent = runner->first->parent;
   mcclResult_t result = runner->first->run(runner->first->state);
@@ -22,7 +23,7 @@ static void *run_lane(void *argument) {
   return NULL;
 }
 
-static bool leads_lane(const struct job *jobs, int index) {
+static bool is_first_of_parent(const struct job *jobs, int index) {
   for (int i = 0; jobs[index].parent && i < index; i++)
     if (jobs[i].parent == jobs[index].parent) return false;
   return true;
@@ -36,12 +37,12 @@ mcclResult_t jobs_run(const struct job *jobs, int count) {
     struct runner *runner = &runners[i];
     runner->first = &jobs[i];
     runner->end = jobs + count;
-    if (i == 0 || !leads_lane(jobs, i)) continue;
-    mcclResult_t started = thread_start(&runner->thread, "mccl-start", run_lane, runner);
+    if (i == 0 || !is_first_of_parent(jobs, i)) continue;
+    mcclResult_t started = thread_start(&runner->thread, "mccl-start", run_in_order, runner);
     runner->started = started == mcclSuccess;
     if (!runner->started) runner->outcome = error_capture(started);
   }
-  run_lane(&runners[0]);
+  run_in_order(&runners[0]);
 
   mcclResult_t result = mcclSuccess;
   for (int i = 0; i < count; i++) {

@@ -7,7 +7,7 @@
 struct job {
   mcclResult_t (*run)(void *state);
   void *state;
-  mcclComm_t parent; /* jobs with the same one, unless NULL, run one after the other */
+  mcclComm_t parent; /* Jobs with the same parent, unless it is NULL, run one after the other. */
 };
 
 /* Returns when all have ended, and raises the first one's error. */

@@ -41,8 +41,8 @@ static void report(const char *name, struct job job) {
 int main(void) {
   check_detach();
   for (int ranks = 4; ranks <= 16; ranks *= 4) {
-    report("shm", (struct job){.ranks = ranks, .transports = FABRIC_SHM});
-    report("udp", (struct job){.ranks = ranks, .transports = FABRIC_UDP});
+    report("shm", (struct job){.ranks = ranks, .transports = TRANSPORTS_SHM});
+    report("udp", (struct job){.ranks = ranks, .transports = TRANSPORTS_UDP});
   }
   return 0;
 }

@@ -177,10 +177,10 @@ static void info_says_what_would_be_used(struct rank *self) {
       .body = test, .prepare = devices, __VA_ARGS__                                                \
     }                                                                                              \
   }
-#define VERBS .transports = FABRIC_UDP, .settings = "MCCL_TRANSPORT=verbs"
-#define RING .transports = FABRIC_UDP, .settings = "MCCL_TRANSPORT=verbs MCCL_ALGO=ring"
-#define IMPATIENT .transports = FABRIC_UDP, .settings = "MCCL_TRANSPORT=verbs MCCL_TIMEOUT=6"
-#define AUTO .transports = FABRIC_MIXED, .hosts = "01", .ranks = 2
+#define VERBS .transports = TRANSPORTS_UDP, .settings = "MCCL_TRANSPORT=verbs"
+#define RING .transports = TRANSPORTS_UDP, .settings = "MCCL_TRANSPORT=verbs MCCL_ALGO=ring"
+#define IMPATIENT .transports = TRANSPORTS_UDP, .settings = "MCCL_TRANSPORT=verbs MCCL_TIMEOUT=6"
+#define AUTO .transports = TRANSPORTS_MIXED, .hosts = "01", .ranks = 2
 #define MTU_1024(script) .variant = 1024, .argument = script
 #define MTU_4096(script) .variant = 4096, .argument = JUMBO script
 

@@ -198,7 +198,7 @@ static void a_job_across_hosts_needs_a_key(struct rank *self) {
   FAILS(member_join_launch(&member), mcclInvalidUsage, "mccl keygen", "MCCL_KEY_FILE");
 }
 
-#define HOSTS(...) .transports = FABRIC_MIXED, .network = {.rails = __VA_ARGS__}
+#define HOSTS(...) .transports = TRANSPORTS_MIXED, .network = {.rails = __VA_ARGS__}
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {

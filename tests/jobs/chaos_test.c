@@ -162,7 +162,7 @@ static void play(struct rank *self) {
   self->comm = NULL;
 
   while (seconds_now() < player.harm_ends) sleep_seconds(0.01);
-  /* A meeting that has failed stays a moment for latecomers. */
+  /* A rendezvous server that has failed stays for a moment, to tell ranks that come late. */
   for (int wait = 0; wait < 1000 && usage_threads() > threads; wait++) sleep_seconds(0.01);
   CHECK_EQUAL(usage_threads(), threads);
   CHECK_BELOW(usage_descriptors(), descriptors + LIBUV_DESCRIPTORS + 1);
@@ -185,7 +185,7 @@ static struct plan draw_plan(uint64_t seed, struct job *job) {
   uint64_t random = seed;
   struct plan plan = {.seed = seed};
   job->ranks = 3 + draw_below(&random, MAX_RANKS - 2);
-  job->transports = (enum job_fabric)draw_below(&random, 3);
+  job->transports = (enum job_transports)draw_below(&random, 3);
   plan.by_launcher = draw_below(&random, 2);
   plan.fault_count = 1 + draw_below(&random, 2);
   /* Low ranks hold the meetings and coordinate, so they get more than their share. */

@@ -81,7 +81,7 @@ static void killing_all_ranks_at_any_moment_leaves_nothing(void **state) {
   for (long milliseconds = 1; milliseconds <= 128; milliseconds *= 2)
     job_run(&(struct job){.body = killed_ranks_leave_no_file,
                           .ranks = 4,
-                          .transports = FABRIC_MIXED,
+                          .transports = TRANSPORTS_MIXED,
                           FROM_VARIABLES,
                           .variant = milliseconds});
 }
@@ -111,14 +111,14 @@ static void run_short_of_descriptors(struct rank *self) {
   rank_meet(self);
 }
 
-static void try_every_limit(enum job_fabric transports, int short_rank) {
+static void try_every_limit(enum job_transports transports, int short_rank) {
   struct job job = {.body = run_short_of_descriptors,
                     .ranks = 3,
                     .transports = transports,
                     FROM_VARIABLES,
                     .argument = &short_rank};
   for (bool failed = true; failed; job.variant++) {
-    check_context("rank %d has %ld spare descriptors on fabric %d", short_rank, job.variant,
+    check_context("rank %d has %ld spare descriptors with transports %d", short_rank, job.variant,
                   transports);
     CHECK(job.variant < 100);
     failed = *(const bool *)job_run(&job);
@@ -128,12 +128,12 @@ static void try_every_limit(enum job_fabric transports, int short_rank) {
 
 static void too_few_descriptors_are_named_with_the_amount_needed(void **state) {
   (void)state;
-  try_every_limit(FABRIC_MIXED, 0);
-  try_every_limit(FABRIC_SHM, 1);
+  try_every_limit(TRANSPORTS_MIXED, 0);
+  try_every_limit(TRANSPORTS_SHM, 1);
 }
 
 int main(int argc, char **argv) {
-  static const char zero_copy[] = "MCCL_SHM_WAY=lend";
+  static const char zero_copy[] = "MCCL_SHM_COPY_MODE=zero_copy";
   const struct CMUnitTest tests[] = {
       ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = fill_dev_shm),
       ON_SHM(all_goes_as_usual, .ranks = 4, .prepare = deny_access_to_other_processes,

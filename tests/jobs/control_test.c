@@ -282,7 +282,7 @@ static void a_thousand_groups_leave_nothing_behind(struct rank *self) {
       open_group(self, world.control, &children[i], (uint64_t)1 + round * GROUPS + i, NULL);
     rank_meet(self);
     CHECK_EQUAL(usage_descriptors(), descriptors);
-    CHECK_EQUAL(usage_threads(), threads);
+    CHECK(usage_threads() <= threads); /* The rendezvous server's thread may have ended since. */
     for (int i = 0; i < GROUPS; i++) {
       if (i % 2 && self->index == 0) control_flood(children[i].group, &flooded);
       if (i % 2 && self->index != 0) await(&children[i].failures);
@@ -322,7 +322,7 @@ static void a_pair_that_cannot_talk_is_named(struct rank *self) {
         "10.77.0.2:", "firewall");
 }
 
-#define HOSTS(...) .transports = FABRIC_UDP, .network = {.rails = __VA_ARGS__}
+#define HOSTS(...) .transports = TRANSPORTS_UDP, .network = {.rails = __VA_ARGS__}
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {

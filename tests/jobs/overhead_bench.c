@@ -50,7 +50,7 @@ static void measure_memory(struct rank *self) {
   free(values);
 }
 
-static void report_memory(enum job_fabric transports) {
+static void report_memory(enum job_transports transports) {
   for (size_t mib = 1; mib <= KI; mib *= KI) {
     const struct figures *figures = job_run(&(struct job){.body = measure_memory,
                                                           .ranks = 8,
@@ -75,7 +75,7 @@ static void measure_start(struct rank *self) {
   rank_meet(self);
 }
 
-static void report_start(enum job_fabric transports) {
+static void report_start(enum job_transports transports) {
   double seconds[STARTS];
   for (int i = 0; i < STARTS; i++) {
     const struct figures *figures = job_run(&(struct job){
@@ -101,23 +101,24 @@ static void measure_split(struct rank *self) {
   figures->first[self->index] = median(seconds, SPLITS);
 }
 
-static void report_split(enum job_fabric transports) {
+static void report_split(enum job_transports transports) {
   const struct figures *figures =
       job_run(&(struct job){.body = measure_split, .ranks = 4, .transports = transports});
-  printf("%-5s  4 ranks split and reduce once:  %6.1f ms (median of %d)\n",
+  printf("%-5s  4 ranks split and reduce once:  %6.2f ms (median of %d)\n",
          transports_names[transports], 1e3 * largest(figures->first, 4), SPLITS);
 }
 
 int main(int argc, char **argv) {
   static const struct {
     const char *name;
-    void (*report)(enum job_fabric);
+    void (*report)(enum job_transports);
   } parts[] = {{"memory", report_memory}, {"start", report_start}, {"split", report_split}};
   check_detach();
   bool ran = false;
   for (size_t part = 0; part < LENGTH(parts); part++) {
     if (argc > 1 && strcmp(argv[1], parts[part].name) != 0) continue;
-    for (enum job_fabric transports = FABRIC_SHM; transports <= FABRIC_MIXED; transports++)
+    for (enum job_transports transports = TRANSPORTS_SHM; transports <= TRANSPORTS_MIXED;
+         transports++)
       parts[part].report(transports);
     ran = true;
   }

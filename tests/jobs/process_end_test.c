@@ -12,6 +12,10 @@ static struct rank rank;
 static struct job job;
 static bool sums_in_destructor;
 
+/* These processes end in mid-call, or without their main thread's stack, so they leave memory. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): LeakSanitizer's name
+int __lsan_is_turned_off(void) { return 1; }
+
 static void remember(const struct rank *self) {
   rank = *self;
   job = *self->job;
@@ -47,7 +51,7 @@ static void sum_while_exiting(struct rank *self) {
 static void expect_success_on_both_ranks(void (*body)(struct rank *), long variant) {
   const int *successes = job_run(&(struct job){.body = body,
                                                .ranks = 2,
-                                               .transports = FABRIC_UDP,
+                                               .transports = TRANSPORTS_UDP,
                                                .manual_start = true,
                                                .deadline_seconds = 30,
                                                .variant = variant});
@@ -133,7 +137,7 @@ static void exit_during_another_threads_start_up_is_clean(void **state) {
     check_context("after %ld microseconds", delay_us);
     job_run(&(struct job){.body = exit_while_a_thread_starts_up,
                           .ranks = 1,
-                          .transports = delay_us % 1000 ? FABRIC_UDP : FABRIC_SHM,
+                          .transports = delay_us % 1000 ? TRANSPORTS_UDP : TRANSPORTS_SHM,
                           .manual_start = true,
                           .deadline_seconds = 30,
                           .variant = delay_us});

@@ -44,7 +44,8 @@ static void run_batches(struct rank *self) {
   OK(mcclStreamCreate(&stream));
   for (int batch = 0; batch < BATCHES; batch++) {
     check_context("batch %d with %s on %s, hosts %s", batch, job->settings,
-                  getenv("MCCL_TRANSPORT"), job->transports == FABRIC_MIXED ? job->hosts : "alike");
+                  getenv("MCCL_TRANSPORT"),
+                  job->transports == TRANSPORTS_MIXED ? job->hosts : "alike");
     run_batch(self, &state, stream);
   }
   OK(mcclStreamDestroy(stream));
@@ -54,7 +55,8 @@ static void run_seed(long seed) {
   static const char *const algorithms[] = {"auto", "auto", "ring", "mesh"};
   static const char *const tiles[] = {"auto", "4096", "4352", "16384"};
   static const char *const ways[] = {"auto", "bypass", "lend"};
-  static const enum job_fabric fabrics[] = {FABRIC_SHM, FABRIC_UDP, FABRIC_MIXED, FABRIC_MIXED};
+  static const enum job_transports choices[] = {TRANSPORTS_SHM, TRANSPORTS_UDP, TRANSPORTS_MIXED,
+                                                TRANSPORTS_MIXED};
   uint64_t state = (uint64_t)seed;
   char hosts[MAX_RANKS + 1] = "";
   int ranks = 1 + draw_below(&state, MAX_RANKS);
@@ -69,7 +71,7 @@ static void run_seed(long seed) {
   check_context("replay with JOB_SEED=%ld", seed);
   job_run(&(struct job){.body = run_batches,
                         .ranks = ranks,
-                        .transports = fabrics[draw_below(&state, LENGTH(fabrics))],
+                        .transports = choices[draw_below(&state, LENGTH(choices))],
                         .hosts = hosts,
                         .settings = TEXT("MCCL_ALGO=%s MCCL_TILE_BYTES=%s MCCL_SHM_WAY=%s",
                                          algorithm, tile, ways[seed % LENGTH(ways)]),

@@ -57,7 +57,7 @@ static void the_last_rank_standing_goes_on_alone(struct rank *self) {
   }
 }
 
-/* The second to die is the one that would coordinate, and hold the new meeting. */
+/* The second to die is the one that would coordinate, and run the new rendezvous server. */
 static void a_second_death_is_left_out_only_on_request(struct rank *self) {
   rank_meet(self);
   if (self->index == 0) rank_die(self);

@@ -8,6 +8,7 @@
 
 #include "tests/support/bulk.h"
 #include "tests/support/job.h"
+#include "tests/support/usage.h"
 
 struct system_call {
   const char *name;
@@ -57,9 +58,12 @@ static void sum_and_read_the_status(struct rank *self) {
 static void a_job_does_without_the_calls_that_are_optional(void **state) {
   (void)state;
   static const struct system_call calls[] = {
-      CALL(memfd_create), CALL(process_vm_readv), CALL(sched_getaffinity), CALL(membarrier),
-      CALL(sched_yield),  CALL(io_uring_setup),   CALL(sched_setaffinity), CALL(getrusage)};
+      CALL(memfd_create),   CALL(process_vm_readv),  CALL(membarrier), CALL(sched_yield),
+      CALL(io_uring_setup), CALL(sched_setaffinity), CALL(getrusage)};
   run_without_each(sum_and_read_the_status, calls, LENGTH(calls));
+  /* The sanitizers themselves need this call to start a thread. */
+  if (!SANITIZED)
+    run_without_each(sum_and_read_the_status, &(struct system_call)CALL(sched_getaffinity), 1);
 }
 
 static void allocate_a_buffer(struct rank *self) {

@@ -11,7 +11,7 @@ enum { EXIT_SKIPPED = 77 };
 #define POLL_SECONDS 0.001
 
 struct seat {
-  atomic_int meetings;
+  atomic_int barriers;
   atomic_bool doomed, ended;
   atomic_int signal; /* pending, or 0; publishes the two fields below */
   _Atomic double signal_time;

@@ -45,8 +45,8 @@ __attribute__((constructor)) static void save_crash_actions(void) {
 }
 
 static int host_of(const struct job *job, int rank) {
-  if (job->transports == FABRIC_SHM) return 0;
-  if (job->transports == FABRIC_UDP) return rank;
+  if (job->transports == TRANSPORTS_SHM) return 0;
+  if (job->transports == TRANSPORTS_UDP) return rank;
   return job->hosts ? job->hosts[rank] - '0' : rank / 2;
 }
 
@@ -180,7 +180,7 @@ const void *job_run(const struct job *job) {
   CHECK(mkdtemp(run.directory));
   run.board = mmap(NULL, sizeof *run.board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANON, -1, 0);
   CHECK(run.board != MAP_FAILED);
-  /* On one machine the port only names the meeting: it has to differ between test programs. */
+  /* On one machine the port only names the rendezvous: it has to differ between test programs. */
   run.board->master_port = 10000 + getpid() % 20000;
   run.board->mark = seconds_now();
   prctl(PR_SET_CHILD_SUBREAPER, 1);

@@ -31,10 +31,10 @@
 
 enum { JOB_MAX_RANKS = 64, JOB_SHARED_BYTES = 1 << 16 };
 
-enum job_fabric {
-  FABRIC_SHM,
-  FABRIC_UDP,
-  FABRIC_MIXED /* shared memory within each host, UDP between hosts */
+enum job_transports {
+  TRANSPORTS_SHM,
+  TRANSPORTS_UDP,
+  TRANSPORTS_MIXED /* shared memory within each host, UDP between hosts */
 };
 
 struct rank;
@@ -42,8 +42,8 @@ struct rank;
 struct job {
   void (*body)(struct rank *self);
   int ranks;
-  enum job_fabric transports;
-  /* Each rank's host on a mixed fabric, as in "0101". The default is pairs: "001122...". */
+  enum job_transports transports;
+  /* Each rank's host with mixed transports, as in "0101". The default is pairs: "001122...". */
   const char *hosts;
   /* Puts each host in a namespace of its own, with MCCL_SOCKET_IFNAME unset. Without the right to
    * make one, the test is skipped. */
@@ -84,9 +84,10 @@ const void *job_run(const struct job *job);
   }
 #define ON_SHM(test, ...) JOB_ENTRY(#test " on shm " #__VA_ARGS__, .body = test, __VA_ARGS__)
 #define ON_UDP(test, ...)                                                                          \
-  JOB_ENTRY(#test " on udp " #__VA_ARGS__, .body = test, .transports = FABRIC_UDP, __VA_ARGS__)
+  JOB_ENTRY(#test " on udp " #__VA_ARGS__, .body = test, .transports = TRANSPORTS_UDP, __VA_ARGS__)
 #define ON_MIX(test, ...)                                                                          \
-  JOB_ENTRY(#test " on mix " #__VA_ARGS__, .body = test, .transports = FABRIC_MIXED, __VA_ARGS__)
+  JOB_ENTRY(#test " on mix " #__VA_ARGS__, .body = test, .transports = TRANSPORTS_MIXED,           \
+            __VA_ARGS__)
 #define ON_SHM_AND_UDP(test, ...) ON_SHM(test, __VA_ARGS__), ON_UDP(test, __VA_ARGS__)
 #define ON_EVERY_FABRIC(test, ...) ON_SHM_AND_UDP(test, __VA_ARGS__), ON_MIX(test, __VA_ARGS__)
 /* Fields for a job whose body calls mcclCommInitFromEnv. */

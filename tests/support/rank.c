@@ -8,10 +8,10 @@
 static struct seat *own_seat(struct rank *self) { return &self->board->seats[self->index]; }
 
 void rank_meet(struct rank *self) {
-  int meeting = ++own_seat(self)->meetings;
+  int barrier = ++own_seat(self)->barriers;
   for (int other = 0; other < self->ranks; other++) {
     struct seat *seat = &self->board->seats[other];
-    while (seat->meetings < meeting && !seat->doomed && !seat->ended) sleep_seconds(POLL_SECONDS);
+    while (seat->barriers < barrier && !seat->doomed && !seat->ended) sleep_seconds(POLL_SECONDS);
   }
 }
 
@@ -77,14 +77,14 @@ void rank_die(struct rank *self) {
 
 static void apply_settings(const struct rank *self) {
   static const char *const transports[] = {
-      [FABRIC_SHM] = "shm", [FABRIC_UDP] = "udp", [FABRIC_MIXED] = "auto"};
+      [TRANSPORTS_SHM] = "shm", [TRANSPORTS_UDP] = "udp", [TRANSPORTS_MIXED] = "auto"};
   const struct job *job = self->job;
   setenv("MCCL_TRANSPORT", transports[job->transports], 1);
   if (self->network) {
     unsetenv("MCCL_SOCKET_IFNAME");
   } else {
     setenv("MCCL_SOCKET_IFNAME", "lo", 1);
-    if (job->transports == FABRIC_MIXED)
+    if (job->transports == TRANSPORTS_MIXED)
       setenv("MCCL_HOSTID", TEXT("host%d", self->hosts[self->index]), 1);
   }
   char *settings = strdup(job->settings ? job->settings : "");

@@ -110,7 +110,7 @@ static void a_pasted_key_is_refused_and_never_shown(void **state) {
   (void)state;
 #define HALF_KEY "00112233445566778899aabbccddeeff"
   char *pasted[] = {"MCCL_KEY_FILE=" HALF_KEY HALF_KEY, "MCCL_KEY_FILE='0x" HALF_KEY "\n'",
-                    "MCCL_KEY_FILE=/no/folder/" HALF_KEY HALF_KEY, "MCCL_CIPHER=" HALF_KEY};
+                    "MCCL_KEY_FILE=/no/folder/" HALF_KEY HALF_KEY, ("MCCL_CIPHER=" HALF_KEY)};
   for (size_t i = 0; i < sizeof pasted / sizeof *pasted; i++) {
     struct settings settings;
     struct error_text reason;

@@ -30,21 +30,23 @@ static int run_calls(struct autotune *autotune, size_t count, int calls, enum co
   return taken;
 }
 
-static void each_size_takes_the_fastest_way_and_follows_a_change(void **state) {
+static void each_size_takes_the_fastest_mode_and_follows_a_change(void **state) {
   (void)state;
   struct autotune autotune;
   autotune_init(&autotune, COPY_AUTO, false);
   assert_int_equal(run_calls(&autotune, 1 << 14, 256, COPY_CACHED, COPY_CACHED), 252);
   assert_int_equal(run_calls(&autotune, 1 << 19, 256, COPY_ZERO, COPY_ZERO), 250);
   assert_int_equal(run_calls(&autotune, 1 << 14, 256, COPY_STREAMING, COPY_STREAMING), 250);
+  autotune_free(&autotune);
 }
 
-static void long_calls_try_the_other_ways_once(void **state) {
+static void long_calls_try_the_other_modes_once(void **state) {
   (void)state;
   struct autotune autotune;
   autotune_init(&autotune, COPY_AUTO, false);
   assert_int_equal(run_calls(&autotune, 1 << 22, 64, COPY_CACHED, COPY_CACHED), 62);
   assert_int_equal(run_calls(&autotune, (size_t)1 << 40, 64, COPY_STREAMING, COPY_STREAMING), 61);
+  autotune_free(&autotune);
 }
 
 static void ranks_that_share_cores_copy_unless_told_otherwise(void **state) {
@@ -52,27 +54,31 @@ static void ranks_that_share_cores_copy_unless_told_otherwise(void **state) {
   struct autotune autotune;
   autotune_init(&autotune, COPY_AUTO, true);
   assert_int_equal(run_calls(&autotune, 1 << 19, 100, COPY_ZERO, COPY_CACHED), 100);
+  autotune_free(&autotune);
   autotune_init(&autotune, COPY_ZERO, true);
   assert_int_equal(run_calls(&autotune, 1 << 19, 100, COPY_CACHED, COPY_ZERO), 100);
+  autotune_free(&autotune);
 }
 
-static void a_mapped_input_is_lent_unless_another_way_is_faster(void **state) {
+static void a_mapped_input_is_read_in_place_unless_another_mode_is_faster(void **state) {
   (void)state;
   struct autotune autotune;
   assert_int_equal(mcclMemAlloc(&buffer, 1 << 21), mcclSuccess);
   autotune_init(&autotune, COPY_AUTO, true);
   assert_int_equal(run_calls(&autotune, 1 << 19, 100, COPY_STREAMING, COPY_ZERO), 100);
+  autotune_free(&autotune);
   autotune_init(&autotune, COPY_AUTO, false);
   assert_int_equal(run_calls(&autotune, 1 << 19, 256, COPY_ZERO_INPUT, COPY_ZERO_INPUT), 250);
+  autotune_free(&autotune);
   assert_int_equal(mcclMemFree(buffer), mcclSuccess);
   buffer = NULL;
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(each_size_takes_the_fastest_way_and_follows_a_change),
-      cmocka_unit_test(a_mapped_input_is_lent_unless_another_way_is_faster),
-      cmocka_unit_test(long_calls_try_the_other_ways_once),
+      cmocka_unit_test(each_size_takes_the_fastest_mode_and_follows_a_change),
+      cmocka_unit_test(a_mapped_input_is_read_in_place_unless_another_mode_is_faster),
+      cmocka_unit_test(long_calls_try_the_other_modes_once),
       cmocka_unit_test(ranks_that_share_cores_copy_unless_told_otherwise)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -72,7 +72,7 @@ struct queue {
     struct symbol value;
     enum value_kind kind;
     uint64_t heard;
-    const struct cell *lent; /* where the peer may read the value instead */
+    const struct cell *in_place; /* where the peer may read the value instead */
   } messages[2];
   unsigned sent, received;
 };
@@ -154,14 +154,15 @@ static struct symbol take(struct game *game, int rank, const struct step *step,
   unsigned slot = queue->received++ % 2;
   if (game->subject->goal <= SCATTERED_REDUCED)
     assert_int_equal(queue->messages[slot].kind, source.kind);
-  if (queue->messages[slot].lent && game->subject->goal != MET)
-    assert_int_equal(queue->messages[slot].lent->value.order, queue->messages[slot].value.order);
+  if (queue->messages[slot].in_place && game->subject->goal != MET)
+    assert_int_equal(queue->messages[slot].in_place->value.order,
+                     queue->messages[slot].value.order);
   player->heard |= queue->messages[slot].heard;
   return queue->messages[slot].value;
 }
 
-static const struct cell *lendable(const struct game *game, struct player *player,
-                                   const struct step *step) {
+static const struct cell *zero_copy_source(const struct game *game, struct player *player,
+                                           const struct step *step) {
   const struct operand *source = &player->plan->operands[step->first];
   if (step->source_count > 1 || source->place != PLACE_INPUT)
     return step->extent.place == PLACE_OUTPUT ? cell_of(game, player, step->extent) : NULL;
@@ -185,7 +186,7 @@ static void give(struct game *game, int rank, const struct step *step, struct op
   queue->messages[slot].value = value;
   queue->messages[slot].kind = sink.kind;
   queue->messages[slot].heard = player->heard;
-  queue->messages[slot].lent = lendable(game, player, step);
+  queue->messages[slot].in_place = zero_copy_source(game, player, step);
   game->messages++;
   game->crossings += game->topology.host_of[rank] != game->topology.host_of[sink.index];
 }

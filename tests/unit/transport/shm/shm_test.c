@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "tests/support/usage.h"
 #include "tests/unit/transport/shm/host.h"
 #include "tests/unit/transport/traffic.h"
 #include "transport/os/clock.h"
@@ -305,6 +305,7 @@ static void a_lack_of_room_is_named_and_leaves_other_groups_working(void **state
 
 static void locked_memory_does_not_fill_what_is_unused(void **state) {
   (void)state;
+  if (SANITIZED) skip(); /* Sanitizers make mlockall and munlock do nothing. */
   struct host host;
   host_open(&host, 2, capacity);
   uint64_t region = host_reserve(&host, 0);
@@ -314,10 +315,9 @@ static void locked_memory_does_not_fill_what_is_unused(void **state) {
   size_t before = host_bytes(&host);
   assert_in_range(before, 0, 16 * page_bytes());
 
-  /* Sanitizers make the C library's function do nothing. */
-  if (syscall(SYS_mlockall, MCL_FUTURE) != 0) skip();
+  if (mlockall(MCL_FUTURE) != 0) skip();
   pair.groups[1] = host_open_group(&host, 1, region, 1, 2);
-  syscall(SYS_munlockall);
+  munlockall();
   assert_int_equal(host_bytes(&host), before);
   pair_close(pair);
   host_close(&host);
