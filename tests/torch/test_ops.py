@@ -134,6 +134,19 @@ def test_a_wire_format_costs_a_bounded_error(launch, operator):
     launch(body)
 
 
+@pytest.mark.parametrize("rows", [3, 300])
+def test_a_shard_is_only_read(launch_once, rows):
+    def body(job):
+        weight = torch.eye(4)
+        for shard in (torch.full((rows, 4), job.rank + 1.0), torch.full((1, 1), job.rank + 1.0)):
+            version = shard._version
+            product = all_gather_matmul(shard.expand(rows, 4), weight)
+            assert product[:, 0].tolist() == [1] * rows + [2] * rows
+            assert shard._version == version and shard.eq(job.rank + 1).all()
+
+    launch_once(body, 2)
+
+
 def test_operators_compile_into_one_graph(launch_once):
     def block(shard, up, down):
         hidden = all_gather_matmul(shard, up, activation="relu")

@@ -64,9 +64,12 @@ class _Exchange:
                 )
 
     def start_all_gather(self, output: Tensor, block: Tensor) -> Any:
+        """Gather the other ranks' blocks. This rank's place in `output` is undefined after it."""
         if self.wire:
             return self.backend._mx_all_gather(output, block, self.wire)
-        return dist.all_gather(list(output), block, self.group, async_op=True)
+        # In place, the own block is not copied, and its pages in `output` are never touched.
+        outputs = [block if rank == self.rank else output[rank] for rank in range(self.ranks)]
+        return dist.all_gather(outputs, block, self.group, async_op=True)
 
     def start_reduce_scatter(self, output: Tensor, blocks: Tensor) -> Any:
         if self.wire:
@@ -110,13 +113,13 @@ def _multiply_blocks(left: Tensor, weight: Tensor, product: Tensor, blocks: list
 
 
 def all_gather_matmul(
-    shard: Tensor, weight: Tensor, group_name: str, wire: str | None
+    shard: Tensor, weight: Tensor, keep: bool, group_name: str, wire: str | None
 ) -> tuple[Tensor, Tensor]:
-    """Return the product and the gathered shards."""
+    """Return the product, and the gathered shards if `keep` is set, or else an empty tensor."""
     exchange = _Exchange("all_gather_matmul", group_name, wire)
     exchange.check_agreement("a shard", tuple(shard.shape), shard.dtype)
     rank, ranks = exchange.rank, exchange.ranks
-    own = shard.flatten(0, -2)
+    own = shard.flatten(0, -2).contiguous()
     rows, (inner, columns) = len(own), weight.shape
     gathered = shard.new_empty(ranks, rows, inner)
     product = shard.new_empty(ranks, rows, columns)
@@ -130,15 +133,15 @@ def all_gather_matmul(
         for chunk, transfer in transfers:
             transfer.wait()
             _multiply_blocks(gathered[:, chunk], weight, product[:, chunk], exchange.peers())
-        if wire:
-            gathered[rank] = own  # The backward pass needs the values that were multiplied.
+        if keep:
+            gathered[rank] = own
     else:
         exchange.start_all_gather(gathered, own).wait()
         gathered[rank] = own
         _multiply(gathered, weight, product)
 
     shape = (ranks * len(shard), *shard.shape[1:-1])
-    return product.view(*shape, columns), gathered.view(*shape, inner)
+    return product.view(*shape, columns), gathered.view(*shape, inner) if keep else own.new_empty(0)
 
 
 def matmul_reduce_scatter(x: Tensor, weight: Tensor, group_name: str, wire: str | None) -> Tensor:

@@ -51,7 +51,8 @@ def all_gather_matmul(
     group = _checked_group("all_gather_matmul", group)
     activate = _checked_activation("all_gather_matmul", activation)
     _check_wire_type("all_gather_matmul", wire)
-    product, _ = _all_gather_matmul(shard, weight, group.group_name, group.size(), wire)
+    keep = _gets_gradient(weight)
+    product, _ = _all_gather_matmul(shard, weight, keep, group.group_name, group.size(), wire)
     return activate(product)
 
 
@@ -146,10 +147,10 @@ def _check_wire_type(call: str, wire: str | None) -> None:
 
 @torch.library.custom_op("mccl::_all_gather_matmul", mutates_args=(), device_types="cpu")
 def _all_gather_matmul(
-    shard: Tensor, weight: Tensor, group_name: str, ranks: int, wire: str | None
+    shard: Tensor, weight: Tensor, keep: bool, group_name: str, ranks: int, wire: str | None
 ) -> tuple[Tensor, Tensor]:
-    """Return the product, and the gathered shards, which the gradient of the weight needs."""
-    return _overlap.all_gather_matmul(shard, weight, group_name, wire)
+    """Return the product and, with `keep`, the gathered shards, for the weight's gradient."""
+    return _overlap.all_gather_matmul(shard, weight, keep, group_name, wire)
 
 
 @torch.library.custom_op("mccl::_matmul_reduce_scatter", mutates_args=(), device_types="cpu")
@@ -161,10 +162,11 @@ def _matmul_reduce_scatter(
 
 @_all_gather_matmul.register_fake
 def _(
-    shard: Tensor, weight: Tensor, group_name: str, ranks: int, wire: str | None
+    shard: Tensor, weight: Tensor, keep: bool, group_name: str, ranks: int, wire: str | None
 ) -> tuple[Tensor, Tensor]:
     rows = (ranks * shard.shape[0], *shard.shape[1:-1])
-    return shard.new_empty(*rows, weight.shape[1]), shard.new_empty(*rows, shard.shape[-1])
+    gathered = shard.new_empty((*rows, shard.shape[-1]) if keep else 0)
+    return shard.new_empty(*rows, weight.shape[1]), gathered
 
 
 @_matmul_reduce_scatter.register_fake
@@ -175,13 +177,19 @@ def _(x: Tensor, weight: Tensor, group_name: str, ranks: int, wire: str | None) 
 # Each operator's backward pass is the other operator, so it overlaps too.
 
 
+def _gets_gradient(weight: Tensor) -> bool:
+    return torch.is_grad_enabled() and weight.requires_grad
+
+
 def _weight_gradient(left: Tensor, product_gradient: Tensor) -> Tensor:
     return left.flatten(0, -2).T @ product_gradient.flatten(0, -2)
 
 
 def _save_all_gather(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    _shard, weight, *ctx.options = inputs
+    _shard, weight, keep, *ctx.options = inputs
     ctx.set_materialize_grads(False)
+    if not keep:
+        ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(output[1] if ctx.needs_input_grad[1] else None, weight)
 
 
@@ -199,7 +207,7 @@ def _all_gather_backward(
         identity = torch.eye(weight.shape[0], dtype=weight.dtype, device=weight.device)
         term = _matmul_reduce_scatter(gathered_gradient, identity, *ctx.options)
         of_shard = term if of_shard is None else of_shard + term
-    return of_shard, of_weight, None, None, None
+    return of_shard, of_weight, None, None, None, None
 
 
 def _save_reduce_scatter(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -212,7 +220,8 @@ def _reduce_scatter_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None,
     x_needs_it, weight_needs_it = ctx.needs_input_grad[:2]
     # With a weight of no columns, the operator only gathers.
     transposed = weight.T if x_needs_it else weight[:0].T
-    of_x, gathered = _all_gather_matmul(gradient, transposed, *ctx.options)
+    keep = weight_needs_it or _gets_gradient(weight)
+    of_x, gathered = _all_gather_matmul(gradient, transposed, keep, *ctx.options)
     of_weight = _weight_gradient(x, gathered) if weight_needs_it else None
     return of_x if x_needs_it else None, of_weight, None, None, None
 
