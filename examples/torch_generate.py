@@ -20,7 +20,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 OVERLAP_MIN_TOKENS = 128  # A shorter prompt has too little arithmetic to hide a transfer behind.
 
@@ -149,13 +149,14 @@ def split_model(model: Any, backend: str) -> None:
     keep_outputs(model.lm_head, my_share(torch.arange(config.vocab_size)))
 
 
-def next_token(model: Any, tokens: list[int], cache: Any, overlap: bool = False) -> tuple[int, Any]:
+def next_token(model: Any, tokens: list[int], cache: Any, overlap: bool = False) -> int:
     # The model passes `overlap` on to its layers, as it does any argument that it does not know.
+    # The cache is passed by position, because its name depends on the version of transformers.
     inputs = torch.tensor([tokens])
-    output = model(inputs, past_key_values=cache, use_cache=True, logits_to_keep=1, overlap=overlap)
+    output = model(inputs, None, None, cache, use_cache=True, logits_to_keep=1, overlap=overlap)
     logits = torch.empty(model.config.vocab_size)
     dist.all_gather(list(logits.tensor_split(dist.get_world_size())), output.logits.flatten())
-    return int(logits.argmax()), output.past_key_values
+    return int(logits.argmax())
 
 
 def overlap_pays(backend: str, tokens: int) -> bool:
@@ -176,15 +177,14 @@ def main() -> None:
     if arguments.overlap is None:
         arguments.overlap = overlap_pays(arguments.backend, len(prompt))
 
+    cache = DynamicCache(config=model.config)
     dist.barrier()
     start = time.perf_counter()
-    token, cache = next_token(model, prompt, None, arguments.overlap)
+    generated = [next_token(model, prompt, cache, arguments.overlap)]
     prompt_seconds = time.perf_counter() - start
-    generated = [token]
     start = time.perf_counter()
     while len(generated) < arguments.tokens:
-        token, cache = next_token(model, [token], cache)
-        generated.append(token)
+        generated.append(next_token(model, generated[-1:], cache))
     speed = (len(generated) - 1) / (time.perf_counter() - start)
 
     if dist.get_rank() == 0:
