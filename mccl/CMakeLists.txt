@@ -1,4 +1,4 @@
-# From the bottom up: a folder includes only those before it. scripts/check-layers enforces that.
+# From the bottom up: a folder includes only those before it. scripts/check_layers.py enforces that.
 add_subdirectory(base)
 add_subdirectory(kernels)
 add_subdirectory(plan)

@@ -109,7 +109,8 @@ static mcclResult_t agree_to_go_on(struct shrink *shrink, const struct vote *pro
   struct rank_set before = recovery->survivors;
   mcclResult_t result = agree(recovery, proposal, margin_ns, decision);
   if (result != mcclSuccess || rank_set_equal(&before, &recovery->survivors)) return result;
-  /* To leave out late ranks would let ranks with different lists split the job in silence. */
+  /* Late ranks are an error. If they were left out instead, ranks that passed different lists
+   * would silently split the job in two. */
   if (!rank_set_is_empty(&decision->late))
     return error_raise(mcclTimeout,
                        "%s did not call in time, or passed another list: take the list from "

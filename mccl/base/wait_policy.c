@@ -18,8 +18,8 @@ static const uint64_t SWITCH_NS = 1500;
 enum { BUSY_GROWTH = 4 };
 static const uint64_t LONGEST_BUSY_NS = NS_PER_S;
 
-/* A spin in vain adds this penalty, and every other wait takes one off. A busy thread spins only
- * while its penalty is below the limit, so at worst one wait in 64 wastes a spin. */
+/* A spin that ends in sleep adds this penalty, and any other wait takes one off. On a busy core, a
+ * thread spins only while its penalty is below the limit, so at most 1 wait in 64 wastes a spin. */
 enum { PENALTY_FOR_VAIN_SPIN = 64, PENALTY_LIMIT = 4 * PENALTY_FOR_VAIN_SPIN };
 
 enum wait_action wait_policy_choose(const struct wait_policy *policy,

@@ -196,7 +196,8 @@ static void resolve_again_if_due(struct bootstrap *bootstrap) {
   fork_guard_release();
   bool changed = master_address_resolve(&rendezvous->master, &rendezvous->endpoint);
   fork_guard_hold();
-  countdown_charge(&bootstrap->join_limit, NEVER_NS); /* a slow name server is no suspension */
+  /* Count all of that time, so that a slow name server is not taken for a suspended process. */
+  countdown_charge(&bootstrap->join_limit, NEVER_NS);
   bootstrap->resolved_ns = clock_now_ns();
   if (changed && !fork_guard_is_exiting()) start_search(bootstrap);
 }

@@ -19,7 +19,7 @@ struct launch {
   /* These come only from the launcher that gave the rank. The first is the same on all hosts. The
    * second holds only for this host, where it tells apart launchers that have the same ids. */
   char job_ids[LAUNCHER_IDS_BYTES], local_ids[LAUNCHER_IDS_BYTES];
-  char release_0_1_ids[LAUNCHER_IDS_BYTES]; /* after which that release names its local socket */
+  char release_0_1_ids[LAUNCHER_IDS_BYTES]; /* release 0.1 names its socket after these */
   bool has_proxy;                           /* MPICH's, which starts all ranks of this host */
   /* Slurm's variables describe an allocation, as in a batch script, and not a step of srun. */
   bool lacks_srun;

@@ -4,7 +4,8 @@
 
 #include "mccl/base/container_of.h"
 
-/* An odd multiplier, so that relatives' public ids differ in their leading digits too. */
+/* An odd multiplier, so that the public ids of one context's communicators differ in their leading
+ * digits too. */
 static const uint64_t ID_SPREAD = 0x9e3779b97f4a7c15;
 
 static void flood(struct health *health, const struct error *error) {
@@ -211,7 +212,7 @@ void comm_close(struct mcclComm *comm, uint64_t linger_until_ns) {
   slice_runners_close(&comm->progress.slices, !was_healthy);
   links_close(&comm->links, !was_healthy);
   recorder_close(&comm->recorder);
-  /* Threads that wait for relatives, or else the progress thread, send what is left. */
+  /* Callers on the context's other communicators, or its progress thread, send what is left. */
   if (used_network) wait_set_notify(&comm->context->wait_set);
   progress_unlock(&comm->progress);
   if (used_network) progress_thread_hand_over(&comm->context->thread, NULL, URGENCY_LOW);

@@ -5,7 +5,8 @@
 static const uint64_t INTERRUPT_CHECK_NS = 50 * NS_PER_MS;
 /* The longest sleep between two calls of a wait hook. */
 static const uint64_t WAIT_HOOK_NS = NS_PER_MS;
-/* This is not the timeout, because the peer may have left without needing that data. */
+/* How long await_backlog waits for unsent data to leave. It is not MCCL_TIMEOUT, because the
+ * peer may have left without needing that data. */
 static const uint64_t BACKLOG_NS = 10 * NS_PER_S;
 
 /* One caller's wait. All functions on it need the communicator's lock. */
@@ -190,7 +191,8 @@ mcclResult_t driver_drain(struct progress *progress, bool finalize) {
   progress->finalized |= finalize;
   uint64_t busy_ns = clock_now_ns();
   while (progress->unfinished > 0 && !health_has_failed(progress->health)) {
-    /* The watchdog bounds what has started. This bounds what a stream never gets to. */
+    /* The watchdog times out only operations that have started. This loop times out those that
+     * stay queued on a stream. */
     int before = progress->unfinished;
     drive_briefly(progress, round_ns);
     uint64_t now_ns = clock_now_ns();

@@ -37,9 +37,10 @@ struct operation {
   /* Called once it has finished, on any thread, without the communicator's lock. May be NULL. */
   void (*on_finish)(struct operation *operation);
   mcclStream_t stream;
-  const atomic_bool *timeout_suspended; /* Its stream's switch, if it is a queued transfer. */
+  /* For a queued transfer, this points to the flag that mcclStreamSuspendTimeout sets. */
+  const atomic_bool *timeout_suspended;
   struct operation *next_in_batch;
-  TAILQ_ENTRY(operation) queue; /* in the communicator's */
+  TAILQ_ENTRY(operation) queue; /* in the communicator's queue that `stage` names */
   struct stall stall;
   struct recorded_call recorded;
   union {

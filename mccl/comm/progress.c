@@ -50,7 +50,8 @@ static void record_start(struct progress *progress, struct operation *operation)
   operation->recorded = recorder_note_start(progress->recorder, &record);
 }
 
-/* Any thread that uses the network may have taken another's packets, or set an earlier timer. */
+/* Communicators share the network, so this thread may have received packets for which another one
+ * sleeps, or set a timer that is due before that one would wake. */
 static void wake_sleepers(struct progress *progress) {
   if (progress->sleepers > 0 || progress->links->network)
     wait_set_notify(&progress->context->wait_set);

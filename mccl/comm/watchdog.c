@@ -3,14 +3,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const uint64_t ASK_AFTER_NS = 250 * NS_PER_MS; /* whether the awaited rank is still there */
+/* After a stall of this length, the watchdog asks whether the awaited rank is still there. */
+static const uint64_t ASK_AFTER_NS = 250 * NS_PER_MS;
 static const uint64_t ASK_EVERY_NS = 500 * NS_PER_MS;
-static const uint64_t SURVEY_NS = 400 * NS_PER_MS; /* for answers, once the timeout has passed */
+/* Once the timeout has passed, it waits this long for the other ranks' answers. */
+static const uint64_t SURVEY_NS = 400 * NS_PER_MS;
 /* A longer gap means that this process was suspended, which is no fault of its peers. */
 static const uint64_t LONGEST_GAP_NS = NS_PER_S;
 
-/* Each rank asks only this many on either side. The late rank's neighbours are among those who do.
- */
+/* A rank that times out asks only this many ranks on either side. That is enough, because the late
+ * rank's neighbours time out and ask too. */
 enum { SURVEY_REACH = 32 };
 
 struct peer_news {
@@ -177,7 +179,7 @@ static void investigate(struct watchdog *watchdog, const struct operation *opera
 static void check_presence(struct watchdog *watchdog, const struct operation *operation,
                            int awaited, uint64_t now_ns) {
   struct peer_news news = news_of(watchdog, awaited);
-  /* What it sent before it left may have come in since this operation last looked. */
+  /* Do not fail at once: a message that the rank sent before it left may still be unread. */
   if (news.left && now_ns - news.asked_ns >= ASK_AFTER_NS)
     health_fail(watchdog->progress->health,
                 error_raise(mcclRemoteError,
@@ -193,7 +195,7 @@ static void check_for_senders(struct watchdog *watchdog, const struct operation 
                               uint64_t now_ns) {
   if (!control_is_deserted(watchdog->control)) return;
   if (watchdog->deserted_ns == 0) watchdog->deserted_ns = now_ns;
-  /* The last one's message may have come in since this operation last looked. */
+  /* Do not fail at once: a message from the last rank to leave may still be unread. */
   if (now_ns - watchdog->deserted_ns < ASK_AFTER_NS) return;
   health_fail(watchdog->progress->health,
               error_raise(mcclRemoteError,

@@ -29,7 +29,8 @@ static uint64_t digest(const void *bytes, size_t size) {
   return value | 1;
 }
 
-/* Only a guess at who can meet: passing the segment decides. */
+/* Equal digests only suggest that two ranks can share memory. Whether they do depends on whether
+ * the segment's descriptor can be passed between them. */
 static void identify(struct host_info *info, const struct settings *settings) {
   char boot[64] = "";
   FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
@@ -54,8 +55,8 @@ static struct cpu_demand count_demand(const struct host_info *infos, int ranks, 
   return demand;
 }
 
-/* Left to itself, a rank takes half of its share of the cores, since the program needs some and two
- * may be one physical core. It takes no more ports from a range that the user has sized. */
+/* By default a rank takes half of its share of the cores, since the program needs some and two may
+ * be one physical core. With MCCL_PORT_RANGE it takes one, because each thread needs more ports. */
 static int choose_threads(const struct settings *settings, int cores) {
   if (settings->threads > 0) return settings->threads;
   return settings->ports.low != 0 ? 1 : MIN(MAX(cores / 2, 1), MAX_AUTO_THREADS);

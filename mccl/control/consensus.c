@@ -21,9 +21,10 @@ struct consensus {
   struct consensus_message own;
   struct pending_sends pending;
   bool uncollected;
-  uint64_t deadline_ns; /* the earliest of the callers that this rank knows of */
+  uint64_t deadline_ns; /* the earliest deadline among the callers known to this rank */
   uint64_t step_ns;     /* when the ballot, or the coordinator's step in it, began */
-  uint64_t due_ns;      /* as last returned */
+  /* When this instance next needs to run, as it last told its caller. */
+  uint64_t due_ns;
 
   enum { WAITING, COLLECTING, PROPOSING } step; /* the last two only as coordinator */
   int best_ballot;                              /* the highest under which anyone has accepted */

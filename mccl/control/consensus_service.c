@@ -108,7 +108,7 @@ void consensus_service_stop(struct consensus_service *service) {
   pthread_mutex_unlock(&service->mutex);
 }
 
-/* mcclInProgress if it is time for the hook. */
+/* Returns mcclInProgress if there is no decision yet, and the caller's waiting hook is due. */
 static mcclResult_t await_decision(struct consensus_service *service, struct consensus *consensus,
                                    struct decision *decision) {
   uint64_t hook_ns = deadline_after(WAITING_HOOK_INTERVAL_NS);

@@ -28,7 +28,8 @@ struct control_peer {
   struct connector_failure failure;
   uint64_t reconnect_ns;
   unsigned departure_order, hang_ups;
-  bool is_in_consensus; /* which relies on the order of messages, and on hearing of a close */
+  /* Consensus needs ordered messages, and must notice a close, so peers_trim skips this peer. */
+  bool is_in_consensus;
   struct control_connection
       *send_connection; /* always the same one, so that messages keep their order */
 };

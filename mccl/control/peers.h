@@ -39,7 +39,8 @@ void peers_close(struct peers *peers);
 struct control_address peers_address(const struct peers *peers, int rank);
 enum peer_state peers_state(const struct peers *peers, int rank);
 bool peers_is_gone(const struct peers *peers, int rank);
-/* How often a rank has been found to be gone, and that count when this rank last was. */
+/* The first counts how often any rank has been found to be gone. The second gives the value of that
+ * count when `rank` was last found to be gone, which puts departures in order. */
 unsigned peers_departures(const struct peers *peers);
 unsigned peers_departure_order(const struct peers *peers, int rank);
 /* A number that is never 0, and that changes at each hang-up. A message that was sent before a

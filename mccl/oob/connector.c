@@ -35,8 +35,8 @@ struct connector {
   uint64_t pause_ns;
 
   bool in_round;
-  bool without_job,
-      found_release_0_1; /* a round that finds it is followed by one without the job */
+  /* After a round that finds a listener of release 0.1, the next may present no job's id. */
+  bool without_job, found_release_0_1;
   struct endpoint targets;
   struct attempt attempts[MAX_ATTEMPTS];
   int next_target;

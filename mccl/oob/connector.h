@@ -27,8 +27,10 @@ struct connector_options {
   struct secret key;
   struct job_id job;
   struct port_range ports;
-  bool wait_for_route;    /* the first two outcomes are not final */
-  bool wait_for_listener; /* it may start later, so only the last two outcomes are final */
+  /* Keep trying after CONNECTOR_SILENT and CONNECTOR_UNREACHABLE. */
+  bool wait_for_route;
+  /* The listener may start later, so only a wrong key or a lack of resources ends the attempts. */
+  bool wait_for_listener;
   /* This is one of several guesses. It starts a moment late, tries less often, and skips the Unix
    * socket if the endpoint has addresses. */
   bool background;

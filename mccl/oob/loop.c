@@ -168,8 +168,8 @@ mcclResult_t loop_run(struct loop *loop, const bool *done, uint64_t deadline_ns)
 
 void loop_wake(struct loop *loop) { uv_async_send(&loop->waker); }
 
-/* The caller of loop_close holds the guard for this thread, which a waiting fork would not let in.
- */
+/* During loop_close, its caller holds the fork guard on this thread's behalf. Taking the guard here
+ * as well would block behind a fork that is waiting for that caller. */
 static void free_handle(uv_handle_t *handle) {
   bool held = ((const struct loop *)handle->loop)->closing;
   if (!held) fork_guard_hold();

@@ -49,8 +49,8 @@ struct process_name {
   int pid;
 };
 
-/* A hello's version is the protocol's times this. Release 0.1 sends its version code, 100, and
- * shows ours as 0.2.0. */
+/* A hello carries the protocol version multiplied by this. Release 0.1 sends 100 in that field, and
+ * prints the 200 of protocol version 2 as 0.2.0. */
 enum { HELLO_VERSION_UNIT = 100, HELLO_VERSION = PROTOCOL_VERSION * HELLO_VERSION_UNIT };
 
 struct hello {

@@ -39,7 +39,7 @@ union signature {
     uint8_t wire; /* an MX format; 0: values travel as they are */
     uint16_t root;
     uint16_t signature_only; /* the message has no payload; ranks do not compare this field */
-    uint32_t detail;         /* a digest of whatever else must be equal; else 0 */
+    uint32_t detail;         /* reserved: always 0, and compared */
     uint64_t count;          /* in an uneven collective, the length of the message's block */
   };
 };

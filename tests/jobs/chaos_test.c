@@ -188,7 +188,7 @@ static struct plan draw_plan(uint64_t seed, struct job *job) {
   job->transports = (enum job_transports)draw_below(&random, 3);
   plan.by_launcher = draw_below(&random, 2);
   plan.fault_count = 1 + draw_below(&random, 2);
-  /* Low ranks hold the meetings and coordinate, so they get more than their share. */
+  /* Low ranks run the rendezvous and coordinate, so they get more than their share. */
   int victim = draw_below(&random, 2) ? 0 : draw_below(&random, job->ranks);
   for (int i = 0; i < plan.fault_count; i++) {
     struct fault *fault = &plan.faults[i];

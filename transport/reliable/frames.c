@@ -37,7 +37,7 @@ static bool fill_in_limit(struct connection *connection, struct frame *frame) {
     struct send_stream *stream = stream_index_find(&connection->streams.sending, frame->stream);
     if (!stream) return false;
     frame->limit = stream->limit;
-    /* The receiver relies on this limit, so a packet that it has seen overtaken cannot raise it. */
+    /* The receiver relies on this limit, so an older packet that comes late must not raise it. */
     stream->credit_packet_number = connection->received.ack_end;
   }
   return true;

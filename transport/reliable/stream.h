@@ -44,8 +44,9 @@ struct receive_stream {
   struct link *link; /* NULL until this end opens it */
   struct receive_queue queue;
   struct window window;
-  uint64_t reclaim_packet_number; /* no packet from this one on has a limit that was taken back */
-  bool was_reset;                 /* the sender has closed, so fragments are discarded */
+  /* The first packet sent since credit was last reclaimed. Earlier ones may have a higher limit. */
+  uint64_t reclaim_packet_number;
+  bool was_reset; /* the sender has closed, so fragments are discarded */
   enum credit_update { UPDATE_NONE, UPDATE_WITH_NEXT_PACKET, UPDATE_URGENT } update;
   TAILQ_ENTRY(receive_stream) pending;
   LIST_ENTRY(receive_stream) in_group;

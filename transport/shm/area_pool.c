@@ -15,7 +15,8 @@ enum {
 static const uint64_t TRIM_INTERVAL_NS = 100 * NS_PER_MS;
 
 struct peer_areas {
-  TAILQ_HEAD(, area_holder) holders; /* The first was asked for its area the longest time ago. */
+  /* In the order in which they were last asked to give up their areas. */
+  TAILQ_HEAD(, area_holder) holders;
   size_t count, bytes;
 };
 

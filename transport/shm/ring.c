@@ -55,7 +55,8 @@ struct ring_link {
   uint32_t data_bytes;
   uint32_t offset, position; /* of the end of the latest slot */
   struct area_holder holder;
-  /* For each cell, this is its slot. A message without one has the position that the next gets. */
+  /* For each cell, where its payload lies in the data area. A message that takes no space there
+   * records the position at which the next payload will start. */
   struct {
     uint32_t offset, position;
   } slots[];

@@ -58,7 +58,7 @@ static const struct subject {
 _Static_assert(sizeof subjects / sizeof *subjects == ALGORITHM_COUNT, "all are checked");
 
 struct symbol {
-  uint64_t order;   /* a hash of the tree in which it was folded; 0 if unwritten */
+  uint64_t order;   /* a hash of the tree in which it was reduced; 0 if unwritten */
   uint64_t members; /* the sum of its contributions' hashes */
 };
 
