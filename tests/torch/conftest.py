@@ -6,11 +6,17 @@ os.environ.update(OMP_NUM_THREADS="1", MCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNA
 
 import pytest
 import torch._dynamo  # noqa: F401 (DDP imports it, which would take every rank seconds)
+import torch.distributed as dist
 
 pytest.register_assert_rewrite("ranks")
 
 from mccl_torch._extension import load  # noqa: E402
 from ranks import Launcher  # noqa: E402
+
+# The tests use the present names of these collectives, which an older torch lacks.
+if not hasattr(dist, "all_gather_single"):
+    dist.all_gather_single = dist.all_gather_into_tensor
+    dist.reduce_scatter_single = dist.reduce_scatter_tensor
 
 
 @pytest.fixture(scope="session", autouse=True)

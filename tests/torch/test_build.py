@@ -13,6 +13,15 @@ from mccl_torch import _build
 from mccl_torch._build import BuildError, compiled_backend
 
 
+@pytest.fixture(autouse=True)
+def prebuilt(tmp_path, monkeypatch):
+    """Hides the backend that a wheel from scripts/wheel has."""
+    folder = tmp_path / "prebuilt"
+    folder.mkdir()
+    monkeypatch.setattr(_build, "PREBUILT", folder)
+    return folder
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -50,6 +59,23 @@ def test_another_torch_gets_another_backend(cache, compiler, monkeypatch):
     first = compiled_backend()
     monkeypatch.setattr(_build.torch, "__version__", "2.15.9")
     assert compiled_backend() != first
+
+
+def test_a_prebuilt_backend_serves_only_its_torch(cache, compiler, prebuilt, monkeypatch, capfd):
+    compiler('touch "$2"')
+    built_for, built = _build.torch.__version__, compiled_backend()
+    built.rename(prebuilt / built.name)
+    assert compiled_backend() == prebuilt / built.name
+
+    monkeypatch.setattr(_build.torch, "__version__", "2.15.9")
+    mismatch = f"This wheel's backend is for torch {built_for}, not 2.15.9."
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(BuildError, match=r"(?s)install g\+\+.*install the torch that") as caught:
+        compiled_backend()
+    assert mismatch in str(caught.value)
+    compiler('touch "$2"')
+    assert compiled_backend().parent == cache
+    assert mismatch in capfd.readouterr().err
 
 
 def test_a_failed_compile_shows_why_and_leaves_nothing(cache, compiler):

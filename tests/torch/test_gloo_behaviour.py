@@ -170,6 +170,8 @@ def test_the_flight_recorder_shows_which_call_is_unfinished(launch_once):
             dist.barrier(group)
             calls = [(entry["collective_seq_id"], entry["retired"]) for entry in recorded_calls()]
             assert calls == [(1, True), (2, True)]
+            if torch.__version__ >= "2.16":
+                assert {entry["state"] for entry in recorded_calls()} == {"completed"}
             groups = pickle.loads(torch._C._distributed_c10d._dump_fr_trace())["pg_config"]
             assert groups[group.group_name]["ranks"] == "[1, 2]"
 

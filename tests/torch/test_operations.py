@@ -70,10 +70,12 @@ def move_everything(job, form):
 
     outputs, whole = [form.blank() for _ in job.ranks], form.blank(job.size)
     form.call(dist.gather, mine, outputs if is_root else None, root)
-    form.call(dist.gather_single, mine, whole if is_root else None, root)
     if is_root:
         form.same(outputs, everyone)
-        form.same(whole, everyone)
+    if torch.__version__ >= "2.14":
+        form.call(dist.gather_single, mine, whole if is_root else None, root)
+        if is_root:
+            form.same(whole, everyone)
 
     tensor = form.blank()
     form.call(dist.scatter, tensor, [form.place(v) for v in everyone] if is_root else None, root)
@@ -152,7 +154,7 @@ def test_every_operator(launch):
             assert tensor.tolist() == [3] * 3
         for factor in (job.rank + 1.0, torch.tensor([job.rank + 1.0])):
             tensor = torch.full((3,), 0.5)
-            dist.all_reduce(tensor, ReduceOp.PREMUL_SUM(factor), async_op=True).wait()
+            dist.all_reduce(tensor, dist._make_nccl_premul_sum(factor), async_op=True).wait()
             assert tensor.tolist() == [3] * 3
 
     launch(body)

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.profiler import ProfilerActivity, profile
 
 import mccl_torch
-from ranks import cpu_backend, raises_promptly, seconds
+from ranks import cpu_backend, eventually, raises_promptly, seconds
 
 
 def train_one_step(job, group=None):
@@ -116,19 +116,21 @@ def test_a_subclass_of_gloo_stays_gloo(launch_once):
 def test_tensors_on_other_devices_go_to_the_real_gloo(launch_once):
     """Without a GPU, the evidence is Gloo's own refusal of a meta tensor."""
 
-    def gloo_threads():
-        return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+    def threads_of_others():
+        names = Path("/proc/self/task").glob("*/comm")
+        return sum(not name.read_text().startswith("mccl") for name in names)
 
     def body(job):
+        before = threads_of_others()
         job.join_as_gloo()
         job.check_group_works()
-        assert gloo_threads() == 0
+        eventually(lambda: threads_of_others() == before)
         backend, tensor = cpu_backend(), torch.ones(2, device="meta")
         assert dist.group.WORLD._get_backend(torch.device("cuda")).name() == "mccl"
         for call in (backend.allreduce, backend.broadcast, backend.reduce):
             with pytest.raises(RuntimeError, match=r"ProcessGroupGloo::.*unsupported device"):
                 call([tensor])
-        assert gloo_threads() > 0
+        assert threads_of_others() > before
         dist.barrier()
         job.check_group_works()
 

@@ -65,6 +65,19 @@ struct RecordedBackend final : c10d::Backend {
   const c10::intrusive_ptr<Options> options;
 };
 
+// Newer versions of the hook retire a call only if they get its work, and show it as completed only
+// if that work reports success.
+struct SucceededWork final : c10d::Work {
+#if MCCL_TORCH_AT_LEAST(16)
+  bool hasFutureResult() const override { return true; }
+#endif
+  c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override {
+    auto future = c10::make_intrusive<c10::ivalue::Future>(c10::AnyEnumType::get());
+    future->markCompleted(static_cast<int64_t>(c10d::WorkResult::SUCCESS));
+    return future;
+  }
+};
+
 } // namespace
 
 struct FlightRecorder::Hook {
@@ -96,7 +109,9 @@ std::function<void()> FlightRecorder::record(c10d::Backend &backend, const Call 
   const auto name = hook_name_of(call);
   const int64_t id =
       hook_->group->firePreHook(name, call.async, call.peer, inputs.vec(), outputs.vec());
-  return [hook = hook_, name, id] { hook->group->firePostHook(name, false, id, nullptr); };
+  return [hook = hook_, name, id] {
+    hook->group->firePostHook(name, false, id, c10::make_intrusive<SucceededWork>());
+  };
 }
 
 } // namespace mccl_torch

@@ -85,7 +85,8 @@ def _compiler() -> list[str]:
     )
 
 
-def _include_folders() -> list[Path]:
+def system_include_flags() -> list[str]:
+    """Return the compiler's flags for the headers of Python and torch."""
     python = Path(sysconfig.get_path("include"))
     if not (python / "Python.h").exists():
         raise BuildError(
@@ -94,16 +95,14 @@ def _include_folders() -> list[Path]:
         )
     # conda-forge keeps torch's headers and libraries in the prefix, and links to the libraries.
     beside_libraries = (TORCH_LIBRARIES / "libc10.so").resolve().parent.parent / "include"
-    return [python, TORCH_LIBRARIES.parent / "include", beside_libraries]
+    folders = [python, TORCH_LIBRARIES.parent / "include", beside_libraries]
+    # Passing /usr/include would move it forward in the search order, and break #include_next.
+    return [f"-isystem{folder}" for folder in folders if folder != Path("/usr/include")]
 
 
 def _command(output: Path) -> list[str]:
     command = [*_compiler(), *FLAGS, f"-I{PACKAGE / 'include'}", f"-I{PACKAGE / 'backend'}"]
-    for folder in _include_folders():
-        # Passing /usr/include would move it forward in the search order, and break #include_next.
-        if folder != Path("/usr/include"):
-            command += ["-isystem", str(folder)]
-    command += ["-x", "c++", "-", "-x", "none", "-o", str(output)]
+    command += [*system_include_flags(), "-x", "c++", "-", "-x", "none", "-o", str(output)]
     command += [str(LIBRARY), f"-L{TORCH_LIBRARIES}"]
     return [*command, "-lc10", "-ltorch_cpu", "-ltorch_python"]
 
