@@ -80,7 +80,7 @@ CtrlCWatch::CtrlCWatch() : presses_seen_(ctrl_c_presses) {
   start_counting_ctrl_c();
 }
 
-CtrlCWatch::~CtrlCWatch() noexcept(false) {
+CtrlCWatch::~CtrlCWatch() noexcept(false) { // NOLINT(bugprone-exception-escape)
   if (!Py_IsInitialized()) return;
   const py::gil_scoped_acquire gil;
   if (--ctrl_c_watches == 0 && counting_ctrl_c()) sigaction(SIGINT, &python_action, nullptr);

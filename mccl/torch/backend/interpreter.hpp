@@ -33,6 +33,7 @@ bool in_signal_handler();
 class CtrlCWatch {
 public:
   CtrlCWatch();
+  // NOLINTNEXTLINE(bugprone-exception-escape): clang-tidy 14 overlooks noexcept(false).
   ~CtrlCWatch() noexcept(false); // It takes the GIL, as that of WithoutGil does.
   CtrlCWatch(const CtrlCWatch &) = delete;
   CtrlCWatch &operator=(const CtrlCWatch &) = delete;
