@@ -178,7 +178,7 @@ def _(x: Tensor, weight: Tensor, group_name: str, ranks: int, wire: str | None) 
 
 
 def _gets_gradient(weight: Tensor) -> bool:
-    return torch.is_grad_enabled() and weight.requires_grad
+    return bool(torch.is_grad_enabled() and weight.requires_grad)
 
 
 def _weight_gradient(left: Tensor, product_gradient: Tensor) -> Tensor:
