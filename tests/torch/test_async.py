@@ -141,3 +141,18 @@ def test_the_profiler_sees_calls(launch_once, async_op):
         assert events["mccl:barrier"].cpu_time_total > 0
 
     launch_once(body, 2)
+
+
+def test_receives_may_finish_in_reverse_order(launch_once):
+    def body(job):
+        values = torch.full((500, 1), -1)
+        if job.rank == 0:
+            works = [dist.irecv(value, 1, tag=tag) for tag, value in enumerate(values)]
+        for tag in reversed(range(len(values))):
+            if job.rank == 0:
+                works[tag].wait()
+                assert values[tag] == tag
+            else:
+                dist.send(torch.tensor([tag]), 0, tag=tag)
+
+    launch_once(body, 2)

@@ -14,14 +14,15 @@ Pending::Kind Pending::kind_of(const Work &work) {
 
 void Pending::add(c10::intrusive_ptr<Work> work) {
   const std::lock_guard lock(mutex_);
-  queues_[kind_of(*work)].push_back(std::move(work));
+  auto &queue = queues_[kind_of(*work)];
+  const auto place = queue.insert(queue.end(), std::move(work));
+  (*place)->place_ = place;
   count_++;
 }
 
 void Pending::remove(const Work &work) {
   const std::lock_guard lock(mutex_);
-  auto &queue = queues_[kind_of(work)];
-  queue.erase(std::ranges::find(queue, &work, [](const auto &entry) { return entry.get(); }));
+  queues_[kind_of(work)].erase(work.place_);
   count_--;
 }
 

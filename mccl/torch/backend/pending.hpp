@@ -5,7 +5,6 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
 #include <mutex>
 
 #include "work.hpp"
@@ -29,7 +28,6 @@ public:
   bool wait_for_all(Clock::time_point deadline);
 
 private:
-  using Queue = std::deque<c10::intrusive_ptr<Work>>;
   // Each kind has its own queue, so that a receive that waits for hours does not keep completed
   // work of the other kinds from being finalized.
   enum Kind { kCollectives, kSends, kReceives };
@@ -42,10 +40,10 @@ private:
 
   std::atomic<size_t> count_{0};
   std::mutex mutex_; // guards the rest
-  std::array<Queue, kKinds.size()> queues_;
+  std::array<WorkList, kKinds.size()> queues_;
   // The collectives that have futures. They complete in order, so only the first needs a worker
   // thread to wait for it. Any other work that has a future gets a worker of its own.
-  Queue watched_;
+  WorkList watched_;
 };
 
 } // namespace mccl_torch

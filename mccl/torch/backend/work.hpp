@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <mutex>
 
 #include "call.hpp"
@@ -14,6 +15,8 @@
 namespace mccl_torch {
 
 class Communicator;
+class Work;
+using WorkList = std::list<c10::intrusive_ptr<Work>>;
 using Handle = std::shared_ptr<mcclComm>; // its last owner destroys the communicator
 
 class Work final : public c10d::Work {
@@ -48,6 +51,8 @@ public:
   bool wait_timed_out() const { return wait_timed_out_; }
 
 private:
+  friend class Pending;
+
   void suspend_timeout(bool suspended);
   void finalize(std::exception_ptr error);
   void fill(c10::ivalue::Future &future) const;
@@ -58,6 +63,7 @@ private:
   const std::unique_ptr<mcclRecvStatus_t> status_;
   std::atomic<bool> wait_timed_out_{false};
   std::atomic<bool> interrupted_{false};
+  WorkList::iterator place_; // in a queue of Pending, whose mutex guards it
 
   std::mutex state_mutex_; // guards the rest, which is fixed once `stream_` is null
   Staging staging_;
