@@ -30,7 +30,7 @@ c10d::Backend &GlooReplacement::gloo() {
     BackendPtr created;
     {
       const py::gil_scoped_acquire gil;
-      const auto create = py::module_::import("mccl_torch._gloo").attr("create_real_gloo");
+      const auto create = py::module_::import("mccl_torch._real_gloo").attr("create_connected");
       created = create(own, rank_, size_, options).cast<BackendPtr>();
     }
     created->setGroupUid(getGroupUid());

@@ -11,22 +11,11 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from mccl_torch._extension import load
-
-
-def _unconnected_gloo(group: dist.ProcessGroup) -> Any:
-    from mccl_torch._gloo import RealGloo
-
-    options = RealGloo._Options()
-    options._devices = [RealGloo.create_device(interface="lo", lazy_init=True)]
-    if torch.__version__ < "2.11":  # This Gloo would print a complaint about its missing peers.
-        return RealGloo(dist.HashStore(), 0, 1, options)
-    # A group may ask this backend for its rank and size.
-    return RealGloo(dist.HashStore(), group.rank(), group.size(), options)
+from mccl_torch._real_gloo import create_unconnected
 
 
 def _is_mccl_typed_as_gloo(group: dist.ProcessGroup) -> bool:
@@ -37,7 +26,7 @@ def _is_mccl_typed_as_gloo(group: dist.ProcessGroup) -> bool:
 @contextlib.contextmanager
 def _real_gloo_in(group: dist.ProcessGroup) -> Iterator[None]:
     exchange = load().exchange_gloo_typed_backend
-    backend = exchange(group, _unconnected_gloo(group))
+    backend = exchange(group, create_unconnected(group))
     try:
         yield
     finally:

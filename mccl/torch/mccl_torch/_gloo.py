@@ -4,7 +4,7 @@ Torch, and frameworks such as vLLM, make a Gloo backend by calling the class Pro
 module puts a subclass in its place, whose constructor returns MCCL's backend instead.
 
 It is imported while torch is, perhaps on behalf of another module of this package. So it imports
-the rest of the package only inside functions.
+the modules that make groups only inside functions.
 """
 
 import warnings
@@ -16,12 +16,12 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 from torch.distributed.constants import default_pg_timeout
 
+from mccl_torch._real_gloo import RealGloo
+
 if TYPE_CHECKING:
     from abc import ABCMeta as _PybindType
 else:
     _PybindType = type(dist.ProcessGroupGloo)
-
-RealGloo: Any = dist.ProcessGroupGloo
 
 RECONFIGURE_WARNING = (
     "mccl: MCCL cannot reconfigure a group, so this group with enable_reconfigure=True stays on "
@@ -80,16 +80,6 @@ def _create_for_torch(request: Any, backend_options: object) -> Any:
     if getattr(request, "enable_reconfigure", False):
         return distributed_c10d._create_gloo_process_group(request, backend_options)
     return create(request, RealGloo._Options())
-
-
-def create_real_gloo(store: dist.Store, rank: int, size: int, options: Any) -> Any:
-    """Make the backend to which a replacement passes tensors that are not on the CPU."""
-    if getattr(options, "_devices", None):
-        return RealGloo(store, rank, size, options)
-    backend = RealGloo(store, rank, size, options._timeout)
-    backend.options.global_ranks_in_group = options.global_ranks_in_group
-    backend.options.group_name = options.group_name
-    return backend
 
 
 def replace_gloo() -> None:
