@@ -9,7 +9,7 @@ it out of a plain pytest run, because it takes several minutes.
 import multiprocessing
 import os
 
-os.environ.update(BACKEND="gloo", WORLD_SIZE="4")
+os.environ.update(BACKEND="gloo", WORLD_SIZE="8")  # With fewer ranks, it skips tests of subgroups.
 
 from torch.testing._internal.distributed import distributed_test
 
