@@ -84,7 +84,7 @@ static void report_transport(FILE *out, const struct settings *settings) {
     report_verbs_choice(out, &options, choice == TRANSPORT_VERBS);
 }
 
-static void report_unused(const char *sentence, void *out) { fprintf(out, "  %s\n", sentence); }
+static void report_unused(const char *warning, void *out) { fprintf(out, "  %s\n", warning); }
 
 static void report_settings(FILE *out, const struct settings *settings) {
   struct settings defaults;

@@ -240,19 +240,19 @@ static bool explain_no_effect(const struct settings *settings, char *const *envi
 }
 
 void settings_report_unused(const struct settings *settings, char *const *environment,
-                            void (*report)(const char *sentence, void *context), void *context) {
+                            void (*on_unused)(const char *warning, void *context), void *context) {
   for (char *const *variable = environment; variable && *variable; variable++) {
-    struct error_text why, sentence;
+    struct error_text why, warning;
     if (!explain_no_effect(settings, environment, *variable, &why)) continue;
-    error_text_set(&sentence, "%.*s has no effect: %s", (int)MIN(strcspn(*variable, "="), 64),
+    error_text_set(&warning, "%.*s has no effect: %s", (int)MIN(strcspn(*variable, "="), 64),
                    *variable, why.text);
-    report(sentence.text, context);
+    on_unused(warning.text, context);
   }
 }
 
-static void log_warning(const char *sentence, void *unused) {
+static void log_warning(const char *warning, void *unused) {
   (void)unused;
-  log_line(LOG_LEVEL_WARN, "%s", sentence);
+  log_line(LOG_LEVEL_WARN, "%s", warning);
 }
 
 mcclResult_t settings_read(struct settings *settings) {

@@ -58,9 +58,9 @@ mcclResult_t settings_read(struct settings *settings);
  * NULL. */
 bool settings_parse(struct settings *settings, char *const *environment, struct error_text *reason);
 
-/* Calls `report` for each variable that looks meant for MCCL and has no effect. */
+/* Calls `on_unused` for each variable that looks meant for MCCL and has no effect. */
 void settings_report_unused(const struct settings *settings, char *const *environment,
-                            void (*report)(const char *sentence, void *context), void *context);
+                            void (*on_unused)(const char *warning, void *context), void *context);
 
 /* The variables in the manual's order; NULL past the last. */
 const char *settings_variable(size_t index);

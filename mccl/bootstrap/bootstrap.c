@@ -236,14 +236,14 @@ static mcclResult_t explain_taken(const struct bootstrap *bootstrap, mcclResult_
 /* The previous server may still be listening, in this process or in one that this process replaces,
  * so a taken address is retried for a while. */
 static mcclResult_t start_server(struct bootstrap *bootstrap) {
-  struct countdown patience = countdown_start(linger_limit_ns);
+  struct countdown linger_limit = countdown_start(linger_limit_ns);
   for (;;) {
     bool taken;
     mcclResult_t result =
         rendezvous_thread_start(&bootstrap->rendezvous, bootstrap->options.timeout_ns, &taken);
     bootstrap->started_server = result == mcclSuccess;
     if (!taken) return result;
-    if (countdown_left(&patience) == 0 || countdown_left(&bootstrap->join_limit) == 0)
+    if (countdown_left(&linger_limit) == 0 || countdown_left(&bootstrap->join_limit) == 0)
       return explain_taken(bootstrap, result);
     result = wait_for(bootstrap, retry_pause_ns);
     if (result != mcclSuccess) return result;

@@ -44,7 +44,7 @@ static bool add_candidates(struct rendezvous_search *search, struct loop *loop,
   bool added = add_candidate(search, loop, options);
   if (rendezvous->is_own) return added;
 
-  options->background = true;
+  options->speculative = true;
   options->accept_release_0_1 = false; /* it uses no later port */
   for (int i = 1; added && options->endpoint.count > 0 && i < rendezvous->port_count; i++) {
     options->endpoint.port++;

@@ -38,7 +38,7 @@ struct rendezvous_server {
   bool on_later_port;
   const char *advice;
   struct listener *listener; /* until every rank has joined */
-  struct timer *timer;
+  struct loop_timer *timer;
   uint64_t opened_ns;
   struct countdown limit;
   LIST_HEAD(, rendezvous_client) clients;

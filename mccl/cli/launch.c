@@ -41,7 +41,7 @@ static int relay(const sigset_t *signals, pid_t supervisor, int channel, bool *i
   return status;
 }
 
-int launch(const struct job *job) {
+int launch(const struct launch_options *job) {
   sigset_t signals = signals_to_relay();
   sigset_t original_mask;
   sigaddset(&signals, SIGCHLD);

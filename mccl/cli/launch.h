@@ -9,7 +9,7 @@
 
 enum { DEFAULT_GRACE_SECONDS = 5 };
 
-struct job {
+struct launch_options {
   const char *program; /* looked up in PATH */
   char **arguments;    /* from the program's name to NULL */
   int ranks;
@@ -19,6 +19,6 @@ struct job {
 };
 
 /* Returns the job's exit status once no process of it is left. Call it before any thread starts. */
-int launch(const struct job *job);
+int launch(const struct launch_options *job);
 
 #endif

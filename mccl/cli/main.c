@@ -8,7 +8,7 @@
 
 #include "mccl/cli/command.h"
 
-static const struct command {
+static const struct subcommand {
   const char *name;
   int (*main)(int argc, char **argv);
   const char *summary;

@@ -20,7 +20,7 @@ int run_main(int argc, char **argv) {
       {"ranks", required_argument, NULL, 'n'}, {"keep-going", no_argument, NULL, 'k'},
       {"bind", no_argument, NULL, 'b'},        {"grace", required_argument, NULL, GRACE},
       {"help", no_argument, NULL, 'h'},        {0}};
-  struct job job = {.grace_seconds = DEFAULT_GRACE_SECONDS};
+  struct launch_options job = {.grace_seconds = DEFAULT_GRACE_SECONDS};
   for (int option; (option = command_next_option(argc, argv, options, false)) != -1;) {
     bool valid = true;
     switch (option) {

@@ -22,7 +22,7 @@ enum { FAILURE_REPORT_MS = 2000 };
 enum phase { RUNNING, FAILING, STOPPING };
 
 struct supervisor {
-  const struct job *job;
+  const struct launch_options *job;
   uv_loop_t loop;
   uv_poll_t channel;
   uv_signal_t child_ended;
@@ -210,7 +210,7 @@ static int run_job(struct supervisor *self, int channel) {
   return self->any_succeeded ? EXIT_SUCCESS : self->first_tolerated;
 }
 
-int supervise(const struct job *job, int channel) {
+int supervise(const struct launch_options *job, int channel) {
   static struct supervisor self;
   self.job = job;
   /* A new session keeps signals for the user's terminal or process group from reaching this

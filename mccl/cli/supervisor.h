@@ -10,6 +10,6 @@ enum { EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 /* Takes over a freshly forked process, runs the job and returns its exit status. Each byte on
  * `channel` is a signal for the ranks; when the channel closes, they are killed. Signals that are
  * blocked on entry stay blocked, and reach the ranks only through the channel. */
-int supervise(const struct job *job, int channel);
+int supervise(const struct launch_options *job, int channel);
 
 #endif

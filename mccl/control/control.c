@@ -25,7 +25,7 @@ struct control {
 
   /* Only the control thread uses these. */
   struct peers *peers;
-  struct timer *settled;
+  struct loop_timer *settled;
   bool settling;
   int *dead; /* the ranks that have died, in that order */
   int dead_count;

@@ -30,14 +30,14 @@ union match_header {
 struct unexpected_message {
   TAILQ_ENTRY(unexpected_message) queue;
   struct multimap_node by_source, by_tag;
-  struct peer_state *peer;
+  struct peer_queues *peer;
   union match_header header;
   struct transfer *own_send; /* the send, if this is an RTS from this rank to itself */
   char payload[];
 };
 
-struct peer_state {
-  TAILQ_ENTRY(peer_state) entry;
+struct peer_queues {
+  TAILQ_ENTRY(peer_queues) entry;
   bool is_listed; /* in the matcher's `polled` */
   int rank;
   struct link *link;                           /* NULL for this rank itself */
@@ -55,7 +55,7 @@ mcclResult_t matcher_init(struct matcher *matcher, int rank, int ranks, size_t m
                               .ranks = ranks,
                               .message_bytes = message_bytes,
                               .link_source = link_source,
-                              .peers = calloc((size_t)ranks, sizeof(struct peer_state *))};
+                              .peers = calloc((size_t)ranks, sizeof(struct peer_queues *))};
   TAILQ_INIT(&matcher->polled);
   TAILQ_INIT(&matcher->unmatched);
   TAILQ_INIT(&matcher->finished);
@@ -82,9 +82,9 @@ static mcclResult_t open_peer(struct matcher *matcher, int rank) {
     link = matcher->link_source.open(matcher->link_source.context, rank, CHANNEL_POINT_TO_POINT);
     if (!link) return mcclSystemError;
   }
-  struct peer_state *peer = malloc(sizeof *peer);
+  struct peer_queues *peer = malloc(sizeof *peer);
   if (!peer) return error_no_memory();
-  *peer = (struct peer_state){.rank = rank, .link = link, .credit = EAGER_CREDIT_BYTES};
+  *peer = (struct peer_queues){.rank = rank, .link = link, .credit = EAGER_CREDIT_BYTES};
   TAILQ_INIT(&peer->unsent);
 
   TAILQ_INIT(&peer->sending);
@@ -143,7 +143,7 @@ static mcclResult_t check_fit(const struct matcher *matcher, const struct transf
 /* Gives a message to a posted receive. `own_send` is the send, if the message is an RTS from this
  * rank to itself. */
 static mcclResult_t deliver(struct matcher *matcher, struct transfer *receive,
-                            struct peer_state *peer, const union match_header *header,
+                            struct peer_queues *peer, const union match_header *header,
                             const void *payload, struct transfer *own_send) {
   mcclResult_t result = check_fit(matcher, receive, peer->rank, header);
   if (result != mcclSuccess) return result;
@@ -169,7 +169,7 @@ static mcclResult_t deliver(struct matcher *matcher, struct transfer *receive,
   return mcclSuccess;
 }
 
-static mcclResult_t match_or_queue(struct matcher *matcher, struct peer_state *peer,
+static mcclResult_t match_or_queue(struct matcher *matcher, struct peer_queues *peer,
                                    const union match_header *header, const void *payload,
                                    struct transfer *own_send) {
   struct transfer *receive = take_receive(matcher, peer->rank, header->tag);
@@ -208,7 +208,8 @@ static mcclResult_t post_receive(struct matcher *matcher, struct transfer *recei
   return result;
 }
 
-static union match_header first_header(const struct matcher *matcher, const struct peer_state *peer,
+static union match_header first_header(const struct matcher *matcher,
+                                       const struct peer_queues *peer,
                                        const struct transfer *send) {
   bool is_eager =
       send->bytes <= matcher->message_bytes && send->bytes + EAGER_OVERHEAD_BYTES <= peer->credit;
@@ -219,7 +220,7 @@ static union match_header first_header(const struct matcher *matcher, const stru
                               .bytes = send->bytes};
 }
 
-static void mark_started(struct matcher *matcher, struct peer_state *peer, struct transfer *send,
+static void mark_started(struct matcher *matcher, struct peer_queues *peer, struct transfer *send,
                          const union match_header *header) {
   TAILQ_REMOVE(&peer->unsent, send, queue);
   if (header->kind == MATCH_EAGER) {
@@ -231,7 +232,7 @@ static void mark_started(struct matcher *matcher, struct peer_state *peer, struc
 }
 
 static mcclResult_t post_send(struct matcher *matcher, struct transfer *send) {
-  struct peer_state *peer = matcher->peers[send->peer];
+  struct peer_queues *peer = matcher->peers[send->peer];
   send->number = peer->next_send_number++;
   TAILQ_INSERT_TAIL(&peer->unsent, send, queue);
   if (peer->link) return mcclSuccess;
@@ -248,7 +249,7 @@ static mcclResult_t post_send(struct matcher *matcher, struct transfer *send) {
 
 static mcclResult_t poll_peer(struct matcher *matcher, int rank) {
   mcclResult_t result = open_peer(matcher, rank);
-  struct peer_state *peer = matcher->peers[rank];
+  struct peer_queues *peer = matcher->peers[rank];
   if (!peer || !peer->link || peer->is_listed) return result;
   peer->is_listed = true;
   TAILQ_INSERT_TAIL(&matcher->polled, peer, entry);
@@ -268,7 +269,7 @@ mcclResult_t matcher_post(struct matcher *matcher, struct transfer *transfer) {
 }
 
 /* The payload is the next `bytes` of `send`, which may be NULL if there are none. */
-static bool put(struct peer_state *peer, union match_header header, const struct transfer *send,
+static bool put(struct peer_queues *peer, union match_header header, const struct transfer *send,
                 size_t bytes) {
   void *send_buffer = link_reserve(peer->link, bytes);
   if (!send_buffer) return false;
@@ -279,7 +280,7 @@ static bool put(struct peer_state *peer, union match_header header, const struct
 }
 
 /* The send's buffer stays valid until the send finishes, so the link need not copy from it. */
-static bool put_data(struct peer_state *peer, const struct transfer *send, size_t bytes) {
+static bool put_data(struct peer_queues *peer, const struct transfer *send, size_t bytes) {
   union match_header header = {.kind = MATCH_DATA};
   struct link *link = peer->link;
   if (!link->no_copy || send->box) return put(peer, header, send, bytes);
@@ -296,7 +297,7 @@ static size_t next_data_bytes(const struct matcher *matcher, const struct transf
 
 /* Data is sent in the order of the CTS messages, so it needs no identifier. Each pass sends one
  * data message, so that a long send does not keep this rank from receiving. */
-static void transmit(struct matcher *matcher, struct peer_state *peer) {
+static void transmit(struct matcher *matcher, struct peer_queues *peer) {
   struct transfer *transfer;
   if (peer->credit_to_return >= EAGER_CREDIT_BYTES / 4 &&
       put(peer, (union match_header){.kind = MATCH_CREDIT, .bytes = peer->credit_to_return}, NULL,
@@ -320,7 +321,7 @@ static void transmit(struct matcher *matcher, struct peer_state *peer) {
   finish(matcher, transfer);
 }
 
-static bool handle_cts(struct matcher *matcher, struct peer_state *peer, uint32_t number) {
+static bool handle_cts(struct matcher *matcher, struct peer_queues *peer, uint32_t number) {
   struct transfer *send = find_transfer(&matcher->awaiting_cts, peer->rank, number);
   if (!send) return false;
   multimap_remove(&matcher->awaiting_cts, &send->node);
@@ -328,7 +329,7 @@ static bool handle_cts(struct matcher *matcher, struct peer_state *peer, uint32_
   return true;
 }
 
-static bool handle_data(struct matcher *matcher, struct peer_state *peer,
+static bool handle_data(struct matcher *matcher, struct peer_queues *peer,
                         const struct link_message *message) {
   struct transfer *receive = TAILQ_FIRST(&peer->receiving);
   if (!receive || message->bytes != next_data_bytes(matcher, receive)) return false;
@@ -340,7 +341,7 @@ static bool handle_data(struct matcher *matcher, struct peer_state *peer,
   return true;
 }
 
-static mcclResult_t handle_message(struct matcher *matcher, struct peer_state *peer,
+static mcclResult_t handle_message(struct matcher *matcher, struct peer_queues *peer,
                                    const struct link_message *message) {
   const union match_header header = {.raw = *message->header};
   if (header.kind == MATCH_RTS || (header.kind == MATCH_EAGER && header.bytes == message->bytes))
@@ -356,12 +357,12 @@ static mcclResult_t handle_message(struct matcher *matcher, struct peer_state *p
 }
 
 /* Messages for which nothing waits stay in the link, where they cost no extra memory. */
-static bool is_polled(const struct matcher *matcher, const struct peer_state *peer) {
+static bool is_polled(const struct matcher *matcher, const struct peer_queues *peer) {
   return peer->transfers > 0 || matcher->any_source_receives > 0;
 }
 
 mcclResult_t matcher_advance(struct matcher *matcher, bool *moved) {
-  for (struct peer_state *next, *peer = TAILQ_FIRST(&matcher->polled); peer; peer = next) {
+  for (struct peer_queues *next, *peer = TAILQ_FIRST(&matcher->polled); peer; peer = next) {
     next = TAILQ_NEXT(peer, entry);
     if (!is_polled(matcher, peer)) {
       TAILQ_REMOVE(&matcher->polled, peer, entry);
@@ -384,7 +385,7 @@ mcclResult_t matcher_advance(struct matcher *matcher, bool *moved) {
 }
 
 void matcher_abandon(struct matcher *matcher) {
-  for (struct peer_state *peer = TAILQ_FIRST(&matcher->polled); peer;
+  for (struct peer_queues *peer = TAILQ_FIRST(&matcher->polled); peer;
        peer = TAILQ_NEXT(peer, entry))
     link_detach_buffers(peer->link);
 }

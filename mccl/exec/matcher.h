@@ -15,9 +15,9 @@ struct matcher {
   int rank, ranks;
   size_t message_bytes;
   struct link_source link_source;
-  struct peer_state **peers; /* by rank; NULL until used */
+  struct peer_queues **peers; /* by rank; NULL until used */
 
-  TAILQ_HEAD(, peer_state) polled; /* the peers from which a message may be awaited */
+  TAILQ_HEAD(, peer_queues) polled; /* the peers from which a message may be awaited */
   /* The key of these two is a source and a tag. An unexpected message is also listed under
    * MCCL_ANY_SOURCE. */
   struct multimap posted, unexpected;

@@ -158,28 +158,28 @@ SIMD_INLINE void scale(mcclDataType_t type, void *wide, const void *from, const 
   static size_t name##_body_##type(const struct reduce_job *job, size_t at, bool streaming) {      \
     return reduce_body(mccl##type, op, job, at, streaming);                                        \
   }
-#define DEFINE_FOLD(name, type, op)                                                                \
+#define DEFINE_REDUCTION(name, type, op)                                                           \
   DEFINE_BODY(name, type, op)                                                                      \
   static void name##_##type(const struct reduce_job *job) {                                        \
     reduce_any(mccl##type, op, job, name##_body_##type);                                           \
   }
-#define DEFINE_ORDER(type) DEFINE_FOLD(max, type, mcclMax) DEFINE_FOLD(min, type, mcclMin)
+#define DEFINE_ORDER(type) DEFINE_REDUCTION(max, type, mcclMax) DEFINE_REDUCTION(min, type, mcclMin)
 #define DEFINE_ARITHMETIC(type)                                                                    \
   DEFINE_ORDER(type)                                                                               \
   DEFINE_BODY(sum, type, mcclSum)                                                                  \
   static void sum_##type(const struct reduce_job *job) {                                           \
     reduce_sum(mccl##type, job, sum_body_##type);                                                  \
   }                                                                                                \
-  DEFINE_FOLD(prod, type, mcclProd)                                                                \
+  DEFINE_REDUCTION(prod, type, mcclProd)                                                           \
   static void scale_##type(void *wide, const void *from, const void *scalar, size_t count) {       \
     scale(mccl##type, wide, from, scalar, count);                                                  \
   }
-#define DEFINE_FLOAT(type) DEFINE_ARITHMETIC(type) DEFINE_FOLD(avg, type, mcclAvg)
+#define DEFINE_FLOAT(type) DEFINE_ARITHMETIC(type) DEFINE_REDUCTION(avg, type, mcclAvg)
 #define DEFINE_INTEGER(type)                                                                       \
   DEFINE_ARITHMETIC(type)                                                                          \
-  DEFINE_FOLD(bit_and, type, REDUCE_AND)                                                           \
-  DEFINE_FOLD(bit_or, type, REDUCE_OR)                                                             \
-  DEFINE_FOLD(bit_xor, type, REDUCE_XOR)
+  DEFINE_REDUCTION(bit_and, type, REDUCE_AND)                                                      \
+  DEFINE_REDUCTION(bit_or, type, REDUCE_OR)                                                        \
+  DEFINE_REDUCTION(bit_xor, type, REDUCE_XOR)
 
 DEFINE_INTEGER(Int8)
 DEFINE_INTEGER(Int16)

@@ -16,8 +16,8 @@ static const uint64_t connect_limit_ns = 20 * NS_PER_S;
 static const uint64_t late_address_limit_ns = 1500 * NS_PER_MS;
 static const uint64_t max_local_pause_ns = 20 * NS_PER_MS;
 static const uint64_t max_remote_pause_ns = 200 * NS_PER_MS;
-static const uint64_t first_background_pause_ns = 20 * NS_PER_MS;
-static const uint64_t max_background_pause_ns = NS_PER_S;
+static const uint64_t first_speculative_pause_ns = 20 * NS_PER_MS;
+static const uint64_t max_speculative_pause_ns = NS_PER_S;
 
 enum { MAX_ATTEMPTS = 1 + ENDPOINT_MAX_ADDRESSES }; /* the Unix socket is the first */
 
@@ -30,7 +30,7 @@ struct attempt {
 struct connector {
   struct loop *loop;
   struct connector_options options;
-  struct timer *timer;
+  struct loop_timer *timer;
   struct connector_failure last_round;
   uint64_t pause_ns;
 
@@ -135,7 +135,7 @@ static void start_round(struct connector *connector) {
   connector->next_target_ns = 0;
   connector->connect_deadline_ns = deadline_after(connect_limit_ns);
 
-  bool skips_local = connector->options.background && connector->targets.count > 0;
+  bool skips_local = connector->options.speculative && connector->targets.count > 0;
   int socket = skips_local ? -1 : endpoint_connect_local(&connector->targets);
   int code = skips_local ? ECONNREFUSED : errno;
   if (socket >= 0 || (code != ECONNREFUSED && code != EACCES)) {
@@ -194,9 +194,9 @@ static void end_round(struct connector *connector) {
   connector->in_round = false;
   connector->last_round = connector->found;
   timer_set(connector->timer, deadline_after(connector->pause_ns));
-  uint64_t max_pause_ns = connector->options.background ? max_background_pause_ns
-                          : connector->targets.count    ? max_remote_pause_ns
-                                                        : max_local_pause_ns;
+  uint64_t max_pause_ns = connector->options.speculative ? max_speculative_pause_ns
+                          : connector->targets.count     ? max_remote_pause_ns
+                                                         : max_local_pause_ns;
   connector->pause_ns = earlier(connector->pause_ns * 3 / 2 + NS_PER_MS / 2, max_pause_ns);
 }
 
@@ -228,8 +228,8 @@ struct connector *connector_start(struct loop *loop, const struct connector_opti
     connector_cancel(connector);
     return NULL;
   }
-  if (options->background) {
-    connector->pause_ns = first_background_pause_ns;
+  if (options->speculative) {
+    connector->pause_ns = first_speculative_pause_ns;
   } else {
     start_round(connector);
     start_due_target(connector);

@@ -33,7 +33,7 @@ struct connector_options {
   bool wait_for_listener;
   /* This is one of several guesses. It starts a moment late, tries less often, and skips the Unix
    * socket if the endpoint has addresses. */
-  bool background;
+  bool speculative;
   /* Connect even to a listener of release 0.1, which knows no jobs, if it has the same key. */
   bool accept_release_0_1;
   void *context;

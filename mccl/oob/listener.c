@@ -48,7 +48,7 @@ struct listener {
   int socket_count;
   TAILQ_HEAD(, pending_connection) pending; /* by deadline */
   int pending_count, expected;
-  struct timer *timer;
+  struct loop_timer *timer;
   struct listener_counters counters;
 };
 

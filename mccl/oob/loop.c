@@ -31,7 +31,7 @@ struct poller {
   void *context;
 };
 
-struct timer {
+struct loop_timer {
   uv_timer_t uv;
   void (*on_expiry)(void *);
   void *context;
@@ -211,25 +211,25 @@ void poller_close(struct poller *poller) {
 }
 
 static void run_timer(uv_timer_t *handle) {
-  struct timer *timer = (struct timer *)handle;
+  struct loop_timer *timer = (struct loop_timer *)handle;
   end_turn(handle);
   fork_guard_hold();
   if (!fork_guard_is_exiting()) timer->on_expiry(timer->context);
   fork_guard_release();
 }
 
-struct timer *timer_open(struct loop *loop, void (*on_expiry)(void *), void *context) {
-  struct timer *timer = malloc(sizeof *timer);
+struct loop_timer *timer_open(struct loop *loop, void (*on_expiry)(void *), void *context) {
+  struct loop_timer *timer = malloc(sizeof *timer);
   if (!timer) return NULL;
-  *timer = (struct timer){.on_expiry = on_expiry, .context = context};
+  *timer = (struct loop_timer){.on_expiry = on_expiry, .context = context};
   uv_timer_init(&loop->uv, &timer->uv);
   return timer;
 }
 
-void timer_set(struct timer *timer, uint64_t deadline_ns) {
+void timer_set(struct loop_timer *timer, uint64_t deadline_ns) {
   start_timer(&timer->uv, run_timer, deadline_ns);
 }
 
-void timer_close(struct timer *timer) {
+void timer_close(struct loop_timer *timer) {
   if (timer) uv_close((uv_handle_t *)&timer->uv, free_handle);
 }

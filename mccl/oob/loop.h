@@ -15,7 +15,7 @@
 
 struct loop;
 struct poller;
-struct timer;
+struct loop_timer;
 
 mcclResult_t loop_open(struct loop **loop);
 /* Its pollers and timers must have been closed. Like the other close functions, it accepts NULL. */
@@ -40,9 +40,9 @@ void poller_want(struct poller *poller, bool readable, bool writable);
 void poller_close(struct poller *poller);
 
 /* NULL without memory. A timer fires once for each timer_set, and NEVER_NS cancels it. */
-struct timer *timer_open(struct loop *loop, void (*on_expiry)(void *), void *context);
-void timer_set(struct timer *timer, uint64_t deadline_ns);
-void timer_close(struct timer *timer);
+struct loop_timer *timer_open(struct loop *loop, void (*on_expiry)(void *), void *context);
+void timer_set(struct loop_timer *timer, uint64_t deadline_ns);
+void timer_close(struct loop_timer *timer);
 
 static inline uint64_t earlier(uint64_t a_ns, uint64_t b_ns) { return a_ns < b_ns ? a_ns : b_ns; }
 

@@ -163,21 +163,21 @@ static void a_scalar_is_read_when_its_residence_says(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(every_type_and_operator_matches_the_reference, .ranks = 5),
+      ON_ALL_TRANSPORTS(every_type_and_operator_matches_the_reference, .ranks = 5),
       ON_SHM(every_type_and_operator_matches_the_reference, .ranks = 3,
              .settings = "MCCL_ALGO=ring"),
-      ON_EVERY_FABRIC(integers_wrap_and_keep_their_sign, .ranks = 3),
-      ON_EVERY_FABRIC(bfloat16_rounds_once, .ranks = 9),
-      ON_EVERY_FABRIC(nan_wins_in_min_and_max, .ranks = 4),
+      ON_ALL_TRANSPORTS(integers_wrap_and_keep_their_sign, .ranks = 3),
+      ON_ALL_TRANSPORTS(bfloat16_rounds_once, .ranks = 9),
+      ON_ALL_TRANSPORTS(nan_wins_in_min_and_max, .ranks = 4),
       ON_SHM_AND_UDP(averages_divide_once_and_do_not_overflow, .ranks = 1),
       ON_SHM_AND_UDP(averages_divide_once_and_do_not_overflow, .ranks = 2),
-      ON_EVERY_FABRIC(averages_divide_once_and_do_not_overflow, .ranks = 3),
-      ON_EVERY_FABRIC(bits_depend_on_neither_count_nor_offset, .ranks = 5),
-      ON_EVERY_FABRIC(all_ranks_get_the_same_bits_from_any_input, .ranks = 4, .variant = 101),
+      ON_ALL_TRANSPORTS(averages_divide_once_and_do_not_overflow, .ranks = 3),
+      ON_ALL_TRANSPORTS(bits_depend_on_neither_count_nor_offset, .ranks = 5),
+      ON_ALL_TRANSPORTS(all_ranks_get_the_same_bits_from_any_input, .ranks = 4, .variant = 101),
       ON_SHM(all_ranks_get_the_same_bits_from_any_input, .ranks = 2, .variant = 20001),
       ON_SHM(all_ranks_get_the_same_bits_from_any_input, .ranks = 3, .variant = 2001,
              .settings = "MCCL_ALGO=ring"),
-      ON_EVERY_FABRIC(a_scalar_is_read_when_its_residence_says, .ranks = 3),
+      ON_ALL_TRANSPORTS(a_scalar_is_read_when_its_residence_says, .ranks = 3),
   };
   return RUN_TESTS(tests, argc, argv);
 }

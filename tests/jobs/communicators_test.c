@@ -191,10 +191,10 @@ static void an_abort_ends_a_destroy_that_waits(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(a_split_orders_by_key_and_then_by_old_rank, .ranks = 6),
-      ON_EVERY_FABRIC(a_part_outlives_its_parent_and_splits_again, .ranks = 8),
+      ON_ALL_TRANSPORTS(a_split_orders_by_key_and_then_by_old_rank, .ranks = 6),
+      ON_ALL_TRANSPORTS(a_part_outlives_its_parent_and_splits_again, .ranks = 8),
       ON_SHM_AND_UDP(a_failure_stays_in_its_own_communicator, .ranks = 4),
-      ON_EVERY_FABRIC(threads_use_their_own_communicators_at_once, .ranks = 3),
+      ON_ALL_TRANSPORTS(threads_use_their_own_communicators_at_once, .ranks = 3),
       ON_SHM_AND_UDP(threads_of_one_process_are_ranks, .ranks = 1, .manual_start = true),
       ON_SHM_AND_UDP(one_thread_drives_all_ranks_through_groups, .ranks = 1, .manual_start = true),
       ON_SHM_AND_UDP(finalize_finishes_queued_calls_and_refuses_new_ones, .ranks = 2),

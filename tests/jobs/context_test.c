@@ -181,17 +181,17 @@ static void a_listed_rank_that_never_calls_is_named(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(many_splits_add_no_thread_and_no_descriptor, .ranks = 3),
+      ON_ALL_TRANSPORTS(many_splits_add_no_thread_and_no_descriptor, .ranks = 3),
       ON_MIX(many_splits_add_no_thread_and_no_descriptor, .ranks = 3, .settings = "MCCL_THREADS=3"),
-      ON_EVERY_FABRIC(groups_that_are_destroyed_leave_nothing_behind, .ranks = 3),
-      ON_EVERY_FABRIC(a_revoke_in_mid_message_leaves_the_relatives_usable, .ranks = 3),
-      ON_EVERY_FABRIC(a_revoke_in_mid_message_leaves_the_relatives_usable, .ranks = 3,
-                      .settings = "MCCL_THREADS=2"),
-      ON_EVERY_FABRIC(a_death_fails_only_the_communicators_that_contain_the_process, .ranks = 4),
+      ON_ALL_TRANSPORTS(groups_that_are_destroyed_leave_nothing_behind, .ranks = 3),
+      ON_ALL_TRANSPORTS(a_revoke_in_mid_message_leaves_the_relatives_usable, .ranks = 3),
+      ON_ALL_TRANSPORTS(a_revoke_in_mid_message_leaves_the_relatives_usable, .ranks = 3,
+                        .settings = "MCCL_THREADS=2"),
+      ON_ALL_TRANSPORTS(a_death_fails_only_the_communicators_that_contain_the_process, .ranks = 4),
       ON_SHM_AND_UDP(a_send_arrives_after_its_communicator_is_destroyed, .ranks = 2),
       ON_SHM(a_split_with_other_transport_settings_gets_its_own_context, .ranks = 4),
       ON_SHM_AND_UDP(a_member_that_fails_to_split_harms_only_its_own_child, .ranks = 4),
-      ON_EVERY_FABRIC(only_the_listed_ranks_create_a_group, .ranks = 6),
+      ON_ALL_TRANSPORTS(only_the_listed_ranks_create_a_group, .ranks = 6),
       ON_SHM_AND_UDP(bad_lists_are_refused_and_leave_the_parent_usable, .ranks = 2),
       ON_SHM(a_listed_rank_that_never_calls_is_named, .ranks = 2),
   };

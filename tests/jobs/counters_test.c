@@ -16,7 +16,7 @@ static void nothing_changes_when_the_call_counter_wraps(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(nothing_changes_when_the_call_counter_wraps, .ranks = 4),
+      ON_ALL_TRANSPORTS(nothing_changes_when_the_call_counter_wraps, .ranks = 4),
   };
   return RUN_TESTS(tests, argc, argv);
 }

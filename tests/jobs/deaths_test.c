@@ -243,10 +243,10 @@ static void a_call_that_races_with_a_revoke_is_right_or_fails(struct rank *self)
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(survivors_name_a_rank_killed_in_the_middle_of_a_call, .ranks = 4,
-                      .variant = 0),
-      ON_EVERY_FABRIC(survivors_name_a_rank_killed_in_the_middle_of_a_call, .ranks = 4,
-                      .variant = 2),
+      ON_ALL_TRANSPORTS(survivors_name_a_rank_killed_in_the_middle_of_a_call, .ranks = 4,
+                        .variant = 0),
+      ON_ALL_TRANSPORTS(survivors_name_a_rank_killed_in_the_middle_of_a_call, .ranks = 4,
+                        .variant = 2),
       ON_SHM_AND_UDP(survivors_name_a_rank_killed_before_a_parts_first_call, .ranks = 4),
       ON_SHM_AND_UDP(a_death_reaches_ranks_that_are_idle_or_wait_for_someone_else, .ranks = 7),
       ON_SHM_AND_UDP(a_death_fails_queued_calls, .ranks = 3),
@@ -257,7 +257,7 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(those_in_a_call_wake_when_a_rank_leaves, .ranks = 4, .variant = BY_ABORT),
       ON_SHM_AND_UDP(a_receive_from_a_rank_that_has_left_fails, .ranks = 4),
       ON_SHM(a_receive_from_any_rank_fails_once_all_have_left, .ranks = 2),
-      ON_EVERY_FABRIC(a_receive_from_any_rank_fails_once_all_have_left, .ranks = 8),
+      ON_ALL_TRANSPORTS(a_receive_from_any_rank_fails_once_all_have_left, .ranks = 8),
       ON_SHM(a_lone_rank_keeps_waiting_for_its_own_send, .ranks = 1),
       ON_SHM_AND_UDP(what_a_rank_sent_before_it_left_is_delivered, .ranks = 2,
                      .variant = BY_DESTROY),

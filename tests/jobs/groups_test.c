@@ -219,8 +219,9 @@ static void a_send_that_overlaps_a_receive_is_refused(struct rank *self) {
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM(only_the_outermost_end_runs_the_calls, .ranks = 2),
-      ON_EVERY_FABRIC(a_group_mixes_communicators_sends_and_collectives, .ranks = 3),
-      ON_EVERY_FABRIC(a_group_mixes_communicators_sends_and_collectives, .ranks = 3, .variant = 1),
+      ON_ALL_TRANSPORTS(a_group_mixes_communicators_sends_and_collectives, .ranks = 3),
+      ON_ALL_TRANSPORTS(a_group_mixes_communicators_sends_and_collectives, .ranks = 3,
+                        .variant = 1),
       ON_SHM(arrays_of_counts_may_be_reused_before_the_group_ends, .ranks = 2),
       ON_SHM(a_send_that_overlaps_a_receive_is_refused, .ranks = 2),
       ON_SHM(a_refused_call_cancels_its_group, .ranks = 2),

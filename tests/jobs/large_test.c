@@ -90,7 +90,7 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM_AND_UDP(more_than_2_to_the_31_elements_need_no_more_scratch, .ranks = 2),
       ON_MIX(more_than_2_to_the_31_elements_need_no_more_scratch, .ranks = 3),
-      ON_EVERY_FABRIC(blocks_land_more_than_4_gib_into_a_buffer, .ranks = 3),
+      ON_ALL_TRANSPORTS(blocks_land_more_than_4_gib_into_a_buffer, .ranks = 3),
       ON_MIX(a_gather_of_smaller_pieces_passes_4_gib, .ranks = 3),
       ON_SHM_AND_UDP(a_link_carries_over_4_gib_in_small_pieces, .ranks = 2),
   };

@@ -146,7 +146,7 @@ static void a_buffer_taken_back_is_never_a_result(struct rank *self) {
 }
 
 /* Rank 1 has mapped the buffer, so it can still read all of it, and waits for no link. */
-static void a_rank_that_exits_with_a_buffer_lent_is_named(struct rank *self) {
+static void a_rank_that_exits_with_a_zero_copy_send_pending_is_named(struct rank *self) {
   size_t count = 8 * KI;
   uint32_t *values = shareable(count * sizeof *values);
   OK(mcclBcast(values, count, mcclUint32, 0, self->comm, NULL));
@@ -186,7 +186,7 @@ static void under_mlockall_a_page_costs_about_a_page(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(shareable_buffers_give_the_same_bits, .ranks = 4),
+      ON_ALL_TRANSPORTS(shareable_buffers_give_the_same_bits, .ranks = 4),
       ON_SHM(shareable_buffers_give_the_same_bits, .ranks = 2),
       ON_SHM(shareable_buffers_give_the_same_bits, .ranks = 3, .variant = 1),
       ON_SHM(shareable_buffers_give_the_same_bits, .ranks = 3, .settings = "MCCL_ALGO=ring"),
@@ -202,7 +202,7 @@ int main(int argc, char **argv) {
       ON_SHM(shareable_buffers_give_the_same_bits, .ranks = 4, .variant = 1,
              .prepare = choose_a_way_by_rank),
       ON_SHM(every_way_of_a_trial_gives_the_sum, .ranks = 2, .settings = "MCCL_SHM_WAY=auto"),
-      ON_SHM(a_rank_that_exits_with_a_buffer_lent_is_named, .ranks = 2),
+      ON_SHM(a_rank_that_exits_with_a_zero_copy_send_pending_is_named, .ranks = 2),
   };
   return RUN_TESTS(tests, argc, argv);
 }

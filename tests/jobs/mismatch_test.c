@@ -154,17 +154,17 @@ static void every_uneven_form_checks_its_counts(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(every_kind_of_disagreement_is_found, .ranks = 4, .manual_start = true),
+      ON_ALL_TRANSPORTS(every_kind_of_disagreement_is_found, .ranks = 4, .manual_start = true),
       ON_SHM(every_kind_of_disagreement_is_found, .ranks = 5, .manual_start = true,
              .settings = "MCCL_ALGO=ring"),
       ON_SHM_AND_UDP(ranks_that_only_send_or_only_wait_find_out_too, .ranks = 2, .variant = 0),
       ON_SHM_AND_UDP(ranks_that_only_send_or_only_wait_find_out_too, .ranks = 2, .variant = 1),
-      ON_EVERY_FABRIC(a_barrier_does_not_match_an_empty_collective, .ranks = 3),
-      ON_EVERY_FABRIC(a_wrong_split_names_the_pair_and_both_sizes, .ranks = 4,
-                      .manual_start = true),
+      ON_ALL_TRANSPORTS(a_barrier_does_not_match_an_empty_collective, .ranks = 3),
+      ON_ALL_TRANSPORTS(a_wrong_split_names_the_pair_and_both_sizes, .ranks = 4,
+                        .manual_start = true),
       ON_SHM(a_wrong_split_names_the_pair_and_both_sizes, .ranks = 4, .manual_start = true,
              .settings = "MCCL_ALGO=ring"),
-      ON_EVERY_FABRIC(every_uneven_form_checks_its_counts, .ranks = 3, .manual_start = true),
+      ON_ALL_TRANSPORTS(every_uneven_form_checks_its_counts, .ranks = 3, .manual_start = true),
   };
   return RUN_TESTS(tests, argc, argv);
 }

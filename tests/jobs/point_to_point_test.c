@@ -186,14 +186,14 @@ static void both_ends_must_agree_on_the_type(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(messages_with_one_tag_arrive_in_order, .ranks = 3),
-      ON_EVERY_FABRIC(small_messages_are_matched_by_tag, .ranks = 3),
-      ON_EVERY_FABRIC(large_messages_are_matched_by_tag, .ranks = 3),
-      ON_EVERY_FABRIC(any_source_gives_each_message_once_with_its_sender, .ranks = 3),
-      ON_EVERY_FABRIC(a_group_exchanges_with_every_rank, .ranks = 3),
+      ON_ALL_TRANSPORTS(messages_with_one_tag_arrive_in_order, .ranks = 3),
+      ON_ALL_TRANSPORTS(small_messages_are_matched_by_tag, .ranks = 3),
+      ON_ALL_TRANSPORTS(large_messages_are_matched_by_tag, .ranks = 3),
+      ON_ALL_TRANSPORTS(any_source_gives_each_message_once_with_its_sender, .ranks = 3),
+      ON_ALL_TRANSPORTS(a_group_exchanges_with_every_rank, .ranks = 3),
       ON_SHM(a_send_to_self_is_a_copy, .ranks = 1),
-      ON_EVERY_FABRIC(a_send_to_self_is_a_copy, .ranks = 3),
-      ON_EVERY_FABRIC(an_unmatched_send_does_not_hold_up_collectives, .ranks = 3),
+      ON_ALL_TRANSPORTS(a_send_to_self_is_a_copy, .ranks = 3),
+      ON_ALL_TRANSPORTS(an_unmatched_send_does_not_hold_up_collectives, .ranks = 3),
       ON_SHM_AND_UDP(unmatched_data_is_bounded_and_the_sender_waits, .ranks = 2),
       ON_SHM_AND_UDP(a_message_larger_than_its_buffer_is_an_error, .ranks = 2, .variant = 37),
       ON_SHM_AND_UDP(a_message_larger_than_its_buffer_is_an_error, .ranks = 2, .variant = 370001),

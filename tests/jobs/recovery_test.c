@@ -160,7 +160,7 @@ static void bad_arguments_leave_the_communicator_usable(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(survivors_go_on_in_their_old_order, .ranks = 4, .variant = 0),
+      ON_ALL_TRANSPORTS(survivors_go_on_in_their_old_order, .ranks = 4, .variant = 0),
       ON_MIX(survivors_go_on_in_their_old_order, .ranks = 6, .variant = 3, .network.rails = 1),
       ON_UDP(survivors_go_on_in_their_old_order, .ranks = 4, .variant = 0, .network.rails = 2,
              .settings = "MCCL_PORT_RANGE=47000-47009"),

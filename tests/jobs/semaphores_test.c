@@ -162,9 +162,9 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM(a_wait_takes_its_count_or_nothing, .ranks = 1, .manual_start = true),
       ON_SHM_AND_UDP(a_collective_waits_for_one_semaphore_and_signals_another, .ranks = 2),
-      ON_EVERY_FABRIC(three_streams_pass_buffers_round_without_the_host, .ranks = 3),
+      ON_ALL_TRANSPORTS(three_streams_pass_buffers_round_without_the_host, .ranks = 3),
       ON_SHM(each_signal_of_an_all_gather_means_a_whole_shard, .ranks = 1),
-      ON_EVERY_FABRIC(each_signal_of_an_all_gather_means_a_whole_shard, .ranks = 4),
+      ON_ALL_TRANSPORTS(each_signal_of_an_all_gather_means_a_whole_shard, .ranks = 4),
       ON_SHM(a_wait_that_nobody_signals_fails_what_depends_on_it, .ranks = 2),
       ON_SHM_AND_UDP(a_failed_all_gather_wakes_those_who_wait_for_its_shards, .ranks = 2),
   };

@@ -136,17 +136,17 @@ static void thousands_of_calls_interleave_on_two_communicators(struct rank *self
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_SHM(counts_from_zero_to_the_number_of_ranks_work, .ranks = 1),
-      ON_EVERY_FABRIC(counts_from_zero_to_the_number_of_ranks_work, .ranks = 5),
+      ON_ALL_TRANSPORTS(counts_from_zero_to_the_number_of_ranks_work, .ranks = 5),
       ON_SHM(counts_from_zero_to_the_number_of_ranks_work, .ranks = 4,
              .settings = "MCCL_ALGO=ring"),
-      ON_EVERY_FABRIC(unaligned_buffers_leave_their_neighbours_alone, .ranks = 3),
-      ON_EVERY_FABRIC(nothing_is_read_past_a_read_only_input, .ranks = 3),
-      ON_EVERY_FABRIC(reduce_changes_only_the_roots_output, .ranks = 4),
-      ON_EVERY_FABRIC(every_root_works_for_small_and_pipelined_sizes, .ranks = 5),
-      ON_EVERY_FABRIC(many_ranks_run_every_collective, .ranks = 17),
-      ON_EVERY_FABRIC(messages_of_many_tiles_work, .ranks = 3, .settings = "MCCL_TILE_BYTES=4k"),
-      ON_EVERY_FABRIC(no_rank_leaves_a_barrier_before_all_have_come, .ranks = 5),
-      ON_EVERY_FABRIC(thousands_of_calls_interleave_on_two_communicators, .ranks = 3),
+      ON_ALL_TRANSPORTS(unaligned_buffers_leave_their_neighbours_alone, .ranks = 3),
+      ON_ALL_TRANSPORTS(nothing_is_read_past_a_read_only_input, .ranks = 3),
+      ON_ALL_TRANSPORTS(reduce_changes_only_the_roots_output, .ranks = 4),
+      ON_ALL_TRANSPORTS(every_root_works_for_small_and_pipelined_sizes, .ranks = 5),
+      ON_ALL_TRANSPORTS(many_ranks_run_every_collective, .ranks = 17),
+      ON_ALL_TRANSPORTS(messages_of_many_tiles_work, .ranks = 3, .settings = "MCCL_TILE_BYTES=4k"),
+      ON_ALL_TRANSPORTS(no_rank_leaves_a_barrier_before_all_have_come, .ranks = 5),
+      ON_ALL_TRANSPORTS(thousands_of_calls_interleave_on_two_communicators, .ranks = 3),
   };
   return RUN_TESTS(tests, argc, argv);
 }

@@ -110,7 +110,7 @@ static void a_reader_of_a_page_is_not_taken_for_a_rank(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(the_record_keeps_the_latest_calls, .ranks = 4),
+      ON_ALL_TRANSPORTS(the_record_keeps_the_latest_calls, .ranks = 4),
       ON_SHM(structs_of_other_releases_are_filled_as_far_as_they_go, .ranks = 1),
       ON_SHM(structs_of_other_releases_are_filled_as_far_as_they_go, .ranks = 1, .variant = 64),
       ON_MIX(every_rank_on_the_host_is_found, .ranks = 3),

@@ -223,9 +223,9 @@ static void a_receive_times_out_only_while_its_stream_is_timed(struct rank *self
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(each_command_sees_what_the_one_before_wrote, .ranks = 3),
-      ON_EVERY_FABRIC(a_queued_call_returns_at_once_and_runs_unattended, .ranks = 3),
-      ON_EVERY_FABRIC(collectives_match_in_the_order_of_issue_whatever_their_streams, .ranks = 3),
+      ON_ALL_TRANSPORTS(each_command_sees_what_the_one_before_wrote, .ranks = 3),
+      ON_ALL_TRANSPORTS(a_queued_call_returns_at_once_and_runs_unattended, .ranks = 3),
+      ON_ALL_TRANSPORTS(collectives_match_in_the_order_of_issue_whatever_their_streams, .ranks = 3),
       ON_SHM_AND_UDP(communicators_progress_whichever_is_queued_first, .ranks = 2),
       ON_SHM_AND_UDP(a_slow_function_holds_up_only_its_own_stream, .ranks = 2),
       ON_SHM_AND_UDP(a_queued_function_may_make_a_blocking_call, .ranks = 2),

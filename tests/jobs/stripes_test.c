@@ -86,14 +86,15 @@ static void the_counters_cover_all_stripes(struct rank *self) {
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(striped_calls_give_the_reference_bits, .ranks = 3, THREE_THREADS),
+      ON_ALL_TRANSPORTS(striped_calls_give_the_reference_bits, .ranks = 3, THREE_THREADS),
       ON_UDP(striped_calls_give_the_reference_bits, .ranks = 3,
              .settings = "MCCL_THREADS=16 MCCL_ALGO=ring"),
-      ON_EVERY_FABRIC(queued_calls_finish_while_nobody_waits, .ranks = 3, THREE_THREADS),
+      ON_ALL_TRANSPORTS(queued_calls_finish_while_nobody_waits, .ranks = 3, THREE_THREADS),
       ON_SHM_AND_UDP(the_lowest_setting_counts_and_the_threads_end_with_the_context, .ranks = 2,
                      .manual_start = true, .prepare = ask_for_more_on_higher_ranks),
-      ON_EVERY_FABRIC(ranks_that_cut_a_call_differently_get_a_mismatch, .ranks = 3, THREE_THREADS),
-      ON_EVERY_FABRIC(a_death_ends_every_slice, .ranks = 3, THREE_THREADS),
+      ON_ALL_TRANSPORTS(ranks_that_cut_a_call_differently_get_a_mismatch, .ranks = 3,
+                        THREE_THREADS),
+      ON_ALL_TRANSPORTS(a_death_ends_every_slice, .ranks = 3, THREE_THREADS),
       ON_SHM_AND_UDP(a_late_rank_is_named, .ranks = 2, THREE_THREADS),
       ON_UDP(the_counters_cover_all_stripes, .ranks = 2, THREE_THREADS),
   };

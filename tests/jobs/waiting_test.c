@@ -135,7 +135,7 @@ static void the_oldest_matching_receive_wins_in_any_order_of_tags(struct rank *s
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_EVERY_FABRIC(polling_alone_finishes_small_and_large_calls, .ranks = 3),
+      ON_ALL_TRANSPORTS(polling_alone_finishes_small_and_large_calls, .ranks = 3),
       ON_SHM_AND_UDP(small_calls_finish_although_nobody_waits, .ranks = 2),
       ON_SHM_AND_UDP(a_waiting_thread_never_runs_a_queued_function, .ranks = 2),
       ON_SHM_AND_UDP(the_hook_runs_on_the_waiting_thread_until_removed, .ranks = 2),

@@ -10,7 +10,7 @@
 enum { EXIT_SKIPPED = 77 };
 #define POLL_SECONDS 0.001
 
-struct seat {
+struct rank_status {
   atomic_int barriers;
   atomic_bool doomed, ended;
   atomic_int signal; /* pending, or 0; publishes the two fields below */
@@ -19,7 +19,7 @@ struct seat {
 };
 
 struct board {
-  struct seat seats[JOB_MAX_RANKS];
+  struct rank_status ranks[JOB_MAX_RANKS];
   _Atomic double mark;
   mcclUniqueId id;
   int master_port;

@@ -93,29 +93,29 @@ static void start_ranks(struct run *run) {
 }
 
 static void deliver_signal(struct run *run, int rank) {
-  struct seat *seat = &run->board->seats[rank];
-  int signal = seat->signal;
-  if (!signal || seconds_now() < seat->signal_time) return;
-  if (signal == SIGKILL) seat->doomed = true;
-  if (signal == SIGSTOP) seat->signal_time = seconds_now() + seat->stop_seconds;
-  seat->signal = signal == SIGSTOP ? SIGCONT : 0;
+  struct rank_status *record = &run->board->ranks[rank];
+  int signal = record->signal;
+  if (!signal || seconds_now() < record->signal_time) return;
+  if (signal == SIGKILL) record->doomed = true;
+  if (signal == SIGSTOP) record->signal_time = seconds_now() + record->stop_seconds;
+  record->signal = signal == SIGSTOP ? SIGCONT : 0;
   run->board->mark = seconds_now();
   kill(run->processes[rank].pid, signal);
 }
 
 /* Leaves a zombie, so that the id of the rank's process group stays ours until we kill that. */
 static bool has_ended(struct run *run, int rank) {
-  struct seat *seat = &run->board->seats[rank];
-  if (seat->ended) return true;
+  struct rank_status *record = &run->board->ranks[rank];
+  if (record->ended) return true;
   siginfo_t info = {0};
   waitid(P_PID, (id_t)run->processes[rank].pid, &info, WEXITED | WNOHANG | WNOWAIT);
   if (!info.si_pid) return false;
   bool exited = info.si_code == CLD_EXITED;
   if (exited && info.si_status == EXIT_SKIPPED)
     run->skipped = !run->failed; /* a skip must not hide an earlier failure */
-  else if (exited ? info.si_status != 0 : !(seat->doomed && info.si_status == SIGKILL))
+  else if (exited ? info.si_status != 0 : !(record->doomed && info.si_status == SIGKILL))
     run->failed = true;
-  seat->ended = true;
+  record->ended = true;
   return true;
 }
 
@@ -154,7 +154,7 @@ static void end_ranks(struct run *run) {
 
 static void show_rank(const struct run *run, int rank) {
   const struct process *process = &run->processes[rank];
-  if (!run->board->seats[rank].ended)
+  if (!run->board->ranks[rank].ended)
     fprintf(stderr, "--- rank %d was still running\n", rank);
   else if (WIFSIGNALED(process->status))
     fprintf(stderr, "--- rank %d: %s\n", rank, strsignal(WTERMSIG(process->status)));

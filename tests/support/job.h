@@ -6,7 +6,7 @@
  *
  *   int main(int argc, char **argv) {
  *     const struct CMUnitTest tests[] = {
- *         ON_EVERY_FABRIC(ranks_can_wait_for_each_other, .ranks = 4),
+ *         ON_ALL_TRANSPORTS(ranks_can_wait_for_each_other, .ranks = 4),
  *     };
  *     return RUN_TESTS(tests, argc, argv);
  *   }
@@ -89,7 +89,7 @@ const void *job_run(const struct job *job);
   JOB_ENTRY(#test " on mix " #__VA_ARGS__, .body = test, .transports = TRANSPORTS_MIXED,           \
             __VA_ARGS__)
 #define ON_SHM_AND_UDP(test, ...) ON_SHM(test, __VA_ARGS__), ON_UDP(test, __VA_ARGS__)
-#define ON_EVERY_FABRIC(test, ...) ON_SHM_AND_UDP(test, __VA_ARGS__), ON_MIX(test, __VA_ARGS__)
+#define ON_ALL_TRANSPORTS(test, ...) ON_SHM_AND_UDP(test, __VA_ARGS__), ON_MIX(test, __VA_ARGS__)
 /* Fields for a job whose body calls mcclCommInitFromEnv. */
 #define FROM_VARIABLES .manual_start = true, .prepare = rank_set_launcher_variables
 

@@ -5,18 +5,21 @@
 
 #include "tests/support/board.h"
 
-static struct seat *own_seat(struct rank *self) { return &self->board->seats[self->index]; }
+static struct rank_status *own_status(struct rank *self) {
+  return &self->board->ranks[self->index];
+}
 
 void rank_meet(struct rank *self) {
-  int barrier = ++own_seat(self)->barriers;
+  int barrier = ++own_status(self)->barriers;
   for (int other = 0; other < self->ranks; other++) {
-    struct seat *seat = &self->board->seats[other];
-    while (seat->barriers < barrier && !seat->doomed && !seat->ended) sleep_seconds(POLL_SECONDS);
+    struct rank_status *record = &self->board->ranks[other];
+    while (record->barriers < barrier && !record->doomed && !record->ended)
+      sleep_seconds(POLL_SECONDS);
   }
 }
 
 void rank_await_end(struct rank *self, int other) {
-  while (!self->board->seats[other].ended) sleep_seconds(POLL_SECONDS);
+  while (!self->board->ranks[other].ended) sleep_seconds(POLL_SECONDS);
 }
 
 mcclUniqueId rank_share_id(struct rank *self) {
@@ -53,23 +56,23 @@ double rank_seconds_since_mark(const struct rank *self) {
 }
 
 void rank_signal_after(struct rank *self, int signal, double seconds) {
-  own_seat(self)->signal_time = seconds_now() + seconds;
-  own_seat(self)->signal = signal;
+  own_status(self)->signal_time = seconds_now() + seconds;
+  own_status(self)->signal = signal;
 }
 
 void rank_stop_after(struct rank *self, double delay, double seconds) {
-  own_seat(self)->stop_seconds = seconds;
+  own_status(self)->stop_seconds = seconds;
   rank_signal_after(self, SIGSTOP, delay);
 }
 
 void rank_await_stop(struct rank *self, int other) {
-  while (self->board->seats[other].signal != SIGCONT) sleep_seconds(POLL_SECONDS);
+  while (self->board->ranks[other].signal != SIGCONT) sleep_seconds(POLL_SECONDS);
 }
 
-void rank_resume(struct rank *self, int other) { self->board->seats[other].signal_time = 0; }
+void rank_resume(struct rank *self, int other) { self->board->ranks[other].signal_time = 0; }
 
 void rank_die(struct rank *self) {
-  own_seat(self)->doomed = true;
+  own_status(self)->doomed = true;
   rank_mark_time(self);
   raise(SIGKILL);
   abort();

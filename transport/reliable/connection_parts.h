@@ -59,10 +59,16 @@ struct frame receive_stream_advertise(struct receive_stream *stream);
 void receive_stream_on_limit(struct receive_stream *stream, uint16_t limit, uint64_t ack_end);
 void receive_stream_on_reset(struct receive_stream *stream);
 
+/* Queues a frame for the next acknowledgement, unless too many are queued. */
+static inline void queue_frame(struct connection *connection, struct frame frame) {
+  struct streams *streams = &connection->streams;
+  for (unsigned i = 0; i < streams->frame_count; i++)
+    if (streams->frames[i].type == frame.type && streams->frames[i].stream == frame.stream) return;
+  if (streams->frame_count < PACKET_MAX_FRAMES) streams->frames[streams->frame_count++] = frame;
+}
+
 /* frames.c */
 
-/* Queues a frame for the next acknowledgement, unless too many are queued. */
-void frames_queue(struct connection *connection, struct frame frame);
 /* Fills in the credit for one stream that every packet can carry. */
 void frames_put_credit(struct connection *connection, struct packet *packet);
 /* Writes up to PACKET_MAX_FRAMES frames, and returns how many. */

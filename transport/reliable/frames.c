@@ -6,13 +6,6 @@
 #define FIRST_QUERY_NS (2 * NS_PER_MS)
 #define LONGEST_QUERY_INTERVAL_NS (250 * NS_PER_MS)
 
-void frames_queue(struct connection *connection, struct frame frame) {
-  struct streams *streams = &connection->streams;
-  for (unsigned i = 0; i < streams->frame_count; i++)
-    if (streams->frames[i].type == frame.type && streams->frames[i].stream == frame.stream) return;
-  if (streams->frame_count < PACKET_MAX_FRAMES) streams->frames[streams->frame_count++] = frame;
-}
-
 void frames_put_credit(struct connection *connection, struct packet *packet) {
   struct streams *streams = &connection->streams;
   /* Repeating the last update makes up for its loss sooner than a query would. */
@@ -60,8 +53,8 @@ static void take_as_sender(struct connection *connection, struct frame frame,
                            uint64_t packet_number) {
   struct send_stream *stream = stream_index_find(&connection->streams.sending, frame.stream);
   if (frame.type == FRAME_RECLAIM)
-    frames_queue(connection,
-                 (struct frame){stream ? FRAME_LIMIT : FRAME_RESET, .stream = frame.stream});
+    queue_frame(connection,
+                (struct frame){stream ? FRAME_LIMIT : FRAME_RESET, .stream = frame.stream});
   if (stream && frame.type == FRAME_STOP)
     send_stream_on_stop(stream);
   else if (stream)
@@ -76,7 +69,7 @@ static void take_as_receiver(struct connection *connection, struct frame frame, 
     receive_stream_on_limit(stream, frame.limit, ack_end);
   else if (frame.type == FRAME_LIMIT &&
            !stream_index_find(&connection->endpoint->groups, frame.stream / CHANNEL_COUNT))
-    frames_queue(connection, (struct frame){FRAME_STOP, .stream = frame.stream});
+    queue_frame(connection, (struct frame){FRAME_STOP, .stream = frame.stream});
 }
 
 void frames_take(struct connection *connection, const struct packet *packet, uint64_t packet_number,
@@ -118,7 +111,7 @@ void frames_query_credit(struct connection *connection, uint64_t now_ns) {
     stream = TAILQ_FIRST(&streams->blocked);
     TAILQ_REMOVE(&streams->blocked, stream, blocked);
     TAILQ_INSERT_TAIL(&streams->blocked, stream, blocked);
-    frames_queue(connection, (struct frame){FRAME_LIMIT, .stream = stream->id});
+    queue_frame(connection, (struct frame){FRAME_LIMIT, .stream = stream->id});
   }
   /* The route on which data last arrived may have failed since, but this one is being probed. */
   connection->return_route = connection->paths[connection->current_path].route;

@@ -117,7 +117,7 @@ static void reclaim(struct window *window) {
   struct connection *connection = stream->connection;
   window_reclaim(window, stream->queue.released);
   stream->reclaim_packet_number = connection->next_packet_number;
-  frames_queue(connection, (struct frame){FRAME_RECLAIM, .stream = stream->id});
+  queue_frame(connection, (struct frame){FRAME_RECLAIM, .stream = stream->id});
   connection->endpoint->on_frames_queued(connection);
 }
 
@@ -125,7 +125,7 @@ bool receive_stream_accept(struct connection *connection, const struct fragment 
                            const uint8_t *plain, uint64_t now_ns) {
   struct receive_stream *stream = fragment->stream;
   if (!stream && !fragment->group)
-    frames_queue(connection, (struct frame){FRAME_STOP, .stream = fragment->stream_id});
+    queue_frame(connection, (struct frame){FRAME_STOP, .stream = fragment->stream_id});
   if (!stream || !receive_queue_accept(&stream->queue, &fragment->placement, plain)) return false;
   struct window *idle = window_resize(&stream->window, stream->queue.released,
                                       connection_round_trip_ns(connection), now_ns);

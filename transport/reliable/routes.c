@@ -8,7 +8,7 @@ struct pairing {
   struct port *const *ports;
   unsigned port_count;
   enum port_reach reach[MAX_PORTS][MAX_PORTS]; /* by local port, then the peer's */
-  int partner[MAX_PORTS];                      /* the peer's port for each local port, or -1 */
+  int remote_of[MAX_PORTS];                    /* the peer's port for each local port, or -1 */
 };
 
 /* A packet to an address that this host has too, such as docker0's, comes back to this host. So
@@ -33,7 +33,7 @@ static void exclude_duplicate_addresses(struct pairing *pairing, enum port_kind 
 static void classify_pairs(struct pairing *pairing) {
   for (unsigned local = 0; local < pairing->port_count; local++) {
     const struct port *port = pairing->ports[local];
-    pairing->partner[local] = -1;
+    pairing->remote_of[local] = -1;
     for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
       if (pairing->peer->ports[remote].kind == port->kind)
         pairing->reach[local][remote] =
@@ -49,8 +49,8 @@ static bool is_taken(const struct pairing *pairing, unsigned local, unsigned rem
                      bool first_only) {
   const struct port *port = pairing->ports[local];
   for (unsigned other = 0; other < pairing->port_count; other++) {
-    if (pairing->partner[other] < 0 || pairing->ports[other]->kind != port->kind) continue;
-    if (first_only || pairing->partner[other] == (int)remote ||
+    if (pairing->remote_of[other] < 0 || pairing->ports[other]->kind != port->kind) continue;
+    if (first_only || pairing->remote_of[other] == (int)remote ||
         strcmp(pairing->ports[other]->device, port->device) == 0)
       return true;
   }
@@ -61,7 +61,7 @@ static void pair_up(struct pairing *pairing, enum port_reach reach, bool first_o
   for (unsigned local = 0; local < pairing->port_count; local++)
     for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
       if (pairing->reach[local][remote] == reach && !is_taken(pairing, local, remote, first_only))
-        pairing->partner[local] = (int)remote;
+        pairing->remote_of[local] = (int)remote;
 }
 
 unsigned net_address_find_routes(const struct net_address_info *peer, struct port *const *ports,
@@ -76,12 +76,12 @@ unsigned net_address_find_routes(const struct net_address_info *peer, struct por
    * flows. */
   unsigned count = 0;
   for (unsigned local = 0; local < port_count; local++)
-    if (pairing.partner[local] >= 0)
-      routes[count++] = (struct route){.local = local, .remote = pairing.partner[local]};
+    if (pairing.remote_of[local] >= 0)
+      routes[count++] = (struct route){.local = local, .remote = pairing.remote_of[local]};
   unsigned rails = count;
   for (unsigned local = 0; local < port_count; local++)
     for (unsigned remote = 0; remote < peer->port_count && count < MAX_PATHS / 2; remote++)
-      if (pairing.reach[local][remote] != REACH_NONE && pairing.partner[local] != (int)remote)
+      if (pairing.reach[local][remote] != REACH_NONE && pairing.remote_of[local] != (int)remote)
         routes[count++] = (struct route){.local = local, .remote = remote, .fallback = true};
   for (unsigned flow = 1; flow < MAX_PATHS; flow++)
     for (unsigned rail = 0; rail < rails && count < MAX_PATHS; rail++)

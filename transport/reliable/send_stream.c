@@ -77,7 +77,7 @@ void send_stream_close(struct send_stream *stream, bool reset) {
   stream->group = NULL;
   send_queue_unreserve(&stream->queue);
   if (reset && stream->queue.oldest < stream->queue.next) {
-    frames_queue(stream->connection, (struct frame){FRAME_RESET, .stream = stream->id});
+    queue_frame(stream->connection, (struct frame){FRAME_RESET, .stream = stream->id});
     send_queue_drop_all(&stream->queue);
   }
   send_stream_update(stream);

@@ -73,9 +73,9 @@ int bench_main(int argc, char **argv) {
   if (!fits_ranks(&options, ranks) || !fits_memory(&options, ranks)) return EXIT_USAGE;
   char program[PATH_MAX] = "/proc/self/exe";
   uv_exepath(program, &(size_t){sizeof program});
-  return launch(&(struct job){.program = program,
-                              .arguments = argv,
-                              .ranks = ranks,
-                              .bind = true,
-                              .grace_seconds = DEFAULT_GRACE_SECONDS});
+  return launch(&(struct launch_options){.program = program,
+                                         .arguments = argv,
+                                         .ranks = ranks,
+                                         .bind = true,
+                                         .grace_seconds = DEFAULT_GRACE_SECONDS});
 }

@@ -2,20 +2,20 @@
 
 #include <uv.h>
 
-static mcclResult_t run_group(const struct call *call, int calls) {
+static mcclResult_t run_group(const struct bench_call *call, int calls) {
   mcclGroupStart();
   for (int i = 0; i < calls; i++) call->operation->run(call);
   return mcclGroupEnd();
 }
 
-static mcclResult_t repeat(const struct call *call, int iterations, int calls_per_group) {
+static mcclResult_t repeat(const struct bench_call *call, int iterations, int calls_per_group) {
   mcclResult_t result = mcclSuccess;
   for (int i = 0; i < iterations && result == mcclSuccess; i++)
     result = calls_per_group == 1 ? call->operation->run(call) : run_group(call, calls_per_group);
   return result;
 }
 
-static mcclResult_t time_calls(const struct options *options, const struct call *call,
+static mcclResult_t time_calls(const struct options *options, const struct bench_call *call,
                                double *seconds) {
   mcclResult_t result = repeat(call, options->warmups, options->calls_per_group);
   if (result == mcclSuccess) result = mcclBarrier(call->comm, NULL);
@@ -37,9 +37,9 @@ static mcclResult_t time_calls(const struct options *options, const struct call 
 
 /* Checks one call on fresh input. Output that it leaves unwritten, and input that it changes, count
  * as wrong. */
-static mcclResult_t check_call(const struct call *call, const struct pattern *pattern,
+static mcclResult_t check_call(const struct bench_call *call, const struct pattern *pattern,
                                uint64_t *wrong) {
-  static struct slice output[MCCL_MAX_RANKS];
+  static struct pattern_slice output[MCCL_MAX_RANKS];
   int slices = call_output(call, output);
   size_t element_bytes = (size_t)pattern->type->bytes;
 
@@ -64,7 +64,7 @@ static mcclResult_t check_call(const struct call *call, const struct pattern *pa
   return mcclSuccess;
 }
 
-mcclResult_t measure(const struct options *options, const struct call *call,
+mcclResult_t measure(const struct options *options, const struct bench_call *call,
                      struct pattern *pattern, struct measurement *measurement) {
   *measurement = (struct measurement){0};
   pattern_fill(pattern, call_input(call), call->send);

@@ -10,7 +10,7 @@ struct measurement {
 };
 
 /* The caller must have set the call's size and buffers. Each check advances the pattern's seed. */
-mcclResult_t measure(const struct options *options, const struct call *call,
+mcclResult_t measure(const struct options *options, const struct bench_call *call,
                      struct pattern *pattern, struct measurement *measurement);
 
 #endif

@@ -5,8 +5,8 @@
 #include "mccl/cli/bench/pattern.h"
 
 /* One rank's arguments. Sizes are in elements. */
-struct call {
-  const struct operation *operation;
+struct bench_call {
+  const struct bench_operation *operation;
   mcclComm_t comm;
   int rank, ranks, root;
   mcclDataType_t type;
@@ -37,33 +37,33 @@ enum trait {
   EMPTY = 1 << 7,
 };
 
-struct operation {
+struct bench_operation {
   const char *name, *alias;
-  mcclResult_t (*run)(const struct call *call);
+  mcclResult_t (*run)(const struct bench_call *call);
   enum layout layout;
   unsigned traits;
 };
 
 /* Each ends with a NULL name. */
-extern const struct operation operations[];
-extern const struct operation wire_operations[]; /* the operations that have an MX form */
+extern const struct bench_operation plain_operations[];
+extern const struct bench_operation wire_operations[]; /* the operations that have an MX form */
 
 /* Bus bandwidth over algorithm bandwidth. */
-double operation_bus_factor(const struct operation *operation, int ranks);
+double operation_bus_factor(const struct bench_operation *operation, int ranks);
 
 /* The largest error of a result, as a multiple of the MX format's error bound. See mccl_mx.h. */
-int operation_error_bounds(const struct operation *operation);
+int operation_error_bounds(const struct bench_operation *operation);
 
 /* Sets the counts so that the larger buffer has at most `elements`. Returns that buffer's size. */
-size_t call_set_size(struct call *call, size_t elements);
+size_t call_set_size(struct bench_call *call, size_t elements);
 
 /* Sets the pointers. In place, both lie in `output`. */
-void call_set_buffers(struct call *call, bool in_place, char *input, char *output,
+void call_set_buffers(struct bench_call *call, bool in_place, char *input, char *output,
                       size_t element_bytes);
 
-struct slice call_input(const struct call *call);
+struct pattern_slice call_input(const struct bench_call *call);
 
 /* What the output must hold, as consecutive slices. Returns how many. */
-int call_output(const struct call *call, struct slice slices[MCCL_MAX_RANKS]);
+int call_output(const struct bench_call *call, struct pattern_slice slices[MCCL_MAX_RANKS]);
 
 #endif

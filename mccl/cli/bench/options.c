@@ -54,15 +54,16 @@ static bool report_unknown_name(const char *kind, const char *text) {
   return command_error("unknown %s \"%s\"; mccl bench --help lists them", kind, text);
 }
 
-static const struct operation *find_operation(const struct operation *list, const char *text) {
+static const struct bench_operation *find_operation(const struct bench_operation *list,
+                                                    const char *text) {
   for (; list->name; list++)
     if (matches_name(text, list->name) || matches_name(text, list->alias)) return list;
   return NULL;
 }
 
 static bool read_operation(const char *text, struct options *options) {
-  if (!find_operation(operations, text)) return report_unknown_name("operation", text);
-  options->operation = find_operation(options->wire ? wire_operations : operations, text);
+  if (!find_operation(plain_operations, text)) return report_unknown_name("operation", text);
+  options->operation = find_operation(options->wire ? wire_operations : plain_operations, text);
   return options->operation ||
          command_error("--wire is for all_reduce, all_gather, reduce_scatter and all_to_all");
 }

@@ -10,7 +10,7 @@ enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_MIN, AVERAGE_MAX };
 enum { EVERY_ROOT = -1 };
 
 struct options {
-  const struct operation *operation;
+  const struct bench_operation *operation;
   int ranks; /* 0: not given */
   size_t min_bytes, max_bytes;
   size_t step_bytes; /* 0: multiply by the factor */

@@ -103,7 +103,7 @@ static double wire_input(const struct pattern *pattern, int rank, size_t index) 
   return ((double)(bits % 511) - 255) / (double)(256U << (bits >> 62));
 }
 
-static size_t block_out_of_bounds(const struct pattern *pattern, struct slice block,
+static size_t block_out_of_bounds(const struct pattern *pattern, struct pattern_slice block,
                                   const void *buffer, int bounds) {
   bool reduced = block.rank == ALL_RANKS;
   int last = reduced ? pattern->ranks - 1 : block.rank;
@@ -128,12 +128,12 @@ static size_t block_out_of_bounds(const struct pattern *pattern, struct slice bl
   return wrong;
 }
 
-size_t pattern_count_out_of_bounds(const struct pattern *pattern, struct slice slice,
+size_t pattern_count_out_of_bounds(const struct pattern *pattern, struct pattern_slice slice,
                                    const void *buffer, int bounds) {
   size_t step = MIN(pattern->wire->blockElements, MAX_BLOCK_ELEMENTS);
   size_t wrong = 0;
   for (size_t done = 0; done < slice.count; done += step) {
-    struct slice block = {slice.rank, slice.first + done, MIN(step, slice.count - done)};
+    struct pattern_slice block = {slice.rank, slice.first + done, MIN(step, slice.count - done)};
     const char *actual = (const char *)buffer + done * (size_t)pattern->type->bytes;
     wrong += block_out_of_bounds(pattern, block, actual, bounds);
   }
@@ -152,7 +152,7 @@ static uint64_t element(const struct pattern *pattern, int rank, size_t index) {
                                                          : float_input(pattern, rank, index));
 }
 
-static void write_slice(const struct pattern *pattern, struct slice slice, uint64_t flip,
+static void write_slice(const struct pattern *pattern, struct pattern_slice slice, uint64_t flip,
                         char *buffer) {
   size_t bytes = (size_t)pattern->type->bytes;
   for (size_t i = 0; i < MIN(slice.count, PERIOD); i++)
@@ -162,21 +162,22 @@ static void write_slice(const struct pattern *pattern, struct slice slice, uint6
     memcpy(buffer + done * bytes, buffer, MIN(slice.count - done, PERIOD) * bytes);
 }
 
-void pattern_fill(const struct pattern *pattern, struct slice slice, void *buffer) {
+void pattern_fill(const struct pattern *pattern, struct pattern_slice slice, void *buffer) {
   write_slice(pattern, slice, 0, buffer);
 }
 
-void pattern_poison(const struct pattern *pattern, struct slice slice, void *buffer) {
+void pattern_poison(const struct pattern *pattern, struct pattern_slice slice, void *buffer) {
   if (pattern->wire)
     memset(buffer, UINT8_MAX, slice.count * (size_t)pattern->type->bytes); /* NaNs */
   else
     write_slice(pattern, slice, UINT64_MAX, buffer);
 }
 
-size_t pattern_count_wrong(const struct pattern *pattern, struct slice slice, const void *buffer) {
+size_t pattern_count_wrong(const struct pattern *pattern, struct pattern_slice slice,
+                           const void *buffer) {
   const struct element_type *type = pattern->type;
   uint64_t expected[PERIOD];
-  pattern_fill(pattern, (struct slice){slice.rank, slice.first, MIN(slice.count, PERIOD)},
+  pattern_fill(pattern, (struct pattern_slice){slice.rank, slice.first, MIN(slice.count, PERIOD)},
                expected);
   size_t wrong = 0;
   for (size_t done = 0; done < slice.count; done += PERIOD) {

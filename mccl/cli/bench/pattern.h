@@ -21,7 +21,7 @@ struct pattern {
 enum { ALL_RANKS = -1 };
 
 /* A run of elements from one rank's input, or from the reduction of ALL_RANKS' inputs. */
-struct slice {
+struct pattern_slice {
   int rank;
   size_t first, count;
 };
@@ -29,13 +29,14 @@ struct slice {
 /* What a rank multiplies by in a scaled sum. */
 int pattern_scale(int rank);
 
-void pattern_fill(const struct pattern *pattern, struct slice slice, void *buffer);
+void pattern_fill(const struct pattern *pattern, struct pattern_slice slice, void *buffer);
 /* Fills the buffer with values that all differ from the expected ones. */
-void pattern_poison(const struct pattern *pattern, struct slice slice, void *buffer);
-size_t pattern_count_wrong(const struct pattern *pattern, struct slice slice, const void *buffer);
+void pattern_poison(const struct pattern *pattern, struct pattern_slice slice, void *buffer);
+size_t pattern_count_wrong(const struct pattern *pattern, struct pattern_slice slice,
+                           const void *buffer);
 /* For data in an MX format, which may be off by `bounds` times the format's error bound. The slice
  * must start at a block boundary. */
-size_t pattern_count_out_of_bounds(const struct pattern *pattern, struct slice slice,
+size_t pattern_count_out_of_bounds(const struct pattern *pattern, struct pattern_slice slice,
                                    const void *buffer, int bounds);
 
 #endif

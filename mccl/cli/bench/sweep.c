@@ -12,7 +12,7 @@ enum { PAGE_BYTES = 4096 };
 
 struct sweep {
   const struct options *options;
-  struct call call;
+  struct bench_call call;
   struct pattern pattern;
   void *input, *output;
   struct report report; /* on rank 0 */
@@ -72,7 +72,7 @@ static bool sweep_roots(struct sweep *sweep) {
 }
 
 static bool sweep_scaled_sum(struct sweep *sweep) {
-  struct call *call = &sweep->call;
+  struct bench_call *call = &sweep->call;
   const struct element_type *type = sweep->pattern.type;
   union element scalar;
   element_store(type, &scalar, 0, element_encode(type, pattern_scale(call->rank)));
@@ -103,7 +103,7 @@ static bool sweep_types(struct sweep *sweep) {
 }
 
 static bool join(struct sweep *sweep) {
-  struct call *call = &sweep->call;
+  struct bench_call *call = &sweep->call;
   if (!succeeded(sweep, mcclCommInitFromEnv(&call->comm, NULL))) return false;
   mcclCommUserRank(call->comm, &call->rank);
   mcclCommCount(call->comm, &call->ranks);
@@ -132,7 +132,7 @@ static void release(const struct sweep *sweep, void *buffer) {
 
 /* A rank that fails here prints the cause. The others learn of it and exit silently. */
 static bool prepare(struct sweep *sweep) {
-  const struct call *call = &sweep->call;
+  const struct bench_call *call = &sweep->call;
   int ready = allocate(sweep, &sweep->input) && allocate(sweep, &sweep->output) &&
               (call->rank != 0 || report_open(&sweep->report, sweep->options, call->ranks));
   return succeeded(sweep, mcclAllReduce(&ready, &ready, 1, mcclInt, mcclMin, call->comm, NULL)) &&

@@ -256,7 +256,7 @@ static void check_outcome(const struct game *game) {
     assert_int_equal(game->crossings, 2 * ranks * (game->topology.hosts - 1));
 }
 
-static void seat(struct game *game, int rank, struct cell *cells) {
+static void set_up_rank(struct game *game, int rank, struct cell *cells) {
   bool in_place = game->in_place;
   struct player *player = &game->players[rank];
   struct topology topology = game->topology;
@@ -294,7 +294,7 @@ static void play(const struct subject *subject, const struct topology *topology,
   struct cell *cells = calloc(2 * ranks * ranks, sizeof *cells);
   if (!cells || !game.players || !game.queues) abort();
   for (int rank = 0; rank < game.topology.ranks; rank++)
-    seat(&game, rank, cells + 2 * ranks * (size_t)rank);
+    set_up_rank(&game, rank, cells + 2 * ranks * (size_t)rank);
   run_until_stuck(&game);
   check_outcome(&game);
   for (size_t rank = 0; rank < ranks; rank++) plan_free(game.players[rank].plan);

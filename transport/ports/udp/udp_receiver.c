@@ -18,7 +18,7 @@ enum {
  * reset. */
 #define LONGEST_WAIT_NS (10 * NS_PER_S)
 
-union control {
+union control_buffer {
   max_align_t alignment;
   char bytes[CMSG_SPACE(sizeof(struct timespec)) + 2 * CMSG_SPACE(sizeof(int))];
 };
@@ -29,7 +29,7 @@ struct udp_receiver {
   bool read_many;       /* that read brought bulk data that was not coalesced */
   struct mmsghdr messages[SLOTS];
   struct iovec parts[SLOTS];
-  union control controls[SLOTS];
+  union control_buffer controls[SLOTS];
   _Alignas(64) uint8_t slots[SLOTS][SLOT_BYTES];
 };
 
@@ -43,7 +43,7 @@ struct udp_receiver *udp_receiver_create(int socket) {
     receiver->messages[i].msg_hdr = (struct msghdr){.msg_iov = &receiver->parts[i],
                                                     .msg_iovlen = 1,
                                                     .msg_control = &receiver->controls[i],
-                                                    .msg_controllen = sizeof(union control)};
+                                                    .msg_controllen = sizeof(union control_buffer)};
   }
   /* These options are optional, so a kernel may lack either. */
   int on = 1;
@@ -106,7 +106,7 @@ bool udp_receiver_next(struct udp_receiver *receiver, struct port_arrival *arriv
   *arrival = (struct port_arrival){
       .bytes = receiver->slots[receiver->next++], .size = size, .datagram_bytes = size};
   read_control(&message->msg_hdr, arrival);
-  message->msg_hdr.msg_controllen = sizeof(union control);
+  message->msg_hdr.msg_controllen = sizeof(union control_buffer);
   receiver->read_many |= arrival->datagram_bytes == size && size >= PORT_MIN_DATAGRAM_BYTES;
   return true;
 }

@@ -138,14 +138,14 @@ static void stray_datagrams_are_counted_and_make_no_peer(void **state) {
   struct job job = {.ranks = 2};
   open_all(&job);
   union address target = udp_address_unpack(&job.networks[0]->endpoint.ports[0]->address);
-  int stranger = socket(target.any.sa_family, SOCK_DGRAM, 0);
+  int outsider = socket(target.any.sa_family, SOCK_DGRAM, 0);
   static const uint8_t junk[20000] = {PACKET_VERSION, PACKET_PROBE, 1};
   static const size_t sizes[] = {0, 1, PACKET_OVERHEAD_BYTES, 1000, sizeof junk};
   const size_t count = sizeof sizes / sizeof *sizes;
   for (size_t i = 0; i < count; i++)
-    assert_int_equal(sendto(stranger, junk, sizes[i], 0, &target.any, address_size(&target)),
+    assert_int_equal(sendto(outsider, junk, sizes[i], 0, &target.any, address_size(&target)),
                      sizes[i]);
-  close(stranger);
+  close(outsider);
   uint64_t deadline_ns = clock_now_ns() + TIMEOUT_NS;
   while (network_read_counters(job.networks[0]).rejected < count && clock_now_ns() < deadline_ns)
     assert_false(net_poll(job.networks[0]));
