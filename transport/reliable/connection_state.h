@@ -62,6 +62,8 @@ struct connection {
   uint64_t next_packet_number;
   struct send_credit send_credits[PORT_KINDS];
   uint64_t paced_until_ns; /* NEVER_NS unless pacing delays data */
+  /* How long the peer lately left a probe unread, and until when probes allow for that. */
+  uint64_t slow_reply_ns, slow_until_ns;
   unsigned sent_batch_count;
   /* These are from the last acknowledgement, so that a repeat of it can be skipped. */
   uint64_t last_ack_end, last_ack_run;

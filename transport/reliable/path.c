@@ -15,10 +15,11 @@
 
 enum { MAX_BACKOFF = 12 };
 
-uint64_t path_probe_deadline(const struct path *path) {
+uint64_t path_probe_deadline(const struct path *path, uint64_t peer_delay_ns) {
   if (path->urgent) return 0;
   bool lossy = path_lost_within(path, LOSSY_FOR_NS, path->timer_ns);
-  uint64_t timeout_ns = 2 * path->congestion.round_trip_ns + (lossy ? LOSSY_PTO_NS : CLEAN_PTO_NS);
+  uint64_t timeout_ns =
+      2 * path->congestion.round_trip_ns + peer_delay_ns + (lossy ? LOSSY_PTO_NS : CLEAN_PTO_NS);
   /* Acknowledged data postpones a probe, unless an MTU search is in progress. */
   uint64_t since_ns = path->pmtud.mtu_probe_bytes ? path->probe_ns : path->timer_ns;
   return since_ns + max_u64(timeout_ns, min_u64(timeout_ns << path->backoff, MAX_BACKOFF_NS));

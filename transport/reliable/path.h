@@ -47,8 +47,8 @@ static inline bool path_lost_within(const struct path *path, uint64_t span_ns, u
 }
 
 /* Returns when the probe timeout (PTO) expires. It applies only while the connection is waiting for
- * something on this path. */
-uint64_t path_probe_deadline(const struct path *path);
+ * something on this path. `peer_delay_ns` is how long packets may wait unread at the peer. */
+uint64_t path_probe_deadline(const struct path *path, uint64_t peer_delay_ns);
 void path_on_probe_sent(struct path *path, uint64_t packet_number, uint32_t mtu_probe_bytes,
                         uint64_t now_ns);
 void path_on_reply(struct path *path, uint64_t packet_number, uint32_t datagram_bytes,

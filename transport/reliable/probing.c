@@ -6,6 +6,11 @@
  * marked as failed if another answers, and the fallback routes are tried. */
 enum { SUSPECT_PROBES = 2, FAILURE_PROBES = 4, FALLBACK_PROBES = 6 };
 
+/* A peer that leaves a probe unread for longer than this is short of CPU time. It then counts as
+ * slow for SLOW_PERIODS times that delay. */
+#define SLOW_REPLY_NS (2 * NS_PER_MS)
+enum { SLOW_PERIODS = 8 };
+
 /* Returns whether every path that has been tried, except the fallbacks, has long been silent. */
 static bool all_paths_are_silent(const struct connection *connection) {
   for (unsigned i = 0; i < connection->path_count; i++) {
@@ -34,11 +39,16 @@ static bool wants_probe(const struct connection *connection, unsigned index) {
   return !path->route.flow || connection->has_sent_bulk || all_paths_are_silent(connection);
 }
 
+static uint64_t probe_deadline(const struct connection *connection, const struct path *path) {
+  bool is_slow = path->timer_ns < connection->slow_until_ns;
+  return path_probe_deadline(path, is_slow ? connection->slow_reply_ns : 0);
+}
+
 uint64_t probing_deadline(const struct connection *connection) {
   uint64_t deadline_ns = NEVER_NS;
   for (unsigned i = 0; is_probing(connection) && i < connection->path_count; i++)
     if (wants_probe(connection, i))
-      deadline_ns = min_u64(deadline_ns, path_probe_deadline(&connection->paths[i]));
+      deadline_ns = min_u64(deadline_ns, probe_deadline(connection, &connection->paths[i]));
   return deadline_ns;
 }
 
@@ -90,7 +100,7 @@ static void probe(struct connection *connection, unsigned index, uint64_t now_ns
 void probing_on_deadline(struct connection *connection, uint64_t now_ns) {
   for (unsigned i = 0; is_probing(connection) && i < connection->path_count; i++) {
     struct path *path = &connection->paths[i];
-    if (!wants_probe(connection, i) || now_ns < path_probe_deadline(path)) continue;
+    if (!wants_probe(connection, i) || now_ns < probe_deadline(connection, path)) continue;
     bool fails_alone = path->live && path->unanswered && another_answers(connection, path);
     if (fails_alone)
       /* Do not back off: the peer is running, and is waiting for the data on this path. */
@@ -115,6 +125,15 @@ static void reset_other_backoffs(struct connection *connection, uint64_t now_ns)
   }
 }
 
+/* A round trip leaves out the time that a packet waits at the peer. If the probe timeout did too,
+ * the probes of many senders would fill a slow peer's buffer, and take up the time that it has. */
+static void note_reply_delay(struct connection *connection, uint64_t delay_ns, uint64_t now_ns) {
+  bool is_slow = now_ns < connection->slow_until_ns;
+  if (delay_ns <= (is_slow ? connection->slow_reply_ns : SLOW_REPLY_NS)) return;
+  connection->slow_reply_ns = delay_ns;
+  connection->slow_until_ns = now_ns + SLOW_PERIODS * delay_ns;
+}
+
 void probing_on_reply(struct connection *connection, const struct packet *reply,
                       uint64_t arrival_ns, uint64_t now_ns) {
   uint64_t packet_number =
@@ -125,6 +144,7 @@ void probing_on_reply(struct connection *connection, const struct packet *reply,
   struct path *path = &connection->paths[reply->probe.path];
   if (packet_number == path->probe_packet_number && reply->timed == (uint16_t)packet_number)
     sent_batches_take_timing(path, reply, path->probe_ns, 0, arrival_ns);
+  note_reply_delay(connection, reply->delay_us * NS_PER_US, now_ns);
   bool was_live = path->live, was_silent = path->unanswered > SUSPECT_PROBES;
   path_on_reply(path, packet_number, reply->probe.datagram_bytes, now_ns);
   if (was_silent) reset_other_backoffs(connection, now_ns);

@@ -210,11 +210,28 @@ static void a_path_that_keeps_returning_does_not_put_off_the_probes_of_another(v
   const struct packet reply = {.kind = PACKET_REPLY,
                                .probe.packet_number = connection->next_packet_number - 1};
   uint64_t now_ns = pair.now_ns;
-  for (; now_ns < path_probe_deadline(silent); now_ns += NS_PER_MS) {
+  for (; now_ns < path_probe_deadline(silent, 0); now_ns += NS_PER_MS) {
     assert_true(now_ns < pair.now_ns + NS_PER_S);
     connection->paths[0].unanswered = 3;
     probing_on_reply(connection, &reply, now_ns, now_ns);
   }
+  pair_close(&pair);
+}
+
+static void a_peer_that_replies_late_is_probed_later_for_a_while(void **state) {
+  (void)state;
+  struct pair pair = {0};
+  pair_open(&pair, 1, PROTOCOL_DEFAULTS);
+  exchange(&pair, 20);
+  pair_wait(&pair, 50 * NS_PER_MS);
+  struct connection *connection = pair_connection(&pair, 0);
+  const struct packet reply = {.kind = PACKET_REPLY, .delay_us = 20000};
+  probing_on_reply(connection, &reply, pair.now_ns, pair.now_ns);
+  path_on_data_sent(&connection->paths[0], 100, pair.now_ns);
+  assert_in_range(probing_deadline(connection) - pair.now_ns, 22 * NS_PER_MS, 25 * NS_PER_MS);
+  uint64_t later_ns = pair.now_ns + 200 * NS_PER_MS;
+  path_on_data_sent(&connection->paths[0], 100, later_ns);
+  assert_in_range(probing_deadline(connection) - later_ns, 2 * NS_PER_MS, 5 * NS_PER_MS);
   pair_close(&pair);
 }
 
@@ -245,6 +262,7 @@ int main(void) {
       cmocka_unit_test(ecn_marks_shrink_the_window_of_their_own_path),
       cmocka_unit_test(a_flow_recovers_while_the_first_stays_congested),
       cmocka_unit_test(a_path_that_keeps_returning_does_not_put_off_the_probes_of_another),
+      cmocka_unit_test(a_peer_that_replies_late_is_probed_later_for_a_while),
       cmocka_unit_test(an_idle_network_has_no_deadline),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
