@@ -26,9 +26,9 @@ const struct reduce_kernel *reduce_find(mcclDataType_t type, mcclRedOp_t op) {
   return reduce_path_find(reduce_path_at(cpu_level()), type, op);
 }
 
-void reduce_scale(mcclDataType_t type, void *wide, const void *narrow, const void *scalar,
+void reduce_scale(mcclDataType_t type, void *scaled, const void *input, const void *scalar,
                   size_t count) {
-  row_of(reduce_path_at(cpu_level()), type)->scale(wide, narrow, scalar, count);
+  row_of(reduce_path_at(cpu_level()), type)->scale(scaled, input, scalar, count);
 }
 
 void reduce_copy_streaming(void *destination, const void *source, size_t bytes) {

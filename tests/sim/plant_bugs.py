@@ -90,7 +90,7 @@ BUGS = [
     Bug(
         "a link holds the caller's bytes after the call",
         "mccl/exec/executor.c",
-        "  if (run->result != mcclInProgress && run->has_no_copy_sends) detach_buffers(executor);\n",
+        "  if (run->result != mcclInProgress && run->has_no_copy_sends) detach_buffers(executor);",
         "",
     ),
     Bug(

@@ -47,9 +47,11 @@ static unsigned context_count;
 static struct pair *pairs[MAX_OBJECTS]; /* by number, which is never used twice */
 
 static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration.
 #define LOCK_UNTIL_RETURN                                                                          \
   __attribute__((cleanup(unlock), unused)) pthread_mutex_t *held =                                 \
       (pthread_mutex_lock(&lock), &lock)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static void *make(size_t bytes) {
   void *object = calloc(1, bytes);

@@ -56,7 +56,7 @@ static enum receive_result deliver(struct network *network,
       packet.rank == endpoint->identity.rank)
     return RECEIVE_REJECTED;
   struct net_peer *known = network->peers[packet.rank];
-  struct net_peer *peer = known ? known : peer_create(network, packet.rank);
+  struct net_peer *peer = known ? known : peer_create(network, (int)packet.rank);
   if (!peer) return RECEIVE_REJECTED;
   enum receive_result result = connection_receive(&peer->connection, &packet, datagram, now_ns);
   if (result == RECEIVE_REJECTED) {

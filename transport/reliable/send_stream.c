@@ -38,18 +38,18 @@ static void destroy(struct send_stream *stream) {
 }
 
 static void set_schedule(struct send_stream *stream, struct send_stream_list *schedule) {
+  struct local_endpoint *endpoint = stream->connection->endpoint;
   if (stream->schedule) TAILQ_REMOVE(stream->schedule, stream, scheduled);
   if (schedule) TAILQ_INSERT_TAIL(schedule, stream, scheduled);
   int change = (schedule != NULL) - (stream->schedule != NULL);
-  stream->connection->endpoint->backlogged_streams += change;
+  endpoint->backlogged_streams += change;
   if (stream->group) stream->group->backlogged_streams += change;
   stream->schedule = schedule;
 }
 
 static struct send_stream_list *schedule_for(const struct send_stream *stream) {
   struct streams *streams = &stream->connection->streams;
-  uint64_t bytes = stream->queue.waiting_bytes;
-  return !bytes ? NULL : bytes <= SMALL_BACKLOG_BYTES ? &streams->small : &streams->bulk;
+  return stream->queue.waiting_bytes <= SMALL_BACKLOG_BYTES ? &streams->small : &streams->bulk;
 }
 
 static void set_blocked(struct send_stream *stream, bool is_blocked) {
@@ -67,7 +67,10 @@ static void set_blocked(struct send_stream *stream, bool is_blocked) {
 
 void send_stream_update(struct send_stream *stream) {
   const struct send_queue *queue = &stream->queue;
-  if (!stream->schedule || !queue->waiting_bytes) set_schedule(stream, schedule_for(stream));
+  if (!queue->waiting_bytes)
+    set_schedule(stream, NULL);
+  else if (!stream->schedule)
+    set_schedule(stream, schedule_for(stream));
   set_blocked(stream, stream->group && !stream->stopped && queue->next >= stream->limit);
   if (!stream->group && queue->oldest == queue->next) destroy(stream);
 }
@@ -110,7 +113,7 @@ void send_stream_on_sent(struct send_stream *stream, struct message_range range)
   bool overtook = stream->schedule == &streams->small && !TAILQ_EMPTY(&streams->bulk);
   streams->small_turns = overtook ? streams->small_turns + 1 : 0;
   send_queue_on_sent(&stream->queue, range);
-  set_schedule(stream, schedule_for(stream));
+  set_schedule(stream, stream->queue.waiting_bytes ? schedule_for(stream) : NULL);
 }
 
 void send_stream_on_credit(struct send_stream *stream, uint16_t limit, uint64_t packet_number) {

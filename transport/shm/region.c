@@ -10,6 +10,7 @@ struct shared_entry {
 
 /* A table follows, with an entry for each member and then a block for each link. A table that does
  * not fit in the page has a block of its own. */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): every call reads the first field.
 struct region_header {
   atomic_int zero_copy_aborted;
   _Alignas(FALSE_SHARING_BYTES) atomic_int members;

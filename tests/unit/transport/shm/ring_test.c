@@ -22,8 +22,8 @@ struct end {
   struct shm *shm;
   struct link_group *group;
   struct link *link;
-  enum sleeper_kind sleeps;
   size_t (*bytes_of)(uint64_t number);
+  enum sleeper_kind sleeps;
   bool takes_turns; /* It sends a message only when the peer has answered the one before. */
   bool zero_copy;
   uint8_t salt;
