@@ -158,7 +158,8 @@ MCCL_API mcclResult_t mcclCommSplit(mcclComm_t comm, int color, int key, mcclCom
                                     mcclConfig_t *config);
 /* Like a split, but only the `count` listed ranks of `comm` call it, all with the same list and
  * `tag`. The list gives the new order. Calls that may overlap in time on one rank need different
- * tags, which are from 0 to INT_MAX and unrelated to those of sends. */
+ * tags, which are from 0 to INT_MAX and unrelated to those of sends. As with any call on `comm`, a
+ * listed rank that does not call within the timeout of `comm` fails `comm`. */
 MCCL_API mcclResult_t mcclCommCreateGroup(mcclComm_t comm, const int *ranks, int count, int tag,
                                           mcclComm_t *newcomm, mcclConfig_t *config);
 
@@ -172,10 +173,12 @@ MCCL_API mcclResult_t mcclCommCount(mcclComm_t comm, int *count);
 MCCL_API mcclResult_t mcclCommUserRank(mcclComm_t comm, int *rank);
 /* Replaces the timeout, for calls in progress too. 0 means MCCL_TIMEOUT. */
 MCCL_API mcclResult_t mcclCommSetTimeout(mcclComm_t comm, double seconds);
-/* Makes a thread that waits for one of the communicator's calls run `hook` now and then, about once
- * a millisecond at least, so that another runtime can make progress meanwhile. The library holds no
- * lock while the hook runs, and its progress thread never runs it. NULL removes it. A new
- * communicator has none. */
+/* Makes a thread that waits for one of the communicator's calls run `hook` about once a millisecond
+ * or more often, so that another runtime can make progress meanwhile. A thread that waits for a
+ * stream or a group waits for one call at a time: the first that has not finished. The library
+ * holds no lock while the hook runs. Its own threads never run a hook, nor does a wait inside a
+ * hook. NULL removes it, but another thread may still be running it. A new communicator has none.
+ */
 MCCL_API mcclResult_t mcclCommSetWaitHook(mcclComm_t comm, void (*hook)(void *), void *argument);
 
 /* Any memory can be sent as it is, so these only check their arguments. */

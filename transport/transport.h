@@ -24,6 +24,13 @@ struct link_group {
   const struct error_text *failure;
 };
 
+/* How far the slowest of a group's committed messages has got. A later value is less far. */
+enum backlog {
+  BACKLOG_NONE,
+  BACKLOG_UNACKNOWLEDGED,
+  BACKLOG_UNSENT /* It waits to be sent, or sent again. */
+};
+
 struct link_group_options {
   /* The name under which peers address this process's end of the group. It is below 2^31, and a
    * process never uses one twice. Each process has its own for the same communicator. */
@@ -61,8 +68,7 @@ struct transport_ops {
   /* Makes sure that peers learn of what has been committed and released. Call it after a round of
    * work on the group's links, and before waiting. */
   void (*flush)(struct link_group *group);
-  /* Whether data that was committed to the group's links waits to be sent, or sent again. */
-  bool (*group_has_backlog)(const struct link_group *group);
+  enum backlog (*group_backlog)(const struct link_group *group);
 
   /* Does a bounded amount of receiving, timer work and sending, for all groups. Returns whether any
    * packet came or went. */
@@ -89,6 +95,13 @@ struct transport_ops {
 
 static inline bool transport_poll(struct transport *transport) {
   return transport->ops->poll(transport);
+}
+
+/* Sends the acknowledgements that were being delayed. */
+static inline void transport_send_delayed(struct transport *transport) {
+  struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS];
+  uint64_t deadline_ns;
+  transport->ops->prepare_sleep(transport, fds, &deadline_ns);
 }
 
 static inline void transport_close(struct transport *transport) {

@@ -81,7 +81,10 @@ static mcclResult_t check_endable(mcclComm_t comm) {
 mcclResult_t mcclCommFinalize(mcclComm_t comm) {
   if (!comm) return mcclSuccess;
   mcclResult_t result = check_endable(comm);
-  if (result == mcclSuccess) result = driver_drain(&comm->progress, true);
+  if (result != mcclSuccess) return error_in(__func__, result);
+  comm_ref(comm); /* Another thread may abort it meanwhile. */
+  result = driver_drain(&comm->progress, true);
+  comm_unref(comm);
   return error_in(__func__, result);
 }
 
@@ -89,7 +92,9 @@ mcclResult_t mcclCommFinalize(mcclComm_t comm) {
 static void end(mcclComm_t comm) {
   if (atomic_exchange(&comm->ended, true)) return;
   process_remove_exit_hook(&comm->exit_hook);
-  comm_close(comm, clock_now_ns() + LINGER_NS);
+  uint64_t linger_until_ns = clock_now_ns() + LINGER_NS;
+  driver_linger(&comm->progress, linger_until_ns);
+  comm_close(comm, linger_until_ns);
   comm_unref(comm);
 }
 

@@ -49,7 +49,7 @@ static mcclResult_t init_rank(struct entry entry, int ranks, int rank, const mcc
   if (result == mcclSuccess) result = check_rank("rank", rank, ranks);
   if (result == mcclSuccess) result = config_read(&entry.options.config, config);
   if (result != mcclSuccess) return group_refuse(error_in(entry.call, result));
-  return group_submit_job((struct job){enter, &entry, NULL}, sizeof entry);
+  return group_submit_job((struct job){enter, .state = &entry}, sizeof entry);
 }
 
 mcclResult_t mcclCommInitRank(mcclComm_t *comm, int nranks, mcclUniqueId commId, int rank) {
@@ -76,7 +76,7 @@ static mcclResult_t enter_all(mcclComm_t *comms, int ranks, const mcclUniqueId *
   for (int rank = 0; entries && jobs && rank < ranks; rank++) {
     entries[rank] =
         (struct entry){"mcclCommInitAll", &comms[rank], *id, {.rank = rank, .ranks = ranks}};
-    jobs[rank] = (struct job){enter, &entries[rank], NULL};
+    jobs[rank] = (struct job){enter, .state = &entries[rank]};
   }
   mcclResult_t result = entries && jobs ? jobs_run(jobs, ranks) : error_no_memory();
   free(entries);

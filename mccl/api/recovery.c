@@ -241,5 +241,5 @@ mcclResult_t mcclCommShrink(mcclComm_t comm, int *excludeRanksList, int excludeR
   }
   if (result == mcclSuccess) result = group_check_unrecorded(comm, NULL);
   if (result != mcclSuccess) return group_refuse(error_in(__func__, result));
-  return group_submit_job((struct job){run_shrink, &shrink, comm}, sizeof shrink);
+  return group_submit_job((struct job){run_shrink, &shrink, .parent = comm}, sizeof shrink);
 }

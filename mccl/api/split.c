@@ -47,7 +47,7 @@ mcclResult_t mcclCommSplit(mcclComm_t comm, int color, int key, mcclComm_t *newc
     result = error_raise(mcclInvalidArgument,
                          "color is %d, and must be 0 or more, or MCCL_SPLIT_NOCOLOR", color);
   if (result != mcclSuccess) return group_refuse(error_in(__func__, result));
-  return group_submit_job((struct job){run_split, &split, comm}, sizeof split);
+  return group_submit_job((struct job){run_split, &split, .parent = comm}, sizeof split);
 }
 
 /* A call of mcclCommCreateGroup. Its ranks talk through the lowest of them, by sends and receives
@@ -175,9 +175,11 @@ mcclResult_t mcclCommCreateGroup(mcclComm_t comm, const int *ranks, int count, i
   if (!call) return group_refuse(error_in(__func__, error_no_memory()));
   *call = (struct listed_split){split, {comm, 0, count, gather_from_listed}, .tag = tag};
   result = read_list(call, ranks);
-  result = result == mcclSuccess
-               ? group_submit_job((struct job){run_listed_split, call, comm}, bytes)
-               : group_refuse(error_in(__func__, result));
+  /* In a group, all ranks make their splits first, and then these calls in the order of the tags.
+   * Otherwise ranks whose lists overlap could wait for each other in a circle. */
+  struct job job = {run_listed_split, call, comm, .order = (unsigned)tag + 1};
+  result = result == mcclSuccess ? group_submit_job(job, bytes)
+                                 : group_refuse(error_in(__func__, result));
   free(call);
   return result;
 }

@@ -6,6 +6,7 @@ target_sources(mccl_objects PRIVATE
   log.c
   multimap.c
   process.c
+  range_set.c
   setting_kinds.c
   settings.c
   spelling.c

@@ -40,6 +40,7 @@ static struct duty_outcome check(struct mcclComm *comm, uint64_t now_ns) {
   progress_lock(progress);
   if (!health_has_failed(&comm->health)) watchdog_check(&comm->watchdog, now_ns);
   watchdog_publish_status(&comm->watchdog);
+  if (progress->unfinished == 0) progress_free_buffers(progress);
   enum health_state state = comm->health.state;
   bool goes_on = state == HEALTH_FAILING || (state == HEALTH_GOOD && progress->unfinished > 0);
   progress_unlock(progress);
@@ -123,6 +124,7 @@ static mcclResult_t open_control(struct mcclComm *comm, uint64_t id) {
                                           .rank = comm->rank,
                                           .ranks = comm->ranks,
                                           .process_of = comm->members.process_of,
+                                          .group_id_of = comm->members.group_id_of,
                                           .hooks = watchdog_hooks(&comm->watchdog)};
   struct control_group *control = NULL;
   result = control_group_open(comm->context->control, &options, &control);

@@ -1,11 +1,15 @@
 #include "mccl/comm/driver.h"
 
+#include <sys/param.h>
+
 #include "mccl/observe/trace.h"
 
 static const uint64_t INTERRUPT_CHECK_NS = 50 * NS_PER_MS;
-/* The longest sleep between two calls of a wait hook. */
+/* The longest time between two calls of a wait hook. */
 static const uint64_t WAIT_HOOK_NS = NS_PER_MS;
-/* How long await_backlog waits for unsent data to leave. It is not MCCL_TIMEOUT, because the
+/* How soon a wait for the links' backlog first looks at it again. */
+static const uint64_t BACKLOG_CHECK_NS = 25 * NS_PER_US;
+/* How long driver_drain waits for unsent data to leave. It is not MCCL_TIMEOUT, because the
  * peer may have left without needing that data. */
 static const uint64_t BACKLOG_NS = 10 * NS_PER_S;
 
@@ -15,7 +19,7 @@ struct driver {
   struct wait_goal goal;
   struct waiter waiter;
   bool uses_network;
-  uint64_t next_interrupt_check_ns;
+  uint64_t next_interrupt_check_ns, next_hook_ns;
   uint64_t sleep_span; /* for the trace */
 };
 
@@ -85,17 +89,30 @@ static bool is_interrupt_check_due(struct driver *driver) {
 
 /* The program's functions run without the lock, so they may call the library. */
 static void call_program(struct driver *driver) {
+  static _Thread_local bool is_in_hook; /* A hook that waits must not be called again. */
   struct progress *progress = driver->progress;
-  void (*hook)(void *) = progress->wait_hook;
+  void (*hook)(void *) = is_in_hook ? NULL : progress->wait_hook;
   void *argument = progress->wait_hook_argument;
   bool checks_interrupt = is_interrupt_check_due(driver);
   if (!hook && !checks_interrupt) return;
   progress_unlock(progress);
-  if (hook) hook(argument);
+  if (hook) {
+    is_in_hook = true;
+    hook(argument);
+    is_in_hook = false;
+  }
   if (checks_interrupt && progress->config->interrupted(progress->config->interrupt_context))
     health_fail(progress->health,
                 error_raise(mcclRemoteError, "rank %d was interrupted", progress->health->rank));
   progress_lock(progress);
+}
+
+/* A large call may move data for a long time without ever being idle. */
+static void call_hook_if_due(struct driver *driver) {
+  uint64_t now_ns = clock_now_ns();
+  if (now_ns < driver->next_hook_ns) return;
+  if (driver->next_hook_ns != 0) call_program(driver);
+  driver->next_hook_ns = now_ns + WAIT_HOOK_NS;
 }
 
 /* Follows a pass that moved nothing. */
@@ -130,7 +147,11 @@ static bool is_over(const struct wait_goal *goal) {
 __attribute__((noinline)) static void drive(struct progress *progress, struct wait_goal goal) {
   struct driver driver = begin_driving(progress, goal);
   while (!is_over(&goal)) {
-    if (!pass(&driver) && !is_reached(&goal)) idle(&driver, true);
+    if (pass(&driver)) {
+      if (progress->wait_hook) call_hook_if_due(&driver);
+    } else if (!is_reached(&goal)) {
+      idle(&driver, true);
+    }
     let_contenders_in(progress);
   }
   end_driving(&driver, progress->urgent > 0 ? URGENCY_NORMAL : URGENCY_LOW);
@@ -175,13 +196,22 @@ static void drive_briefly(struct progress *progress, uint64_t duration_ns) {
                                      clock_now_ns() + duration_ns, true});
 }
 
-/* A call ends once its data is in the links, so a slow peer can leave some of that unsent. */
-static void await_backlog(struct progress *progress) {
-  uint64_t deadline_ns = clock_now_ns() + BACKLOG_NS;
-  while (progress->health->state == HEALTH_GOOD &&
-         (links_have_backlog(progress->links) || slice_runners_have_backlog(&progress->slices)) &&
-         clock_now_ns() < deadline_ns)
-    drive_briefly(progress, NS_PER_MS);
+/* A call ends once its data is in the links, so a slow peer can leave some of that undelivered. */
+static void await_backlog(struct progress *progress, enum backlog least, uint64_t deadline_ns) {
+  for (uint64_t step_ns = BACKLOG_CHECK_NS;
+       progress->health->state == HEALTH_GOOD && clock_now_ns() < deadline_ns &&
+       (links_backlog(progress->links) >= least ||
+        slice_runners_have_backlog(&progress->slices, least));
+       step_ns = MIN(2 * step_ns, NS_PER_MS))
+    drive_briefly(progress, step_ns);
+}
+
+void driver_linger(struct progress *progress, uint64_t deadline_ns) {
+  progress_lock(progress);
+  /* The peers are probably lingering too. */
+  if (progress->links->network) transport_send_delayed(progress->links->network);
+  await_backlog(progress, BACKLOG_UNACKNOWLEDGED, deadline_ns);
+  progress_unlock(progress);
 }
 
 mcclResult_t driver_drain(struct progress *progress, bool finalize) {
@@ -204,7 +234,7 @@ mcclResult_t driver_drain(struct progress *progress, bool finalize) {
                               "commands on their streams",
                               progress->health->rank, progress->unfinished));
   }
-  await_backlog(progress);
+  await_backlog(progress, BACKLOG_UNSENT, clock_now_ns() + BACKLOG_NS);
   mcclResult_t result = health_check(progress->health);
   progress_unlock(progress);
   return result;

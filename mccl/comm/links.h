@@ -34,9 +34,8 @@ static inline const struct error_text *links_failure(const struct links *links) 
   return links->remote ? links->remote->failure : NULL;
 }
 
-/* Whether committed data waits to be sent, or sent again. */
-static inline bool links_have_backlog(const struct links *links) {
-  return links->remote && links->remote->ops->group_has_backlog(links->remote);
+static inline enum backlog links_backlog(const struct links *links) {
+  return links->remote ? links->remote->ops->group_backlog(links->remote) : BACKLOG_NONE;
 }
 
 /* Whether `rank` answers. If not, `reason` says what was tried. */

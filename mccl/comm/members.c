@@ -8,10 +8,11 @@
 /* Sets, for each rank, the lowest rank with which it shares memory. */
 static void find_leaders(const struct members *members, int ranks, int *leaders) {
   const int *leader_of = members->transports->leaders;
-  for (int rank = 0; rank < ranks; rank++) {
-    int host = leader_of[members->process_of[rank]];
-    while (leader_of[members->process_of[leaders[rank]]] != host) leaders[rank]++;
-  }
+  int lowest_on[MCCL_MAX_RANKS]; /* by the host's lowest process */
+  for (int rank = ranks - 1; rank >= 0; rank--)
+    lowest_on[leader_of[members->process_of[rank]]] = rank;
+  for (int rank = 0; rank < ranks; rank++)
+    leaders[rank] = lowest_on[leader_of[members->process_of[rank]]];
 }
 
 mcclResult_t members_init(struct members *members, const struct transports *transports, int rank,

@@ -44,6 +44,11 @@ void progress_free(struct progress *progress) {
   autotune_free(&progress->autotune);
 }
 
+void progress_free_buffers(struct progress *progress) {
+  executor_free_buffers(&progress->executor);
+  slice_runners_free_buffers(&progress->slices);
+}
+
 static void record_start(struct progress *progress, struct operation *operation) {
   struct call_record record;
   operation_record(operation, &record);
@@ -240,12 +245,11 @@ void progress_hand_over(struct progress *progress, enum urgency urgency) {
     wake_sleepers(progress);
     return;
   }
+  /* An operation that cannot move yet can still time out. */
+  if (progress->unfinished > 0) progress_thread_watch(thread, &progress->client);
   bool has_work = progress_has_work(progress);
   if (!has_work && !network) return;
-  if (has_work)
-    progress_thread_watch(thread, &progress->client);
-  else
-    urgency = URGENCY_LOW;
+  if (!has_work) urgency = URGENCY_LOW;
   if (urgency == URGENCY_LOW &&
       (!TAILQ_EMPTY(&progress->finished) || (network && network->ops->has_backlog(network))))
     urgency = URGENCY_NORMAL;
@@ -318,9 +322,10 @@ mcclResult_t progress_start(struct progress *progress, struct operation *operati
   return failed ? operation_raise(operation, progress->health) : mcclSuccess;
 }
 
-bool progress_launch(struct progress *progress, struct operation *operation, enum urgency urgency) {
+bool progress_launch(struct progress *progress, struct operation *operation, enum urgency urgency,
+                     bool may_move) {
   progress_lock(progress);
-  if (operation->stage == OPERATION_STARTED && progress->urgent == 0) move(progress);
+  if (may_move && operation->stage == OPERATION_STARTED && progress->urgent == 0) move(progress);
   bool has_finished = operation->stage == OPERATION_UNANNOUNCED;
   if (has_finished) take_finished(progress, operation);
   progress_hand_over(progress, progress->urgent > 0 ? URGENCY_HIGH : urgency);

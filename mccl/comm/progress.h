@@ -72,9 +72,11 @@ mcclResult_t progress_issue(struct progress *progress, struct operation *operati
 /* Lets an issued operation run. If this raises an error, it has finished, without its on_finish.
  * Otherwise the caller must go on to wait for it, or to launch it. */
 mcclResult_t progress_start(struct progress *progress, struct operation *operation);
-/* Moves a started operation on at once if it is small, and leaves the rest to the progress thread.
- * Returns true if it has finished, without its on_finish. It calls no other's on_finish either. */
-bool progress_launch(struct progress *progress, struct operation *operation, enum urgency urgency);
+/* With `may_move`, moves a started operation on at once if it is small. It leaves the rest to the
+ * progress thread. Returns true if it has finished, without its on_finish. It calls no other's
+ * on_finish either. */
+bool progress_launch(struct progress *progress, struct operation *operation, enum urgency urgency,
+                     bool may_move);
 /* Makes the progress thread take over now, because something waits behind an operation. */
 void progress_expedite(struct progress *progress);
 /* Gives up an issued operation. That fails the communicator, since peers would wait for it. */
@@ -92,6 +94,9 @@ enum movement { MOVED_NOTHING, MOVED_PACKETS, MOVED_OPERATIONS };
 /* Moves everything on a little, or ends it all after a failure. It releases the lock while it calls
  * an operation's on_finish. */
 enum movement progress_pass(struct progress *progress);
+
+/* Frees the buffers that only a running collective needs. None may be running. */
+void progress_free_buffers(struct progress *progress);
 
 /* Whether an operation could move if the peers did. */
 bool progress_has_work(const struct progress *progress);

@@ -112,6 +112,10 @@ void slice_runners_abandon(struct slice_runners *runners) {
   runners->unfinished = 0;
 }
 
+void slice_runners_free_buffers(struct slice_runners *runners) {
+  for (int i = 0; i < runners->count; i++) executor_free_buffers(&runners->runners[i].executor);
+}
+
 uint64_t slice_runners_activity(struct slice_runners *runners) {
   uint64_t moves = 0;
   for (int i = 0; i < runners->count; i++) {
@@ -144,11 +148,11 @@ bool slice_runners_reach(struct slice_runners *runners, int rank, struct error_t
   return reaches;
 }
 
-bool slice_runners_have_backlog(struct slice_runners *runners) {
+bool slice_runners_have_backlog(struct slice_runners *runners, enum backlog least) {
   bool has_backlog = false;
   for (int i = 0; i < runners->count && !has_backlog; i++) {
     struct slice_runner *runner = lock(runners, i);
-    has_backlog = links_have_backlog(&runner->links);
+    has_backlog = links_backlog(&runner->links) >= least;
     unlock(runner);
   }
   return has_backlog;

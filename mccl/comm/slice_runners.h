@@ -41,6 +41,8 @@ uint64_t slice_runners_activity(struct slice_runners *runners);
 int slice_runners_awaited(struct slice_runners *runners);
 /* Whether `rank` answers on every stripe that has a slice running. If not, `reason` says why. */
 bool slice_runners_reach(struct slice_runners *runners, int rank, struct error_text *reason);
-bool slice_runners_have_backlog(struct slice_runners *runners);
+bool slice_runners_have_backlog(struct slice_runners *runners, enum backlog least);
+/* No slice may be running. */
+void slice_runners_free_buffers(struct slice_runners *runners);
 
 #endif

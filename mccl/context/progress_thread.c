@@ -136,14 +136,10 @@ static bool serve_network(struct thread_state *state, bool *has_backlog) {
   fair_lock_acquire(&transports->network_lock);
   struct transport *network = network_transport(transports->network);
   bool moved = transport_poll(network);
-  if (moved) {
+  if (moved)
     wait_set_notify(state->thread->wait_set);
-  } else {
-    /* This sends the acknowledgements that were being delayed. */
-    struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS];
-    uint64_t timer_ns;
-    network->ops->prepare_sleep(network, fds, &timer_ns);
-  }
+  else
+    transport_send_delayed(network);
   *has_backlog = network->ops->has_backlog(network);
   fair_lock_release(&transports->network_lock);
   return moved;

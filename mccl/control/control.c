@@ -62,13 +62,35 @@ static void on_settled(void *context) {
   repair_ring(control);
 }
 
+enum { ALL_CONNECTIONS = -1 };
+
+static void tell(struct control *control, int to, const struct message *message) {
+  if (to == ALL_CONNECTIONS)
+    peers_broadcast(control->peers, message);
+  else
+    peers_send(control->peers, to, message);
+}
+
+static void tell_closed_groups(struct control *control, int to, int rank) {
+  const struct range_set *closed = peers_closed_groups(control->peers, rank);
+  for (size_t i = 0; i < closed->count; i++)
+    tell(control, to,
+         &(struct message){MESSAGE_CLOSED_GROUPS, .closed = {rank, closed->ranges[i]}});
+}
+
+/* Whoever learns of a death must already know which groups it spares. */
+static void tell_death(struct control *control, int to, int dead) {
+  tell_closed_groups(control, to, dead);
+  tell(control, to, &(struct message){MESSAGE_DEATH, .rank = dead});
+}
+
 static void on_peer_change(void *context, int rank) {
   struct control *control = context;
   enum peer_state state = peers_state(control->peers, rank);
   group_table_note_change(control->groups);
   if (state == PEER_CONNECTED) {
-    for (int i = 0; i < control->dead_count; i++)
-      peers_send(control->peers, rank, &(struct message){MESSAGE_DEATH, .rank = control->dead[i]});
+    tell_closed_groups(control, rank, control->rank);
+    for (int i = 0; i < control->dead_count; i++) tell_death(control, rank, control->dead[i]);
   } else if (state < PEER_CONNECTED) {
     if (rank != neighbour(control, 1)) return;
     repair_ring(control);
@@ -76,7 +98,7 @@ static void on_peer_change(void *context, int rank) {
   } else {
     if (state == PEER_DEAD) {
       control->dead[control->dead_count++] = rank;
-      peers_broadcast(control->peers, &(struct message){MESSAGE_DEATH, .rank = rank});
+      tell_death(control, ALL_CONNECTIONS, rank);
     }
     if (state == PEER_ABSENT || control->dead_count > 0) repair_ring(control);
     settle_after(control, CONTROL_SETTLE_NS);
@@ -87,6 +109,9 @@ static void on_peer_message(void *context, int rank, const struct message *messa
   struct control *control = context;
   if (message_is_for_group(message)) {
     group_table_receive(control->groups, rank, message);
+  } else if (message->type == MESSAGE_CLOSED_GROUPS && message->closed.process < control->ranks) {
+    range_set_add(peers_closed_groups(control->peers, message->closed.process),
+                  message->closed.ids);
   } else if (message->type == MESSAGE_DEATH && message->rank < control->ranks &&
              peers_state(control->peers, message->rank) != PEER_DEAD) {
     peers_mark_dead(control->peers, message->rank);

@@ -28,6 +28,8 @@ struct control_group_options {
   uint64_t id; /* the same on all members, and never used twice in a context */
   int rank, ranks;
   const int *process_of; /* by rank; it is copied. NULL: each rank is the process of that number. */
+  /* By rank, each process's own id for the group; it is copied. NULL: all use `id`. */
+  const uint32_t *group_id_of;
   struct control_hooks hooks;
 };
 
@@ -35,7 +37,8 @@ struct control_group;
 
 /* Leaves the group, ends a waiting control_agree, and drops the opener's reference. A flood that is
  * under way goes on. No hook runs after this returns: it waits for one that is running, so the
- * caller must not hold a lock that a hook takes. Accepts NULL. */
+ * caller must not hold a lock that a hook takes. It also waits, for a bounded time, until the
+ * neighbouring processes have been told. Accepts NULL. */
 void control_group_close(struct control_group *group);
 
 /* A reference keeps the group's memory alive past control_group_close and control_stop. */

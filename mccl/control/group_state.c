@@ -25,7 +25,9 @@ bool group_state_init(struct group_state *group, struct peers *peers,
     return false;
   }
   for (int rank = 0; rank < group->ranks; rank++)
-    group->members[rank].process = options->process_of ? options->process_of[rank] : rank;
+    group->members[rank] = (struct group_member){
+        .process = options->process_of ? options->process_of[rank] : rank,
+        .group_id = options->group_id_of ? options->group_id_of[rank] : (uint32_t)options->id};
   return true;
 }
 
@@ -143,7 +145,9 @@ static void note_departures(struct group_state *group) {
   for (int rank = 0; rank < group->ranks; rank++) {
     int process = group->members[rank].process;
     if (peers_is_gone(group->peers, process)) mark_gone(group, rank);
-    if (peers_state(group->peers, process) != PEER_DEAD) continue;
+    if (peers_state(group->peers, process) != PEER_DEAD ||
+        range_set_has(peers_closed_groups(group->peers, process), group->members[rank].group_id))
+      continue;
     unsigned order = peers_departure_order(group->peers, process);
     if (order > first_order) continue;
     first_dead = rank;
@@ -256,9 +260,18 @@ static bool serve_questions(struct group_state *group, const struct rank_set *to
   return open;
 }
 
-/* Ranks in a consensus wait for this one without asking again, so they must be told. */
+static void announce_close(struct group_state *group) {
+  const struct group_member *own = &group->members[group->rank];
+  struct closed_groups closed = {own->process, {own->group_id, own->group_id}};
+  range_set_add(peers_closed_groups(group->peers, own->process), closed.ids);
+  peers_broadcast(group->peers, &(struct message){MESSAGE_CLOSED_GROUPS, .closed = closed});
+}
+
 static void leave(struct group_state *group) {
   group->give_up_ns = deadline_after(flood_limit_ns);
+  /* If this process dies before its failure has spread, its death must fail the group instead. */
+  if (!has_failed(group)) announce_close(group);
+  /* Ranks in a consensus wait for this one without asking again, so they must be told. */
   if (!consensus_service_was_used(group->service)) return;
   for (int rank = 0; rank < group->ranks; rank++)
     if (is_connected(group, rank) && !group->members[rank].gone)

@@ -1,7 +1,9 @@
 /* One communicator's part of the control plane: its failure, its questions and its consensus.
  *
- * Closing a group sends nothing, as a rule. A process answers any message for a group that it does
- * not have by saying that it has left.
+ * A process that closes a group tells only the processes to which it has a connection, which need
+ * not be members. If it dies later, they pass that on with the news of its death, and the group
+ * does not fail. A process answers any message for a group that it does not have by saying that it
+ * has left.
  *
  * A rank that learns of a failure sends it to every member to which it has a connection, and makes
  * sure that it reaches the nearest remaining member on either side. A member confirms a failure by
@@ -23,6 +25,7 @@
 
 struct group_member {
   int process;
+  uint32_t group_id; /* that process's own id for the group */
   /* The peers_epoch in which it was sent a query that is still open, and the failure; else 0. */
   uint8_t query_epoch, failure_epoch;
   bool gone : 1, wants_report : 1, has_failed : 1;

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "mccl/base/container_of.h"
+#include "mccl/base/thread.h"
 
 static const uint64_t desertion_check_every_ns = 250 * NS_PER_MS;
+static const uint64_t close_limit_ns = 200 * NS_PER_MS;
 
 TAILQ_HEAD(group_list, control_group);
 
@@ -19,7 +21,7 @@ struct control_group {
   /* These need the table's mutex. */
   struct group_list *list; /* NULL while the group is being served, and once it has finished */
   TAILQ_ENTRY(control_group) link;
-  bool has_finished;
+  bool has_left, has_finished;
   struct group_requests requests;
   uint64_t desertion_check_ns;
 };
@@ -33,6 +35,7 @@ struct group_table {
   uint64_t due_ns; /* no later than that of any waiting group */
 
   pthread_mutex_t mutex; /* never held while a group is served */
+  pthread_cond_t left;   /* a group's `has_left` has been set */
   struct loop *loop;     /* NULL once closed */
   struct peers *peers;
   unsigned departures;
@@ -48,6 +51,7 @@ static int compare_ids(const void *a, const void *b) {
 
 static void unref_table(struct group_table *table) {
   if (--table->references > 0) return;
+  pthread_cond_destroy(&table->left);
   pthread_mutex_destroy(&table->mutex);
   free(table);
 }
@@ -92,6 +96,7 @@ struct group_table *group_table_open(struct loop *loop, struct peers *peers) {
                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .loop = loop,
                                 .peers = peers};
+  thread_cond_init(&table->left);
   TAILQ_INIT(&table->idle);
   TAILQ_INIT(&table->waiting);
   TAILQ_INIT(&table->ready);
@@ -162,6 +167,8 @@ static void serve(struct group_table *table, struct control_group *group) {
   struct group_needs needs = group_state_serve(&group->state, &requests);
   pthread_mutex_lock(&table->mutex);
   table->due_ns = earlier(table->due_ns, needs.due_ns);
+  group->has_left = requests.close;
+  if (group->has_left) pthread_cond_broadcast(&table->left);
   if (needs.state == GROUP_FINISHED)
     finish(group);
   else if (!group->list)
@@ -216,11 +223,23 @@ static void end_request(struct control_group *group) {
   pthread_mutex_unlock(&table->mutex);
 }
 
+/* The process may call _exit next, so the control thread must have sent the news by then. */
+static void await_leaving(struct control_group *group) {
+  struct group_table *table = group->table;
+  uint64_t deadline_ns = deadline_after(close_limit_ns);
+  pthread_mutex_lock(&table->mutex);
+  while (table->loop && !group->has_left &&
+         thread_cond_wait(&table->left, &table->mutex, deadline_ns))
+    continue;
+  pthread_mutex_unlock(&table->mutex);
+}
+
 void control_group_close(struct control_group *group) {
   if (!is_usable(group)) return;
   group_state_close(&group->state);
   begin_request(group)->close = true;
   end_request(group);
+  await_leaving(group);
   control_group_unref(group);
 }
 

@@ -28,6 +28,7 @@ struct control_peer {
   struct connector_failure failure;
   uint64_t reconnect_ns;
   unsigned departure_order, hang_ups;
+  struct range_set closed_groups;
   /* Consensus needs ordered messages, and must notice a close, so peers_trim skips this peer. */
   bool is_in_consensus;
   struct control_connection
@@ -251,6 +252,7 @@ void peers_close(struct peers *peers) {
     channel_close(each->channel);
     free(each);
   }
+  for (int rank = 0; rank < peers->ranks; rank++) range_set_free(&peers->peer[rank].closed_groups);
   free(peers->addresses);
   keys_wipe(&peers->secret, sizeof peers->secret);
   free(peers);
@@ -272,6 +274,10 @@ unsigned peers_departures(const struct peers *peers) { return peers->departures;
 
 unsigned peers_departure_order(const struct peers *peers, int rank) {
   return peers->peer[rank].departure_order;
+}
+
+struct range_set *peers_closed_groups(struct peers *peers, int rank) {
+  return &peers->peer[rank].closed_groups;
 }
 
 uint8_t peers_epoch(const struct peers *peers, int rank) {

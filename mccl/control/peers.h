@@ -43,6 +43,9 @@ bool peers_is_gone(const struct peers *peers, int rank);
  * count when `rank` was last found to be gone, which puts departures in order. */
 unsigned peers_departures(const struct peers *peers);
 unsigned peers_departure_order(const struct peers *peers, int rank);
+/* The groups that a rank is known to have closed, by its own ids for them. The caller may add to
+ * the set. */
+struct range_set *peers_closed_groups(struct peers *peers, int rank);
 /* A number that is never 0, and that changes at each hang-up. A message that was sent before a
  * hang-up still arrives, but the reply to it may be lost. */
 uint8_t peers_epoch(const struct peers *peers, int rank);

@@ -31,6 +31,12 @@ mcclResult_t executor_init(struct executor *executor, const struct topology *top
   return executor->links && executor->sources ? mcclSuccess : error_no_memory();
 }
 
+void executor_free_buffers(struct executor *executor) {
+  free(executor->scratch);
+  free(executor->staging);
+  executor->scratch = executor->staging = NULL;
+}
+
 void executor_free(struct executor *executor) {
   for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
     struct plan **plans = executor->plans[algorithm];
@@ -40,8 +46,7 @@ void executor_free(struct executor *executor) {
   free(executor->links);
   free(executor->cursors);
   free(executor->sources);
-  free(executor->scratch);
-  free(executor->staging);
+  executor_free_buffers(executor);
 }
 
 static bool open_link(struct executor *executor, int peer) {
@@ -65,16 +70,13 @@ static bool allocate_staging(struct executor *executor) {
   return executor->staging != NULL;
 }
 
-/* Makes the links and cursors that a plan needs, so that running it allocates nothing. */
+/* Makes the links and cursors that a plan needs. */
 static mcclResult_t allocate_for(struct executor *executor, const struct plan *plan) {
   bool linked = open_link(executor, executor->next) && open_link(executor, executor->previous);
   for (int i = 0; linked && i < plan->operand_count; i++)
     if (plan->operands[i].place == PLACE_PEER)
       linked = open_link(executor, plan->operands[i].index);
   if (!linked) return mcclSystemError;
-  for (int i = 0; i < plan->operand_count; i++)
-    if (plan->operands[i].place == PLACE_SCRATCH && !allocate_scratch(executor))
-      return error_no_memory();
 
   if (plan->step_count <= executor->cursor_capacity) return mcclSuccess;
   size_t *cursors = realloc(executor->cursors, (size_t)plan->step_count * sizeof *cursors);
@@ -177,6 +179,7 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call, struct
   run->rounds_landed = 0;
   run->result = mcclInProgress;
   run->has_zero_copy_sends = run->has_no_copy_sends = false;
+  if (run->plan->uses_scratch && !allocate_scratch(executor)) return error_no_memory();
   set_value_sizes(run);
   run->is_short = is_short(executor);
   if (run->is_short) return mcclSuccess;

@@ -51,7 +51,7 @@ struct executor {
   size_t *cursors;                      /* by step */
   int cursor_capacity;
   struct reduce_source *sources; /* of the current step */
-  /* These two are allocated at first use, so that a communicator with small calls stays small. */
+  /* These two are allocated when a call needs them, so that an idle communicator stays small. */
   char *scratch; /* a chunk of tiles */
   char *staging; /* one tile, for input that is converted, or a result about to be streamed */
 };
@@ -60,6 +60,8 @@ struct executor {
 mcclResult_t executor_init(struct executor *executor, const struct topology *topology,
                            const struct tuning *tuning, struct link_source link_source);
 void executor_free(struct executor *executor);
+/* Frees `scratch` and `staging`. No call may be running. */
+void executor_free_buffers(struct executor *executor);
 
 /* `call` must stay in place until it has finished. If it has several slices, slice 0 begins first.
  * From then on the call is only read, so other threads may run the other slices. */

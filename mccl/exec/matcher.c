@@ -127,17 +127,22 @@ static struct transfer *take_receive(struct matcher *matcher, int source, int ta
   return receive;
 }
 
+/* The type may be one that this rank does not know. */
+static size_t count_of(size_t bytes, mcclDataType_t type) {
+  size_t element_bytes = type_bytes(type);
+  return element_bytes ? bytes / element_bytes : bytes;
+}
+
 static mcclResult_t check_fit(const struct matcher *matcher, const struct transfer *receive,
                               int source, const union match_header *header) {
   bool fits = receive->exact ? header->bytes == receive->bytes : header->bytes <= receive->bytes;
   if (fits && header->type == receive->type) return mcclSuccess;
-  size_t sent_bytes = type_bytes(header->type) ? type_bytes(header->type) : 1;
   return error_raise(mcclInvalidUsage,
                      "rank %d sent %zu elements of %s with tag %d, but rank %d receives %s%zu of "
                      "%s: make the two calls agree",
-                     source, (size_t)header->bytes / sent_bytes, type_name(header->type),
+                     source, count_of(header->bytes, header->type), type_name(header->type),
                      header->tag, matcher->rank, receive->exact ? "" : "at most ",
-                     receive->bytes / type_bytes(receive->type), type_name(receive->type));
+                     count_of(receive->bytes, receive->type), type_name(receive->type));
 }
 
 /* Gives a message to a posted receive. `own_send` is the send, if the message is an RTS from this
@@ -159,12 +164,12 @@ static mcclResult_t deliver(struct matcher *matcher, struct transfer *receive,
     return mcclSuccess;
   }
   if (own_send) {
-    transfer_copy(receive, own_send);
-    finish(matcher, own_send);
-  } else {
-    transfer_write(receive, 0, header->bytes, payload);
-    *(peer->link ? &peer->credit_to_return : &peer->credit) += header->bytes + EAGER_OVERHEAD_BYTES;
+    TAILQ_INSERT_TAIL(&peer->sending, own_send, queue);
+    TAILQ_INSERT_TAIL(&peer->receiving, receive, queue);
+    return mcclSuccess;
   }
+  transfer_write(receive, 0, header->bytes, payload);
+  *(peer->link ? &peer->credit_to_return : &peer->credit) += header->bytes + EAGER_OVERHEAD_BYTES;
   finish(matcher, receive);
   return mcclSuccess;
 }
@@ -175,7 +180,7 @@ static mcclResult_t match_or_queue(struct matcher *matcher, struct peer_queues *
   struct transfer *receive = take_receive(matcher, peer->rank, header->tag);
   if (receive) return deliver(matcher, receive, peer, header, payload, own_send);
 
-  size_t eager_bytes = header->kind == MATCH_EAGER ? header->bytes : 0;
+  size_t eager_bytes = header->kind == MATCH_EAGER && payload ? header->bytes : 0;
   struct unexpected_message *unexpected = malloc(sizeof *unexpected + eager_bytes);
   if (!unexpected) return error_no_memory();
   *unexpected = (struct unexpected_message){.peer = peer, .header = *header, .own_send = own_send};
@@ -361,7 +366,27 @@ static bool is_polled(const struct matcher *matcher, const struct peer_queues *p
   return peer->transfers > 0 || matcher->any_source_receives > 0;
 }
 
+/* Copies the next piece of a long message from this rank to itself. Returns whether there was one.
+ */
+static bool copy_to_self(struct matcher *matcher) {
+  struct peer_queues *self = matcher->peers[matcher->rank];
+  struct transfer *send = self ? TAILQ_FIRST(&self->sending) : NULL;
+  if (!send) return false;
+  struct transfer *receive = TAILQ_FIRST(&self->receiving);
+  size_t bytes = next_data_bytes(matcher, send);
+  transfer_copy(receive, send, send->moved_bytes, bytes);
+  send->moved_bytes += bytes;
+  self->messages++;
+  if (send->moved_bytes < send->bytes) return true;
+  TAILQ_REMOVE(&self->sending, send, queue);
+  TAILQ_REMOVE(&self->receiving, receive, queue);
+  finish(matcher, send);
+  finish(matcher, receive);
+  return true;
+}
+
 mcclResult_t matcher_advance(struct matcher *matcher, bool *moved) {
+  *moved |= copy_to_self(matcher);
   for (struct peer_queues *next, *peer = TAILQ_FIRST(&matcher->polled); peer; peer = next) {
     next = TAILQ_NEXT(peer, entry);
     if (!is_polled(matcher, peer)) {

@@ -19,11 +19,12 @@ void transfer_write(const struct transfer *receive, size_t offset, size_t bytes,
     memmove(receive->buffer + offset, from, bytes);
 }
 
-void transfer_copy(const struct transfer *receive, const struct transfer *send) {
+void transfer_copy(const struct transfer *receive, const struct transfer *send, size_t offset,
+                   size_t bytes) {
   if (!send->box)
-    transfer_write(receive, 0, send->bytes, send->buffer);
+    transfer_write(receive, offset, bytes, transfer_read(send, offset, bytes, NULL));
   else if (receive->box)
-    box_copy(receive->box, send->box, 0, send->bytes);
+    box_copy(receive->box, send->box, offset, bytes);
   else
-    box_read(send->box, 0, send->bytes, receive->buffer);
+    box_read(send->box, offset, bytes, receive->buffer + offset);
 }

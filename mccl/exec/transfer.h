@@ -33,7 +33,8 @@ TAILQ_HEAD(transfer_queue, transfer);
 const void *transfer_read(const struct transfer *send, size_t offset, size_t bytes,
                           void *send_buffer);
 void transfer_write(const struct transfer *receive, size_t offset, size_t bytes, const void *from);
-/* Copies a whole message that this rank sends to itself. */
-void transfer_copy(const struct transfer *receive, const struct transfer *send);
+/* Copies these bytes of a message that this rank sends to itself. */
+void transfer_copy(const struct transfer *receive, const struct transfer *send, size_t offset,
+                   size_t bytes);
 
 #endif

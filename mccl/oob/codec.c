@@ -35,6 +35,12 @@ void codec_u16(struct codec *codec, uint16_t *value) {
   *value = be16toh(wire);
 }
 
+void codec_u32(struct codec *codec, uint32_t *value) {
+  uint32_t wire = htobe32(*value);
+  codec_bytes(codec, &wire, sizeof wire);
+  *value = be32toh(wire);
+}
+
 void codec_u64(struct codec *codec, uint64_t *value) {
   uint64_t wire = htobe64(*value);
   codec_bytes(codec, &wire, sizeof wire);
@@ -42,9 +48,9 @@ void codec_u64(struct codec *codec, uint64_t *value) {
 }
 
 void codec_int(struct codec *codec, int *value, int least, int most) {
-  uint32_t wire = htobe32((uint32_t)*value);
-  codec_bytes(codec, &wire, sizeof wire);
-  int read = (int)be32toh(wire);
+  uint32_t bits = (uint32_t)*value;
+  codec_u32(codec, &bits);
+  int read = (int)bits;
   if (codec_require(codec, read >= least && read <= most)) *value = read;
 }
 

@@ -25,6 +25,7 @@ bool codec_require(struct codec *codec, bool condition);
 void codec_bytes(struct codec *codec, void *bytes, size_t size);
 void codec_bool(struct codec *codec, bool *value);
 void codec_u16(struct codec *codec, uint16_t *value);
+void codec_u32(struct codec *codec, uint32_t *value);
 void codec_u64(struct codec *codec, uint64_t *value);
 /* Four bytes. A value that is read lies from `least` to `most`. */
 void codec_int(struct codec *codec, int *value, int least, int most);

@@ -95,6 +95,13 @@ static void code_group_header(struct codec *codec, struct group_header *header) 
   code_rank(codec, &header->to);
 }
 
+static void code_closed_groups(struct codec *codec, struct closed_groups *closed) {
+  code_rank(codec, &closed->process);
+  codec_u32(codec, &closed->ids.first);
+  codec_u32(codec, &closed->ids.last);
+  codec_require(codec, closed->ids.first <= closed->ids.last);
+}
+
 static void code_message(struct codec *codec, struct message *message) {
   uint8_t type = (uint8_t)message->type;
   codec_bytes(codec, &type, sizeof type);
@@ -113,6 +120,7 @@ static void code_message(struct codec *codec, struct message *message) {
     break;
   case MESSAGE_PEER_HELLO:
   case MESSAGE_DEATH: code_rank(codec, &message->rank); break;
+  case MESSAGE_CLOSED_GROUPS: code_closed_groups(codec, &message->closed); break;
   case MESSAGE_REPORT:
     for (int i = 0; i < REPORT_WORDS; i++) codec_u64(codec, &message->report[i]);
     break;

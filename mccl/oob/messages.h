@@ -5,6 +5,7 @@
 
 #include "crypto/keys.h"
 #include "mccl/base/error.h"
+#include "mccl/base/range_set.h"
 #include "mccl/oob/consensus_message.h"
 #include "mccl/oob/endpoint.h"
 #include "transport/protocol_version.h"
@@ -34,7 +35,8 @@ enum message_type {
   /* Between processes. */
   MESSAGE_PEER_HELLO,
   MESSAGE_DEATH,
-  MESSAGE_HANG_UP, /* the last message on a connection that is no longer needed */
+  MESSAGE_CLOSED_GROUPS, /* groups that a process has closed, so that its death spares them */
+  MESSAGE_HANG_UP,       /* the last message on a connection that is no longer needed */
   /* Between the ranks of one group. These start with a group header. */
   MESSAGE_GROUP_FAILURE,
   MESSAGE_GROUP_LEFT, /* the sender has closed the group */
@@ -75,6 +77,11 @@ struct payload {
   size_t size;
 };
 
+struct closed_groups {
+  int process;
+  struct number_range ids; /* that process's own, as in link_group_options */
+};
+
 struct group_header {
   uint64_t id;
   int from, to; /* ranks in the group */
@@ -88,6 +95,7 @@ struct message {
     struct welcome welcome;
     struct payload payload; /* of an all-gather's part or result */
     struct consensus_message consensus;
+    struct closed_groups closed;
     int rank; /* of a peer hello, the sender; of a death, the dead rank */
     uint64_t report[REPORT_WORDS];
   };

@@ -112,6 +112,8 @@ static bool plan_finish(struct plan *plan, const struct topology *topology) {
     infer_value_kinds(step, &plan->operands[step->first]);
     find_extent(step, &plan->operands[step->first]);
   }
+  for (int i = 0; i < plan->operand_count; i++)
+    plan->uses_scratch |= plan->operands[i].place == PLACE_SCRATCH;
   chain_queues(plan, last_user, topology->ranks);
   plan->sends_to_next_first = sends_to_next_first(plan, topology_neighbour(topology, 1));
   free(last_user);

@@ -105,6 +105,7 @@ struct plan {
   struct step *steps;
   struct operand *operands;
   int step_count, operand_count;
+  bool uses_scratch;
   bool sends_to_next_first; /* a step sends to the next rank before anything can make it wait */
 
   /* Set by an algorithm that, in place, may overwrite an input block before a peer has read it. */

@@ -128,7 +128,7 @@ static void finish_here(struct group *group, struct operation *first) {
       operation->result = result;
       operation->finished = 1;
     } else if (operation->comm != first->comm) {
-      progress_launch(&operation->comm->progress, operation, URGENCY_HIGH);
+      progress_launch(&operation->comm->progress, operation, URGENCY_HIGH, true);
     }
   }
   for (struct operation *next, *operation = first; operation; operation = next) {
@@ -204,7 +204,9 @@ mcclResult_t group_submit_job(struct job job, size_t state_bytes) {
   if (!state) return group_refuse(error_no_memory());
   job.state = memcpy(state, job.state, state_bytes);
   if (job.parent) comm_ref(job.parent);
-  jobs[group->job_count++] = job;
+  int place = group->job_count++;
+  for (; place > 0 && jobs[place - 1].order > job.order; place--) jobs[place] = jobs[place - 1];
+  jobs[place] = job;
   return mcclSuccess;
 }
 

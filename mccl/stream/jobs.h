@@ -8,6 +8,7 @@ struct job {
   mcclResult_t (*run)(void *state);
   void *state;
   mcclComm_t parent; /* Jobs with the same parent, unless it is NULL, run one after the other. */
+  unsigned order; /* Those with a lower order run first. Equal ones run as they were submitted. */
 };
 
 /* Returns when all have ended, and raises the first one's error. */

@@ -11,8 +11,11 @@
 
 /* A poll drives for at most this long, plus one pass. */
 static const uint64_t POLL_NS = 100 * NS_PER_US;
-/* A thread that polls one stream again within this time is doing nothing else. */
+/* A thread that polls again within this time is doing nothing else. */
 static const uint64_t TIGHT_POLL_NS = NS_PER_US;
+/* A thread that advances a stream moves at most this many small operations itself, so that queuing
+ * and polling stay short however long the queue is. */
+enum { MOVES_PER_ADVANCE = 8 };
 
 struct command {
   STAILQ_ENTRY(command) queue;
@@ -33,6 +36,7 @@ struct mcclStream {
   pthread_cond_t task_due;
   STAILQ_HEAD(, command) commands;
   int depth;
+  int moves_left;   /* of MOVES_PER_ADVANCE */
   bool busy;        /* The first command has started. */
   bool is_deferred; /* The first command waits for a caller, or for the progress thread's tick. */
   _Atomic uint32_t finishes; /* of operations, so far */
@@ -99,9 +103,12 @@ static void launch_batch(mcclStream_t stream, struct command *command, bool has_
       (has_caller || stream->waiters > 0) && is_on_one_communicator(command->batch);
   enum urgency urgency = stream->is_deferred ? URGENCY_LOW : URGENCY_HIGH;
   for (struct operation *operation = command->batch; operation;
-       operation = operation->next_in_batch)
-    if (!operation->finished && progress_launch(&operation->comm->progress, operation, urgency))
+       operation = operation->next_in_batch) {
+    if (operation->finished) continue;
+    bool may_move = stream->moves_left-- > 0;
+    if (progress_launch(&operation->comm->progress, operation, urgency, may_move))
       note_finish(stream, operation);
+  }
 }
 
 /* Returns whether any of it is running. */
@@ -139,6 +146,7 @@ static bool start_task(mcclStream_t stream, struct command *command) {
 /* `has_caller` says that a thread of the program has just queued the first command, and will
  * probably wait for it. */
 static void advance(mcclStream_t stream, bool has_caller) {
+  stream->moves_left = MOVES_PER_ADVANCE;
   for (struct command *command; !stream->busy && (command = STAILQ_FIRST(&stream->commands));) {
     stream->busy =
         command->type ? start_task(stream, command) : start_batch(stream, command, has_caller);
@@ -262,12 +270,15 @@ static void poll_once(mcclStream_t stream) {
   static _Thread_local mcclStream_t polled_stream;
   static _Thread_local uint64_t polled_ns;
   struct command *command = STAILQ_FIRST(&stream->commands);
-  if (!command || command->type) return;
+  if (!command) return;
   uint64_t now_ns = clock_now_ns();
-  bool is_tight = stream == polled_stream && now_ns - polled_ns < TIGHT_POLL_NS;
-  drive_batch(stream, command, now_ns + POLL_NS, is_tight ? DRIVE_TIGHT_POLL : DRIVE_POLL);
-  polled_stream = STAILQ_EMPTY(&stream->commands) ? NULL : stream;
-  if (polled_stream) polled_ns = clock_now_ns();
+  bool is_tight = now_ns - polled_ns < TIGHT_POLL_NS;
+  if (!command->type)
+    drive_batch(stream, command, now_ns + POLL_NS, is_tight ? DRIVE_TIGHT_POLL : DRIVE_POLL);
+  else if (is_tight && stream == polled_stream)
+    await_task(stream, now_ns + POLL_NS);
+  polled_stream = stream;
+  polled_ns = STAILQ_EMPTY(&stream->commands) ? 0 : clock_now_ns();
 }
 
 mcclResult_t stream_wait(mcclStream_t stream, uint64_t deadline_ns, bool clear) {

@@ -1,6 +1,7 @@
 /* Communicators that share a context: what they cost, and that they still fail and end apart.
  * Labels: threads
  */
+#include <malloc.h>
 #include <mccl_status.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -82,6 +83,75 @@ static void a_death_fails_only_the_communicators_that_contain_the_process(struct
     OK(mcclCommDestroy(quarter));
   }
   OK(mcclCommDestroy(half));
+}
+
+/* Rank 3 is no neighbour of rank 1, and so hears of both events from others. */
+static void a_death_spares_the_communicators_that_the_process_had_destroyed(struct rank *self) {
+  mcclComm_t before = copy_of(self->comm), kept = copy_of(self->comm), after = copy_of(self->comm);
+  rank_meet(self);
+  if (self->index == 1) {
+    OK(mcclSend(&self->index, 1, mcclInt, 3, before, NULL));
+    OK(mcclSend(&self->index, 1, mcclInt, 3, after, NULL));
+    OK(mcclCommDestroy(before));
+    OK(mcclCommDestroy(after));
+    rank_die(self);
+  }
+  FAILS(mcclBarrier(kept, NULL), mcclRemoteError, "rank 1", "died");
+  sleep_seconds(0.2);
+  for (int i = 0; i < 2; i++) {
+    mcclComm_t comm = i ? after : before;
+    if (self->index != 3) OK(mcclSend(&self->index, 1, mcclInt, 3, comm, NULL));
+    for (int source = 0; self->index == 3 && source < self->ranks; source++) {
+      int value = -1;
+      if (source == 3) continue;
+      OK(mcclRecv(&value, 1, mcclInt, source, comm, NULL));
+      CHECK_EQUAL(value, source);
+    }
+  }
+  rank_meet(self);
+  OK(mcclCommDestroy(before));
+  OK(mcclCommDestroy(kept));
+  OK(mcclCommDestroy(after));
+}
+
+static void idle_communicators_keep_no_buffers(struct rank *self) {
+  enum { COUNT = 20 };
+  mcclComm_t children[COUNT];
+  OK(checked_all_reduce(self->comm, MI, 0));
+  size_t before = mallinfo2().uordblks + mallinfo2().hblkhd;
+  for (int i = 0; i < COUNT; i++) {
+    children[i] = copy_of(self->comm);
+    OK(checked_all_reduce(children[i], MI, 0));
+  }
+  double each_kib = 0;
+  for (int i = 0; i == 0 || (i < 300 && each_kib >= 512); i++) {
+    sleep_seconds(0.1);
+    each_kib = ((double)(mallinfo2().uordblks + mallinfo2().hblkhd) - (double)before) / COUNT / KI;
+  }
+  CHECK_BELOW(each_kib, 512); /* The scratch buffer alone would be over 1,024. */
+  for (int i = 0; i < COUNT; i++) {
+    OK(checked_all_reduce(children[i], MI, 1));
+    OK(mcclCommDestroy(children[i]));
+  }
+}
+
+static void overlapping_lists_in_one_group_may_come_in_any_order(struct rank *self) {
+  int next = (self->index + 1) % self->ranks;
+  int previous = (self->index + self->ranks - 1) % self->ranks;
+  mcclComm_t with_next, with_previous;
+  OK(mcclGroupStart());
+  OK(mcclCommCreateGroup(self->comm, (int[]){self->index, next}, 2, self->index, &with_next, NULL));
+  OK(mcclCommCreateGroup(self->comm, (int[]){previous, self->index}, 2, previous, &with_previous,
+                         NULL));
+  OK(mcclGroupEnd());
+  int received = -1;
+  OK(mcclGroupStart());
+  OK(mcclSend(&self->index, 1, mcclInt, 1, with_next, NULL));
+  OK(mcclRecv(&received, 1, mcclInt, 0, with_previous, NULL));
+  OK(mcclGroupEnd());
+  CHECK_EQUAL(received, previous);
+  OK(mcclCommDestroy(with_next));
+  OK(mcclCommDestroy(with_previous));
 }
 
 static void a_send_arrives_after_its_communicator_is_destroyed(struct rank *self) {
@@ -188,6 +258,9 @@ int main(int argc, char **argv) {
       ON_ALL_TRANSPORTS(a_revoke_in_mid_message_leaves_the_relatives_usable, .ranks = 3,
                         .settings = "MCCL_THREADS=2"),
       ON_ALL_TRANSPORTS(a_death_fails_only_the_communicators_that_contain_the_process, .ranks = 4),
+      ON_SHM_AND_UDP(a_death_spares_the_communicators_that_the_process_had_destroyed, .ranks = 5),
+      ON_MIX(idle_communicators_keep_no_buffers, .ranks = 4),
+      ON_SHM_AND_UDP(overlapping_lists_in_one_group_may_come_in_any_order, .ranks = 3),
       ON_SHM_AND_UDP(a_send_arrives_after_its_communicator_is_destroyed, .ranks = 2),
       ON_SHM(a_split_with_other_transport_settings_gets_its_own_context, .ranks = 4),
       ON_SHM_AND_UDP(a_member_that_fails_to_split_harms_only_its_own_child, .ranks = 4),

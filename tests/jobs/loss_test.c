@@ -36,6 +36,17 @@ static void drop_next_packets(struct rank *self, int host) {
   rank_meet(self);
 }
 
+static void destroying_a_child_waits_until_its_lost_packet_has_arrived(struct rank *self) {
+  mcclComm_t child;
+  OK(mcclCommSplit(self->comm, 0, 0, &child, NULL));
+  drop_next_packets(self, 0);
+  int value = self->index;
+  OK(mcclBroadcast(&value, &value, 1, mcclInt, 1, child, NULL));
+  CHECK_EQUAL(value, 1);
+  OK(mcclCommDestroy(child));
+  if (self->index == 1) rank_die(self);
+}
+
 static void a_lost_packet_is_resent_while_its_sender_computes(struct rank *self) {
   _Atomic bool *received = self->shared;
   uint32_t values[100];
@@ -127,6 +138,7 @@ int main(int argc, char **argv) {
       ON_MIX(random_calls_survive_random_loss, .ranks = 4, .network.rails = 1,
              .prepare = drop_at_random, .variant = 5),
       ON_UDP(a_lost_packet_is_resent_while_its_sender_computes, .ranks = 2, ONE_RAIL),
+      ON_UDP(destroying_a_child_waits_until_its_lost_packet_has_arrived, .ranks = 2, ONE_RAIL),
       ON_UDP(a_rank_that_sends_and_exits_is_heard_despite_loss, .ranks = 2, ONE_RAIL, .variant = 0),
       ON_UDP(a_rank_that_sends_and_exits_is_heard_despite_loss, .ranks = 2, ONE_RAIL, .variant = 1),
       ON_UDP(each_rail_can_die_and_is_used_again_when_it_returns, .ranks = 2, TWO_RAILS),

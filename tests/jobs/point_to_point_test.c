@@ -113,6 +113,13 @@ static void a_group_exchanges_with_every_rank(struct rank *self) {
 static void a_send_to_self_is_a_copy(struct rank *self) {
   send_pattern(self, 10, self->index, 3, 42);
   receive_pattern(self, 10, self->index, 3, 42);
+  mcclStream_t stream;
+  OK(mcclStreamCreate(&stream));
+  uint32_t *values = pattern_create(LARGE, 5);
+  OK(mcclSend(values, LARGE, mcclUint32, self->index, self->comm, stream));
+  receive_pattern(self, LARGE, self->index, 0, 5);
+  OK(mcclStreamDestroy(stream));
+  free(values);
 }
 
 static void an_unmatched_send_does_not_hold_up_collectives(struct rank *self) {

@@ -108,6 +108,91 @@ static void the_hook_runs_on_the_waiting_thread_until_removed(struct rank *self)
   OK(mcclStreamDestroy(stream));
 }
 
+static void count(void *calls) { ++*(atomic_int *)calls; }
+
+static void the_hook_runs_in_a_call_that_is_never_idle(struct rank *self) {
+  atomic_int calls = 0;
+  int *input = allocate(16 * MI, sizeof *input), *output = allocate(16 * MI, sizeof *output);
+  OK(mcclCommSetWaitHook(self->comm, count, &calls));
+  OK(mcclAllReduce(input, output, 16 * MI, mcclInt, mcclSum, self->comm, NULL));
+  CHECK(calls > 0);
+  OK(mcclCommSetWaitHook(self->comm, NULL, NULL));
+  free(input);
+  free(output);
+}
+
+struct waiting_hook_state {
+  mcclStream_t stream;
+  atomic_int depth, calls;
+};
+
+static void wait_inside(void *argument) {
+  struct waiting_hook_state *state = argument;
+  CHECK_EQUAL(++state->depth, 1);
+  state->calls++;
+  mcclStreamWait(state->stream, 0.02);
+  state->depth--;
+}
+
+static void *finalize(void *comm) {
+  CHECK(mcclCommFinalize(comm) != mcclSuccess);
+  return NULL;
+}
+
+/* The receive is never matched. The abort comes while the other thread is in its hook. */
+static void a_hook_may_wait_and_an_abort_may_end_a_finalize(struct rank *self) {
+  struct waiting_hook_state state = {.stream = create_stream()};
+  int value;
+  OK(mcclRecv(&value, 1, mcclInt, 0, self->comm, state.stream));
+  OK(mcclCommSetWaitHook(self->comm, wait_inside, &state));
+  pthread_t thread;
+  CHECK(pthread_create(&thread, NULL, finalize, self->comm) == 0);
+  while (state.calls < 3) sleep_seconds(0.001);
+  OK(mcclCommAbort(self->comm));
+  self->comm = NULL;
+  pthread_join(thread, NULL);
+  CHECK(mcclStreamSynchronize(state.stream) != mcclSuccess);
+  OK(mcclStreamDestroy(state.stream));
+}
+
+static void await_flag(void *flag) {
+  while (!*(atomic_bool *)flag) sleep_seconds(0.001);
+}
+
+static void a_call_behind_a_stuck_stream_times_out_although_nobody_waits(struct rank *self) {
+  mcclStream_t stuck = create_stream(), other = create_stream();
+  atomic_bool released = false;
+  OK(mcclCommSetTimeout(self->comm, 0.2));
+  sleep_seconds(0.2); /* The watchdog stops looking at an idle communicator. */
+  OK(mcclLaunchHostFunc(stuck, await_flag, &released));
+  OK(mcclBarrier(self->comm, stuck));
+  OK(mcclBarrier(self->comm, other));
+  mcclResult_t error = mcclSuccess;
+  for (int i = 0; i < 3000 && error == mcclSuccess; i++) {
+    sleep_seconds(0.01);
+    OK(mcclCommGetAsyncError(self->comm, &error));
+  }
+  FAILS(error, mcclTimeout, "its stream has not got that far");
+  released = true;
+  CHECK(mcclStreamSynchronize(stuck) != mcclSuccess && mcclStreamSynchronize(other) != mcclSuccess);
+  OK(mcclStreamDestroy(stuck));
+  OK(mcclStreamDestroy(other));
+}
+
+/* Far more small calls become ready at once than one thread may run in a row. */
+static void a_long_queue_of_ready_calls_runs_in_order(struct rank *self) {
+  enum { CALLS = 1000 };
+  static int values[CALLS + 1] = {7};
+  mcclStream_t stream = create_stream();
+  atomic_bool released = false;
+  OK(mcclLaunchHostFunc(stream, await_flag, &released));
+  for (int i = 0; i < CALLS; i++)
+    OK(mcclAllReduce(&values[i], &values[i + 1], 1, mcclInt, mcclMax, self->comm, stream));
+  released = true;
+  OK(mcclStreamDestroy(stream));
+  CHECK_EQUAL(values[CALLS], 7);
+}
+
 /* The two receives of each tag are posted for any source and for rank 1, in either order. */
 static void the_oldest_matching_receive_wins_in_any_order_of_tags(struct rank *self) {
   enum { TAGS = 300 };
@@ -139,6 +224,11 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(small_calls_finish_although_nobody_waits, .ranks = 2),
       ON_SHM_AND_UDP(a_waiting_thread_never_runs_a_queued_function, .ranks = 2),
       ON_SHM_AND_UDP(the_hook_runs_on_the_waiting_thread_until_removed, .ranks = 2),
+      ON_SHM(the_hook_runs_in_a_call_that_is_never_idle, .ranks = 1),
+      ON_SHM(a_hook_may_wait_and_an_abort_may_end_a_finalize, .ranks = 1),
+      ON_SHM(a_call_behind_a_stuck_stream_times_out_although_nobody_waits, .ranks = 1),
+      ON_SHM(a_long_queue_of_ready_calls_runs_in_order, .ranks = 1),
+      ON_SHM_AND_UDP(a_long_queue_of_ready_calls_runs_in_order, .ranks = 2),
       ON_SHM_AND_UDP(the_oldest_matching_receive_wins_in_any_order_of_tags, .ranks = 2),
   };
   return RUN_TESTS(tests, argc, argv);

@@ -60,7 +60,7 @@ void side_groups_close(struct side_groups *side) {
 static bool step(struct side_groups *side, struct side_group *own) {
   struct link_group *group = own->group;
   if (own->reset_after == (int)own->chatter.sent) {
-    side->resets_in_flight += group->ops->group_has_backlog(group);
+    side->resets_in_flight += group->ops->group_backlog(group) == BACKLOG_UNSENT;
     group->ops->close_group(group, true);
     own->group = NULL;
     return true;

@@ -245,7 +245,7 @@ static const struct transport_ops NETWORK_OPS = {.open_group = network_open_grou
                                                  .close_group = network_close_group,
                                                  .open_link = network_open_link,
                                                  .flush = network_flush_group,
-                                                 .group_has_backlog = network_group_has_backlog,
+                                                 .group_backlog = network_group_backlog,
                                                  .poll = network_poll,
                                                  .has_backlog = has_backlog,
                                                  .is_settled = network_is_settled,

@@ -179,6 +179,14 @@ void network_flush_group(struct link_group *handle) {
   group->first_reserved = NULL;
 }
 
-bool network_group_has_backlog(const struct link_group *handle) {
-  return net_group_of(handle)->streams.backlogged_streams > 0;
+enum backlog network_group_backlog(const struct link_group *handle) {
+  const struct stream_group *streams = &net_group_of(handle)->streams;
+  if (streams->backlogged_streams > 0) return BACKLOG_UNSENT;
+  for (const struct receive_stream *stream = LIST_FIRST(&streams->receive_streams); stream;
+       stream = LIST_NEXT(stream, in_group)) {
+    const struct net_link *link = net_link_of(stream->link);
+    if (link && link->sending->queue.oldest < link->sending->queue.next)
+      return BACKLOG_UNACKNOWLEDGED;
+  }
+  return BACKLOG_NONE;
 }

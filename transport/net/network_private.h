@@ -36,7 +36,7 @@ void network_close_group(struct link_group *handle, bool reset);
 struct link *network_open_link(struct link_group *handle, struct link_peer other,
                                enum link_channel channel, struct error_text *reason);
 void network_flush_group(struct link_group *handle);
-bool network_group_has_backlog(const struct link_group *handle);
+enum backlog network_group_backlog(const struct link_group *handle);
 bool network_poll(struct transport *transport);
 bool network_is_settled(const struct transport *transport);
 int network_prepare_sleep(struct transport *transport, struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS],

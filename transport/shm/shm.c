@@ -153,9 +153,9 @@ static void flush(struct link_group *group) {
 }
 
 /* A commit delivers its message, so nothing ever waits to be sent or acknowledged. */
-static bool group_has_backlog(const struct link_group *group) {
+static enum backlog group_backlog(const struct link_group *group) {
   (void)group;
-  return false;
+  return BACKLOG_NONE;
 }
 
 static bool has_backlog(const struct transport *transport) {
@@ -205,7 +205,7 @@ static const struct transport_ops ops = {.open_group = open_group,
                                          .close_group = close_group,
                                          .open_link = open_link,
                                          .flush = flush,
-                                         .group_has_backlog = group_has_backlog,
+                                         .group_backlog = group_backlog,
                                          .poll = run_timers,
                                          .has_backlog = has_backlog,
                                          .is_settled = is_settled,

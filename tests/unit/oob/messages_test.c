@@ -11,14 +11,15 @@
 #include "mccl/oob/messages.h"
 
 static const struct message samples[] = {
-    {MESSAGE_FAILURE, .failure = {mcclTimeout, "late"}},
+    {MESSAGE_FAILURE, .failure = {mcclTimeout, .text = "late"}},
     {MESSAGE_HELLO, .hello = {HELLO_VERSION, 2, {"node7", 311}, 4, 1, 2, 65536, 5, 6}},
     {MESSAGE_WELCOME, .welcome = {{{9}}, true, -1, {.v4 = {.sin_family = AF_INET}}}},
     {MESSAGE_GOODBYE, .rank = 0},
     {MESSAGE_DEATH, .rank = MCCL_MAX_RANKS - 1},
+    {MESSAGE_CLOSED_GROUPS, .closed = {3, {5, UINT32_MAX}}},
     {MESSAGE_REPORT, .report = {1, 2, 3, 4, 5, 6, 7, UINT64_MAX}},
     {MESSAGE_HANG_UP, .rank = 0},
-    {MESSAGE_GROUP_FAILURE, .failure = {mcclTimeout, "late"}, .group = {UINT64_MAX, 3, 1}},
+    {MESSAGE_GROUP_FAILURE, .failure = {mcclTimeout, .text = "late"}, .group = {UINT64_MAX, 3, 1}},
     {MESSAGE_GROUP_LEFT, .group = {7, MCCL_MAX_RANKS - 1, 0}},
     {MESSAGE_CONSENSUS, .consensus = {.group = {PURPOSE_SHRINK, {{0x0f, 0, 1}}},
                                       .round = 3,

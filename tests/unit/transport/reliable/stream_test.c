@@ -118,10 +118,10 @@ static void a_small_message_overtakes_the_bulk_of_other_groups(void **state) {
     offer(&bulk[i], TRAFFIC_MESSAGES);
   }
   offer(&small, 1);
-  assert_true(small.groups[0]->ops->group_has_backlog(small.groups[0]));
-  assert_false(pair.groups[0]->ops->group_has_backlog(pair.groups[0]));
+  assert_true(small.groups[0]->ops->group_backlog(small.groups[0]) == BACKLOG_UNSENT);
+  assert_false(pair.groups[0]->ops->group_backlog(pair.groups[0]) == BACKLOG_UNSENT);
   net_poll(pair.networks[0]);
-  assert_false(small.groups[0]->ops->group_has_backlog(small.groups[0]));
+  assert_false(small.groups[0]->ops->group_backlog(small.groups[0]) == BACKLOG_UNSENT);
   poll_both(&pair, PAIR_TICK_NS);
   assert_int_equal(take(&small), 1);
   pair_close(&pair);
