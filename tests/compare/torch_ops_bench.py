@@ -1,10 +1,11 @@
-"""Times MCCL's own PyTorch operators, with one process for each rank.
+"""Times MCCL's own PyTorch operators beside Gloo, with one process for each rank.
 
     scripts/hosts -n 2 -r 500 PYTHON tests/compare/torch_ops_bench.py overlap
-    mccl run -n 2 --bind PYTHON tests/compare/torch_ops_bench.py all_reduce [--deepspeed]
+    mccl run -n 2 --bind chrt --batch 0 PYTHON tests/compare/torch_ops_bench.py all_reduce
 
 The variants take turns, so that all of them meet the same noise. A time is that of the slowest
-rank. The report gives its median over the rounds, and the least and the greatest.
+rank. The report gives its median over the rounds, and the least and the greatest. Under
+SCHED_BATCH, Gloo's threads do not preempt each other, which makes its small calls faster.
 """
 
 import argparse
@@ -38,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     all_reduce.add_argument("--bytes", type=int, default=8192)
     all_reduce.add_argument("--dtype", choices=["float32", "bfloat16"], default="bfloat16")
     all_reduce.add_argument("--deepspeed", action="store_true", help="time DeepSpeed's too")
-    all_reduce.add_argument("--rounds", type=int, default=51)
+    all_reduce.add_argument("--rounds", type=int, default=21)
     return parser.parse_args()
 
 
@@ -77,7 +78,7 @@ def time_overlap(name: str, variants: Variants, arguments: argparse.Namespace) -
     report(f"{name}: transfer hidden", hidden, 100, "%")
 
 
-def overlap(arguments: argparse.Namespace) -> None:
+def overlap(arguments: argparse.Namespace, gloo: dist.ProcessGroup) -> None:
     dtype, ranks = getattr(torch, arguments.dtype), dist.get_world_size()
     torch.manual_seed(dist.get_rank())
     shard = torch.randn(arguments.rows, arguments.width, dtype=dtype)
@@ -86,26 +87,28 @@ def overlap(arguments: argparse.Namespace) -> None:
     up = torch.randn(arguments.width, arguments.hidden, dtype=dtype)
     down = torch.randn(arguments.hidden, arguments.width, dtype=dtype)
 
-    def gather() -> Tensor:
+    def gather(group: dist.ProcessGroup | None = None) -> Tensor:
         gathered = torch.empty_like(whole)
-        dist.all_gather_into_tensor(gathered, shard)
+        dist.all_gather_into_tensor(gathered, shard, group)
         return gathered
 
-    def scatter(terms: Tensor) -> Tensor:
+    def scatter(terms: Tensor, group: dist.ProcessGroup | None = None) -> Tensor:
         total = torch.empty_like(shard)
-        dist.reduce_scatter_tensor(total, terms)
+        dist.reduce_scatter_tensor(total, terms, group=group)
         return total
 
     gathering: Variants = {
         "product alone": lambda: whole @ up,
         "transfer alone": gather,
         "in turn": lambda: gather() @ up,
+        "in turn on Gloo": lambda: gather(gloo) @ up,
         "fused": partial(all_gather_matmul, shard, up, wire=arguments.wire),
     }
     scattering: Variants = {
         "product alone": lambda: hidden @ down,
         "transfer alone": partial(scatter, whole),
         "in turn": lambda: scatter(hidden @ down),
+        "in turn on Gloo": lambda: scatter(hidden @ down, gloo),
         "fused": partial(matmul_reduce_scatter, hidden, down, wire=arguments.wire),
     }
     time_overlap("all_gather_matmul", gathering, arguments)
@@ -120,7 +123,7 @@ def load_deepspeed() -> None:
     ShareMemCommBuilder().load(verbose=False).initialize(dist.get_world_size(), dist.get_rank())
 
 
-def all_reduce(arguments: argparse.Namespace) -> None:
+def all_reduce(arguments: argparse.Namespace, gloo: dist.ProcessGroup) -> None:
     dtype = getattr(torch, arguments.dtype)
     values = torch.empty(arguments.bytes // dtype.itemsize, dtype=dtype)
     name = dist.distributed_c10d._get_default_group().group_name
@@ -128,6 +131,7 @@ def all_reduce(arguments: argparse.Namespace) -> None:
         "torch.ops.mccl.all_reduce_": partial(torch.ops.mccl.all_reduce_, values, name),
         "dist.all_reduce on MCCL": partial(dist.all_reduce, values),
         "the same with async_op, and wait": lambda: dist.all_reduce(values, async_op=True).wait(),
+        "dist.all_reduce on Gloo": partial(dist.all_reduce, values, group=gloo),
     }
     if arguments.deepspeed:
         if dtype == torch.bfloat16 and torch.backends.cpu.get_cpu_capability() == "AVX2":
@@ -140,7 +144,7 @@ def all_reduce(arguments: argparse.Namespace) -> None:
         if not values.eq(dist.get_world_size()).all():
             raise SystemExit(f"{variant} gave a wrong sum")
     values.zero_()  # Any other value would soon overflow.
-    for variant, seconds in time_in_turns(variants, arguments.rounds, calls=2000).items():
+    for variant, seconds in time_in_turns(variants, arguments.rounds, calls=1000).items():
         report(variant, seconds, 1e6, "µs")
 
 
@@ -149,7 +153,10 @@ def main() -> None:
     warnings.simplefilter("ignore", FutureWarning)  # The collectives' old names work in any torch.
     torch.set_num_threads(1)
     dist.init_process_group("mccl")
-    {"overlap": overlap, "all_reduce": all_reduce}[arguments.command](arguments)
+    gloo = dist.new_group(backend="gloo")
+    if gloo._get_backend(torch.device("cpu")).name() != "gloo":
+        raise SystemExit("this compares with the real Gloo: unset MCCL_REPLACE_GLOO")
+    {"overlap": overlap, "all_reduce": all_reduce}[arguments.command](arguments, gloo)
     dist.destroy_process_group()
 
 
