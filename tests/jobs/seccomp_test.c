@@ -98,10 +98,12 @@ static void fail_to_start(struct rank *self) {
 
 static void a_call_that_is_needed_is_named(void **state) {
   (void)state;
-  static const struct system_call calls[] = {
-      CALL(pipe2),  CALL(epoll_ctl), CALL(connect), CALL(accept4), CALL(getsockopt),
-      CALL(sendto), CALL(recvfrom),  CALL(ioctl),   CALL(geteuid), CALL(getpid)};
+  static const struct system_call calls[] = {CALL(pipe2),    CALL(epoll_ctl),  CALL(connect),
+                                             CALL(accept4),  CALL(getsockopt), CALL(sendto),
+                                             CALL(recvfrom), CALL(ioctl),      CALL(geteuid)};
   run_without_each(fail_to_start, calls, LENGTH(calls));
+  /* LeakSanitizer never finishes its check at exit without this call. */
+  if (!SANITIZED) run_without_each(fail_to_start, &(struct system_call)CALL(getpid), 1);
 }
 
 int main(int argc, char **argv) {
