@@ -45,7 +45,8 @@ def commands(comparison: Comparison, paths: Paths) -> dict[str, list[str]]:
     launch = [f"{paths.mccl}/bin/mccl", "run", "-n", str(comparison.ranks)]
     if comparison.torch and paths.python:
         script = [*launch, paths.python, str(HERE / "torch_bench.py")]
-        return {"Gloo": [*script, "gloo"], "MCCL": [*script, "mccl"]}
+        # Under SCHED_BATCH, Gloo's threads do not preempt each other, which makes it faster.
+        return {"Gloo": ["chrt", "--batch", "0", *script, "gloo"], "MCCL": [*script, "mccl"]}
 
     flags = "--allow-run-as-root --oversubscribe"
     if comparison.link == "udp":
