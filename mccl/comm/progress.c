@@ -283,10 +283,11 @@ static void start(struct progress *progress, struct operation *operation) {
 __attribute__((flatten)) static void try_fast_path(struct progress *progress) {
   for (int pass = 0; pass < FAST_PATH_PASSES && !health_has_failed(progress->health); pass++) {
     advance_collective(progress);
-    links_flush_local(progress->links);
     if (!progress->running || !progress->executor.run.is_short) break;
     if (pass == 0 && !wait_starts_spinning()) break;
   }
+  /* The flush has a fence. Right after a send, that would stall the look for the peer's message. */
+  links_flush_local(progress->links);
 }
 
 bool progress_begin(struct progress *progress, struct operation *operation) {
