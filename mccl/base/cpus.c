@@ -8,13 +8,11 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-static bool read_line(const char *path, const char *prefix, char *line, int size) {
+static bool read_line(const char *path, char *line, int size) {
   FILE *file = fopen(path, "re");
   if (!file) return false;
-  bool found = false;
-  while (!found && fgets(line, size, file)) found = strncmp(line, prefix, strlen(prefix)) == 0;
+  bool found = fgets(line, size, file) != NULL;
   fclose(file);
-  if (found) line[strcspn(line, "\n")] = '\0';
   return found;
 }
 
@@ -31,37 +29,52 @@ static void note_quota(struct cpus *cpus, int cores, const char *path) {
   cpus->quota_group = file.st_ino;
 }
 
-/* Finds the tightest limit of this process's cgroup and those above it. */
-static void read_unified_quota(struct cpus *cpus) {
-  char line[PATH_MAX];
-  if (!read_line("/proc/self/cgroup", "0::", line, sizeof line)) return;
-  char *group = line + strlen("0::");
-
-  for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
-    *end = '\0';
-    char path[PATH_MAX + 32];
-    char limit[64];
-    snprintf(path, sizeof path, "/sys/fs/cgroup%s/cpu.max", group);
-    if (!read_line(path, "", limit, sizeof limit)) continue;
-    char *period;
-    long quota_us = strtol(limit, &period, 10);
-    note_quota(cpus, whole_cores(quota_us, strtol(period, NULL, 10)), path);
-  }
+static void read_unified_quota(struct cpus *cpus, const char *group) {
+  char path[PATH_MAX + 64], limit[64], *period;
+  snprintf(path, sizeof path, "/sys/fs/cgroup%s/cpu.max", group);
+  if (!read_line(path, limit, sizeof limit)) return;
+  long quota_us = strtol(limit, &period, 10);
+  note_quota(cpus, whole_cores(quota_us, strtol(period, NULL, 10)), path);
 }
 
-static void read_legacy_quota(struct cpus *cpus) {
-  static const char path[] = "/sys/fs/cgroup/cpu/cpu.cfs_quota_us";
-  char quota[32];
-  char period[32];
-  if (read_line(path, "", quota, sizeof quota) &&
-      read_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "", period, sizeof period))
+static void read_legacy_quota(struct cpus *cpus, const char *group) {
+  char path[PATH_MAX + 64], quota[32], period[32];
+  snprintf(path, sizeof path, "/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", group);
+  if (!read_line(path, period, sizeof period)) return;
+  snprintf(path, sizeof path, "/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", group);
+  if (read_line(path, quota, sizeof quota))
     note_quota(cpus, whole_cores(strtol(quota, NULL, 10), strtol(period, NULL, 10)), path);
+}
+
+static bool lists_cpu(char *controllers) {
+  for (const char *name; (name = strsep(&controllers, ","));)
+    if (strcmp(name, "cpu") == 0) return true;
+  return false;
+}
+
+/* Finds the tightest limit of this process's cgroups and those above them. Each line of the file is
+ * NUMBER:CONTROLLERS:GROUP, where the unified hierarchy of cgroup v2 lists no controllers. */
+static void read_quota(struct cpus *cpus) {
+  FILE *file = fopen("/proc/self/cgroup", "re");
+  if (!file) return;
+  for (char line[PATH_MAX]; fgets(line, sizeof line, file);) {
+    char *rest = line;
+    strsep(&rest, ":");
+    char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
+    if (!group) continue;
+    bool is_unified = controllers[0] == '\0';
+    if (!is_unified && !lists_cpu(controllers)) continue;
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+      *end = '\0';
+      (is_unified ? read_unified_quota : read_legacy_quota)(cpus, group);
+    }
+  }
+  fclose(file);
 }
 
 struct cpus cpus_read(void) {
   struct cpus cpus = {0};
-  read_unified_quota(&cpus);
-  read_legacy_quota(&cpus);
+  read_quota(&cpus);
   /* This fails if the machine has more processors than the set holds, or a filter denies it. */
   if (sched_getaffinity(0, sizeof cpus.allowed, &cpus.allowed) != 0)
     memset(&cpus.allowed, 0xff, sizeof cpus.allowed);
@@ -101,6 +114,6 @@ void cpus_add_near_device(cpu_set_t *set, const char *device) {
   for (size_t i = 0; i < sizeof classes / sizeof *classes; i++) {
     char path[PATH_MAX], list[4096];
     snprintf(path, sizeof path, "/sys/class/%s/%s/device/local_cpulist", classes[i], device);
-    if (read_line(path, "", list, sizeof list)) cpus_add_list(set, list);
+    if (read_line(path, list, sizeof list)) cpus_add_list(set, list);
   }
 }
