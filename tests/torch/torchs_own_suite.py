@@ -9,7 +9,9 @@ it out of a plain pytest run, because it takes several minutes.
 import multiprocessing
 import os
 
-os.environ.update(BACKEND="gloo", WORLD_SIZE="8")  # With fewer ranks, it skips tests of subgroups.
+os.environ["BACKEND"] = "gloo"
+# Its tests of subgroups need eight ranks. A few others run only with WORLD_SIZE=4.
+os.environ.setdefault("WORLD_SIZE", "8")
 
 from torch.testing._internal.distributed import distributed_test
 
