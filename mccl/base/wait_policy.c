@@ -12,6 +12,9 @@ static const uint64_t SPIN_WHEN_BUSY_NS = 50 * NS_PER_US;
 static const uint64_t YIELD_NS = 2 * NS_PER_MS;
 /* A yield that finds no other thread to run takes less than this. */
 static const uint64_t SWITCH_NS = 1500;
+/* The scheduler may return from a yield at once although another thread is ready. So only this
+ * many such yields in a row show that the core is free. */
+enum { YIELDS_TO_CONFIRM = 8 };
 
 /* Only a yield shows whether a core is still busy, and if it is, that costs a time slice. So the
  * period without yields grows by this factor each time, up to a limit. */
@@ -29,17 +32,20 @@ enum wait_action wait_policy_choose(const struct wait_policy *policy,
     bool spin_may_pay = !seen.peer_on_core && policy->spin_penalty < PENALTY_LIMIT;
     return spin_may_pay && seen.idle_ns < SPIN_WHEN_BUSY_NS ? WAIT_SPIN : WAIT_SLEEP;
   }
-  bool core_is_free = !policy->core_is_shared && !seen.peer_on_core;
+  bool core_is_free = policy->shared_for_yields == 0 && !seen.peer_on_core;
   return core_is_free && seen.idle_ns < SPIN_NS ? WAIT_SPIN : WAIT_YIELD;
 }
 
 bool wait_policy_starts_spinning(const struct wait_policy *policy) {
-  return !policy->core_is_shared && policy->spin_penalty < PENALTY_LIMIT;
+  return policy->shared_for_yields == 0 && policy->spin_penalty < PENALTY_LIMIT;
 }
 
 void wait_policy_note_yield(struct wait_policy *policy, uint64_t took_ns) {
-  policy->core_is_shared = took_ns >= SWITCH_NS;
-  if (!policy->core_is_shared) policy->spin_penalty = 0;
+  if (took_ns >= SWITCH_NS)
+    policy->shared_for_yields = YIELDS_TO_CONFIRM;
+  else if (policy->shared_for_yields > 0)
+    policy->shared_for_yields--;
+  if (policy->shared_for_yields == 0) policy->spin_penalty = 0;
 }
 
 void wait_policy_note_lost_time(struct wait_policy *policy, uint64_t now_ns, uint64_t lost_ns) {

@@ -20,7 +20,7 @@ enum wait_action { WAIT_SPIN, WAIT_YIELD, WAIT_SLEEP };
 
 /* What one thread has learned. It starts as zero. */
 struct wait_policy {
-  bool core_is_shared;    /* The latest yield let another thread run. */
+  int shared_for_yields;  /* The core counts as shared until this many yields return at once. */
   uint64_t busy_until_ns; /* Until then the core counts as busy. */
   uint64_t busy_for_ns;   /* The length of that period. */
   int spin_penalty;       /* It grows while spinning on a busy core is in vain. */

@@ -35,6 +35,8 @@ static void it_does_not_spin_while_the_core_is_shared(void **state) {
   assert_false(wait_policy_starts_spinning(&policy));
   assert_int_equal(after(&policy, NOW, 0), WAIT_YIELD);
   wait_policy_note_yield(&policy, 300);
+  assert_int_equal(after(&policy, NOW, 0), WAIT_YIELD); /* One quick yield may be chance. */
+  for (int i = 0; i < 10; i++) wait_policy_note_yield(&policy, 300);
   assert_int_equal(after(&policy, NOW, 0), WAIT_SPIN);
 }
 
