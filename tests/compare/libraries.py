@@ -46,7 +46,9 @@ def commands(comparison: Comparison, paths: Paths) -> dict[str, list[str]]:
     if comparison.torch and paths.python:
         script = [*launch, paths.python, str(HERE / "torch_bench.py")]
         # Under SCHED_BATCH, Gloo's threads do not preempt each other, which makes it faster.
-        return {"Gloo": ["chrt", "--batch", "0", *script, "gloo"], "MCCL": [*script, "mccl"]}
+        # Beside busy processes, they need to preempt those.
+        scheduler = [] if comparison.busy else ["chrt", "--batch", "0"]
+        return {"Gloo": [*scheduler, *script, "gloo"], "MCCL": [*script, "mccl"]}
 
     flags = "--allow-run-as-root --oversubscribe"
     if comparison.link == "udp":
