@@ -3,6 +3,8 @@
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
 from torch.nn import functional
 
 from mccl_torch.ops import all_gather_matmul, matmul_reduce_scatter
@@ -73,6 +75,19 @@ def test_frozen_and_transposed_operands(launch_once, operator):
             check_with_gradients(operator, pairs, job.rank, operator)
 
     launch_once(body)
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_a_result_may_be_changed_in_place(launch_once, operator):
+    def call(left, weight):
+        return operator(left, weight).add_(1).relu_()
+
+    def body(job):
+        for rows in [(3,), (50, 3)]:
+            pairs = operands(operator, job.size, rows)
+            check_with_gradients(operator, pairs, job.rank, call, lambda x: (x + 1).relu())
+
+    launch_once(body, 2)
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
@@ -182,6 +197,7 @@ def test_bad_input_is_refused_before_anything_is_sent(launch_once, operator):
         job.join()
         other, destroyed = dist.new_group(backend="gloo"), dist.new_group()
         dist.destroy_process_group(destroyed)
+        mesh = DeviceMesh.from_group(dist.group.WORLD, "cpu")
         cases = [
             (ValueError, r"\(4, 3\) and \(5, 3\)", {}, left, weight.T),
             (ValueError, "shapes", {}, left[0], weight),
@@ -189,6 +205,8 @@ def test_bad_input_is_refused_before_anything_is_sent(launch_once, operator):
             (ValueError, "dense CPU tensor", {}, left.to("meta"), weight),
             (ValueError, "dense CPU tensor", {}, left, weight.to_sparse()),
             (TypeError, "must be a tensor", {}, left.tolist(), weight),
+            (TypeError, "weight is a DTensor", {}, left, DTensor.from_local(weight, mesh)),
+            (TypeError, r"an instance, GELU\(\)", {"activation": torch.nn.GELU}, left, weight),
             (TypeError, "float32 or bfloat16", {}, left.long(), weight.long()),
             (TypeError, "but weight is torch.bfloat16", {}, left, weight.bfloat16()),
             (ValueError, "relu, gelu, silu", {"activation": "swish"}, left, weight),

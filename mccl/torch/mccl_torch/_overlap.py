@@ -121,8 +121,11 @@ def all_gather_matmul(
     rank, ranks = exchange.rank, exchange.ranks
     own = shard.flatten(0, -2).contiguous()
     rows, (inner, columns) = len(own), weight.shape
+    shape = (ranks * len(shard), *shard.shape[1:-1])
+    # Autograd forbids in-place changes to a result that is a view, so this one owns its memory.
+    result = shard.new_empty(*shape, columns)
+    product = result.view(ranks, rows, columns)
     gathered = shard.new_empty(ranks, rows, inner)
-    product = shard.new_empty(ranks, rows, columns)
 
     if exchange.overlaps(rows):
         transfers = [
@@ -140,8 +143,7 @@ def all_gather_matmul(
         gathered[rank] = own
         _multiply(gathered, weight, product)
 
-    shape = (ranks * len(shard), *shard.shape[1:-1])
-    return product.view(*shape, columns), gathered.view(*shape, inner) if keep else own.new_empty(0)
+    return result, gathered.view(*shape, inner) if keep else own.new_empty(0)
 
 
 def matmul_reduce_scatter(x: Tensor, weight: Tensor, group_name: str, wire: str | None) -> Tensor:
@@ -151,7 +153,8 @@ def matmul_reduce_scatter(x: Tensor, weight: Tensor, group_name: str, wire: str 
     exchange.check_agreement("a product", (*x.shape[:-1], columns), x.dtype)
     rows = math.prod(x.shape[:-1]) // ranks
     blocks = x.reshape(ranks, rows, inner)
-    total = x.new_empty(rows, columns)
+    result = x.new_empty(len(x) // ranks, *x.shape[1:-1], columns)
+    total = result.view(rows, columns)
     transfers = []
 
     def start_sum(chunk: slice, terms: Tensor) -> None:
@@ -176,4 +179,4 @@ def matmul_reduce_scatter(x: Tensor, weight: Tensor, group_name: str, wire: str 
     for chunk, others, transfer in transfers:
         transfer.wait()
         total[chunk].add_(others)
-    return total.view(len(x) // ranks, *x.shape[1:-1], columns)
+    return result

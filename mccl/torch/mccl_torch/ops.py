@@ -89,6 +89,8 @@ def _checked_operands(call: str, name: str, left: Tensor, weight: Tensor) -> tup
     for role, tensor in ((name, left), ("weight", weight)):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"mccl: {call}: {role} must be a tensor, not {type(tensor).__name__}")
+        if hasattr(tensor, "to_local"):  # Importing DTensor would load hundreds of modules.
+            raise TypeError(f"mccl: {call}: {role} is a DTensor: pass its to_local()")
         if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
             raise ValueError(
                 f"mccl: {call}: {role} must be a dense CPU tensor, but it has the layout "
@@ -126,6 +128,10 @@ def _checked_group(call: str, group: dist.ProcessGroup | None) -> dist.ProcessGr
 def _checked_activation(call: str, activation: _Activation) -> Callable[[Tensor], Tensor]:
     if activation is None:
         return lambda product: product
+    if isinstance(activation, type):
+        raise TypeError(
+            f"mccl: {call}: activation is a class: pass an instance, {activation.__name__}()"
+        )
     if callable(activation):
         return activation
     if isinstance(activation, str) and activation.lower() in _ACTIVATIONS:
