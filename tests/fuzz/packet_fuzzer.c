@@ -180,6 +180,7 @@ static void read_state(const struct end *end, struct state *state) {
   const struct connection *connection = connection_of(end);
   memset(state, 0, sizeof *state);
   memcpy(&state->connection, connection, sizeof *connection);
+  state->connection.streams.receiving.latest = NULL; /* It only remembers the latest lookup. */
   memcpy(state->paths, connection->paths, connection->path_count * sizeof *state->paths);
   memcpy(state->grant_pools, end->network->endpoint.grant_pools, sizeof state->grant_pools);
   state->first_peer = end->network->first_peer;
