@@ -143,7 +143,7 @@ static void finish_here(struct group *group, struct operation *first) {
   }
 }
 
-static mcclResult_t launch(struct group *group) {
+static mcclResult_t launch_group(struct group *group) {
   if (group->first != group->last) note_result(group, overlap_check(group->first));
   if (group->failure.code == mcclSuccess)
     note_result(group, jobs_run(group->jobs, group->job_count));
@@ -229,5 +229,5 @@ mcclResult_t group_end(void) {
   if (--depth > 0) return mcclSuccess;
   struct group group = open_group;
   open_group = (struct group){0};
-  return launch(&group);
+  return launch_group(&group);
 }
