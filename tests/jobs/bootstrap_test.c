@@ -58,6 +58,10 @@ static void ranks_can_be_forked_after_the_id_is_made(struct rank *self) {
   return; /* ThreadSanitizer cannot follow a fork in a process with threads */
 #endif
   mcclUniqueId id = rank_share_id(self);
+#ifdef __SANITIZE_ADDRESS__
+  /* A thread that is starting holds AddressSanitizer's locks, which a child would inherit held. */
+  sleep_seconds(0.5);
+#endif
   for (int rank = 0; rank < RANKS; rank++) {
     if (fork() != 0) continue;
     struct member member;
