@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(mccl VERSION 0.1.0 LANGUAGES C
+project(mccl VERSION 0.2.0 LANGUAGES C
   DESCRIPTION "Collective communication on host memory, with NCCL's API")
 
 option(MCCL_WERROR "Treat warnings as errors, as developers do" OFF)

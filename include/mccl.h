@@ -16,7 +16,7 @@
 #include <stdint.h>
 
 #define MCCL_MAJOR 0
-#define MCCL_MINOR 1
+#define MCCL_MINOR 2
 #define MCCL_PATCH 0
 #define MCCL_VERSION(major, minor, patch) ((major)*10000 + (minor)*100 + (patch))
 #define MCCL_VERSION_CODE MCCL_VERSION(MCCL_MAJOR, MCCL_MINOR, MCCL_PATCH)
