@@ -18,6 +18,9 @@ static const uint64_t max_local_pause_ns = 20 * NS_PER_MS;
 static const uint64_t max_remote_pause_ns = 200 * NS_PER_MS;
 static const uint64_t first_speculative_pause_ns = 20 * NS_PER_MS;
 static const uint64_t max_speculative_pause_ns = NS_PER_S;
+/* A deadline may fall in the middle of a handshake, or just after the listener has given up too. So
+ * for this long, an answer from another job remains the reason for not connecting. */
+static const uint64_t answer_life_ns = 2 * NS_PER_S;
 
 enum { MAX_ATTEMPTS = 1 + ENDPOINT_MAX_ADDRESSES }; /* the Unix socket is the first */
 
@@ -33,6 +36,7 @@ struct connector {
   struct loop_timer *timer;
   struct connector_failure last_round;
   uint64_t pause_ns;
+  uint64_t other_program_until_ns;
 
   bool in_round;
   /* After a round that finds a listener of release 0.1, the next may present no job's id. */
@@ -47,6 +51,8 @@ struct connector {
 static void note(struct connector *connector, enum connector_outcome outcome, int code) {
   if (outcome > connector->found.outcome)
     connector->found = (struct connector_failure){outcome, code};
+  if (outcome == CONNECTOR_OTHER_PROGRAM)
+    connector->other_program_until_ns = deadline_after(answer_life_ns);
   if (outcome >= CONNECTOR_ABSENT)
     connector->connect_deadline_ns =
         earlier(connector->connect_deadline_ns, deadline_after(late_address_limit_ns));
@@ -239,6 +245,8 @@ struct connector *connector_start(struct loop *loop, const struct connector_opti
 }
 
 struct connector_failure connector_progress(const struct connector *connector) {
+  if (clock_now_ns() < connector->other_program_until_ns)
+    return (struct connector_failure){CONNECTOR_OTHER_PROGRAM, 0};
   bool connected = false;
   for (int i = 0; i < MAX_ATTEMPTS; i++)
     connected |= connector->attempts[i].channel && channel_has_sent(connector->attempts[i].channel);
