@@ -17,6 +17,17 @@
 
 enum { WORD_BITS = 64 };
 
+/* A block that one thread has used may be freed by another process, and then be reused by a second
+ * thread. ThreadSanitizer sees one process only, and would take that for a race. */
+#ifdef __SANITIZE_THREAD__
+void AnnotateBenignRaceSized(const char *file, int line, const void *start, size_t bytes,
+                             const char *why);
+#define NOTE_ORDERED_BY_PEERS(start, bytes)                                                        \
+  AnnotateBenignRaceSized(__FILE__, __LINE__, start, bytes, "other processes order its use")
+#else
+#define NOTE_ORDERED_BY_PEERS(start, bytes) ((void)0)
+#endif
+
 static size_t pages_for(const struct segment *segment, size_t bytes) {
   return (bytes + segment->page_bytes - 1) / segment->page_bytes;
 }
@@ -84,6 +95,7 @@ char *segment_map_window(struct segment *segment, int window, struct error_text 
   if (!allocate(segment, offset, bitmap_pages * segment->page_bytes, reason)) return NULL;
   char *base = map(segment, offset, bytes, reason);
   if (!base) return NULL;
+  NOTE_ORDERED_BY_PEERS(base, bytes);
   _Atomic uint64_t *bitmap = (_Atomic uint64_t *)base;
   for (size_t page = 0; page < bitmap_pages; page += WORD_BITS)
     bitmap[page / WORD_BITS] |= low_bits(bitmap_pages - page);
