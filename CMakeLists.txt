@@ -13,6 +13,7 @@ find_package(Threads REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(LIBUV REQUIRED IMPORTED_TARGET libuv)
+include(cmake/ipsec_mb.cmake)
 
 # Each folder adds its sources to this target.
 add_library(mccl_objects OBJECT)
@@ -25,6 +26,7 @@ add_subdirectory(transport)
 add_subdirectory(mccl)
 
 include(cmake/libraries.cmake)
+add_subdirectory(mccl/sim)
 add_subdirectory(mccl/cli)
 include(cmake/install.cmake)
 if(SKBUILD)

@@ -11,9 +11,15 @@ file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_F
 
 set_property(TARGET mccl_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/${bin_to_lib})
 # For an OpenSSL or libuv from outside the system's folders.
-set_target_properties(mccl mccl_cli PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(mccl mccl_cli mccl_sim PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
-install(TARGETS mccl_cli)
+# A folder of its own keeps intel-ipsec-mb from other programs.
+set_property(TARGET mccl APPEND PROPERTY INSTALL_RPATH $ORIGIN/mccl)
+if(fetched_ipsec_mb)
+  install(DIRECTORY ${fetched_ipsec_mb}/lib/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/mccl)
+endif()
+
+install(TARGETS mccl_cli mccl_sim)
 install(DIRECTORY include/ TYPE INCLUDE FILES_MATCHING PATTERN *.h)
 foreach(library mccl mccl_static)
   install(TARGETS ${library} EXPORT ${library}-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

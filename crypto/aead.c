@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "crypto/provider.h"
+#include "crypto/x86_features.h"
 
 struct aead {
   const struct provider *provider;
@@ -54,9 +55,22 @@ static const struct provider *find_provider(enum aead_provider choice) {
 
 bool aead_available(enum aead_provider provider) { return find_provider(provider) != NULL; }
 
-const char *aead_provider_name(enum aead_provider provider) {
+static const char *advise(enum aead_provider choice, const struct provider *found) {
+  unsigned features = x86_features();
+  const struct provider *ipsec_mb = provider_ipsec_mb();
+  if (!features || (choice == AEAD_FASTEST && provider_openssl_is_in_fips_mode())) return NULL;
+  if (!ipsec_mb)
+    return "intel-ipsec-mb 2.0 would be faster: see \"A fast cipher\" in docs/getting-started.md.";
+  if (found != ipsec_mb) return "intel-ipsec-mb is present and faster: unset MCCL_CIPHER.";
+  if (ipsec_mb->uses_vaes || !(features & X86_VAES)) return NULL;
+  return "Release 2.0 would use this processor's VAES, and be about twice as fast: see "
+         "\"A fast cipher\" in docs/getting-started.md.";
+}
+
+struct aead_report aead_report(enum aead_provider provider) {
   const struct provider *found = find_provider(provider);
-  return found ? found->name : "intel-ipsec-mb";
+  if (!found) return (struct aead_report){.library = "intel-ipsec-mb"};
+  return (struct aead_report){found->name, advise(provider, found)};
 }
 
 struct aead *aead_create(enum aead_provider provider, const uint8_t key[AEAD_KEY_BYTES]) {

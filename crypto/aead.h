@@ -14,8 +14,12 @@ struct aead;
 
 bool aead_available(enum aead_provider provider);
 
-/* Returns the name of the library that `provider` stands for on this machine. */
-const char *aead_provider_name(enum aead_provider provider);
+struct aead_report {
+  const char *library; /* the one that a provider stands for on this machine */
+  const char *advice;  /* a sentence on how to get a faster one, or NULL if none is known */
+};
+
+struct aead_report aead_report(enum aead_provider provider);
 
 /* Returns a number that differs in every process forked from this one, or 0 if forks cannot be
  * detected. */
@@ -23,6 +27,7 @@ uint64_t aead_generation(void);
 
 /* Returns NULL if the provider is missing or memory is short. */
 struct aead *aead_create(enum aead_provider provider, const uint8_t key[AEAD_KEY_BYTES]);
+/* Accepts NULL. */
 void aead_destroy(struct aead *aead);
 
 /* Writes `size` bytes of ciphertext and then the tag to `sealed`, which either equals `plain` or

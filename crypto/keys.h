@@ -12,6 +12,9 @@ struct secret {
   uint8_t bytes[SECRET_BYTES];
 };
 
+/* What to tell the user if keys_random fails. */
+#define KEYS_NO_RANDOM_TEXT "OpenSSL has no random numbers to give; check its configuration"
+
 /* These return false only if OpenSSL fails. */
 bool keys_random(void *bytes, size_t size);
 

@@ -13,6 +13,7 @@ struct provider {
                const uint8_t *plain, size_t size, uint8_t *sealed);
   bool (*open)(void *key, const uint8_t *nonce, const uint8_t *header, size_t header_size,
                const uint8_t *sealed, size_t size, uint8_t *plain);
+  bool uses_vaes; /* known only for intel-ipsec-mb */
 };
 
 /* Any thread may call these. */

@@ -10,77 +10,49 @@
 #include <stdlib.h>
 
 #include "crypto/keys.h"
+#include "crypto/x86_features.h"
 
-/* These are the functions that the library chose for this CPU. They need no manager and keep no
- * state. */
+/* A host may have another release than the build had. From 1.3 to 2.0 the functions used here are
+ * the same, and only the size of an expanded key differs. */
+enum {
+  OLDEST_KNOWN = IMB_VERSION(1, 3, 0),
+  NEWEST_KNOWN = IMB_VERSION(2, 0, 255),
+  LARGEST_KNOWN_KEY = 1264,
+  KEY_BYTES = sizeof(struct gcm_key_data) > LARGEST_KNOWN_KEY ? sizeof(struct gcm_key_data)
+                                                              : LARGEST_KNOWN_KEY,
+};
+
+/* The library's implementations, the fastest first. No release has all of them. Its own manager
+ * would choose one for all its algorithms at once: it passes over VAES where GFNI is missing, as on
+ * Zen 3, and dies with SIGILL where the system has turned AVX off. */
+static const struct implementation {
+  const char *suffix, *instructions;
+  unsigned needs;
+} implementations[] = {
+    {"vaes_avx512", "VAES and AVX-512", X86_VAES | X86_AVX512},
+    {"vaes_avx2", "VAES and AVX2", X86_VAES | X86_AVX2},
+    {"avx512", "AVX-512", X86_AVX512},
+    {"avx_gen4", "AVX2", X86_AVX2},
+    {"avx_gen2", "AVX", X86_AVX},
+    {"sse", "SSE", X86_AES},
+};
+
+/* These functions keep no state. */
 static struct {
   aes_gcm_pre_t expand;
   aes_gcm_enc_dec_t encrypt, decrypt;
 } gcm;
 
-#define FIND(library, function) ((__typeof__(function) *)dlsym(library, #function))
-
-#define HAS(manager, flags) (((manager)->features & (flags)) == (flags))
-
-/* Returns the name of the function that sets a manager up for this CPU, or NULL. The library's own
- * choice follows CPUID alone, and dies with SIGILL where the system has turned AVX off. */
-static const char *choose_initialiser(const IMB_MGR *manager) {
-  if (HAS(manager, IMB_CPUFLAGS_AVX512) && __builtin_cpu_supports("avx512f"))
-    return "init_mb_mgr_avx512";
-  bool avx = __builtin_cpu_supports("avx"), avx2 = avx && HAS(manager, IMB_CPUFLAGS_AVX2);
-#ifdef IMB_CPUFLAGS_AVX /* release 2.0 dropped this code */
-  /* Carry-less multiplication in 128-bit registers is slow on AMD cores, and the library's AVX2
-   * code uses no wider ones before Zen 3 or in version 1.3. Its AVX code needs fewer
-   * multiplications, so it is faster in those cases. */
-  bool wide = HAS(manager, IMB_FEATURE_VPCLMULQDQ) && IMB_VERSION_NUM >= IMB_VERSION(1, 4, 0);
-  if (avx && HAS(manager, IMB_CPUFLAGS_AVX) && (!avx2 || (__builtin_cpu_is("amd") && !wide)))
-    return "init_mb_mgr_avx";
-#endif
-  if (avx2) return "init_mb_mgr_avx2";
-  return HAS(manager, IMB_CPUFLAGS_SSE) ? "init_mb_mgr_sse" : NULL;
-}
-
-static bool choose_functions(void *library) {
-  __typeof__(imb_get_version) *version = FIND(library, imb_get_version);
-  __typeof__(alloc_mb_mgr) *allocate = FIND(library, alloc_mb_mgr);
-  __typeof__(free_mb_mgr) *release = FIND(library, free_mb_mgr);
-  if (!version || !allocate || !release) return false;
-  /* The size of a key is compiled in, and only a patch release is sure to keep it. */
-  if (version() >> 8 != IMB_VERSION_NUM >> 8) return false;
-
-  IMB_MGR *manager = allocate(0);
-  if (!manager) return false;
-  __builtin_cpu_init();
-  const char *name = choose_initialiser(manager);
-  __typeof__(init_mb_mgr_sse) *initialise = name ? dlsym(library, name) : NULL;
-  if (initialise) initialise(manager);
-  bool usable = initialise && manager->imb_errno == 0;
-  if (usable) {
-    gcm.expand = manager->gcm256_pre;
-    gcm.encrypt = manager->gcm256_enc;
-    gcm.decrypt = manager->gcm256_dec;
-  }
-  release(manager);
-  return usable;
-}
-
-static void load(void) {
-  char name[32];
-  snprintf(name, sizeof name, "libIPSec_MB.so.%d", IMB_VERSION_NUM >> 16);
-  void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-  if (library && !choose_functions(library)) dlclose(library);
-}
-
 static void *ipsec_create(const uint8_t key[AEAD_KEY_BYTES]) {
   enum { ALIGNMENT = 64 }; /* the header states it only where LINUX is defined */
   void *expanded;
-  if (posix_memalign(&expanded, ALIGNMENT, sizeof(struct gcm_key_data))) return NULL;
+  if (posix_memalign(&expanded, ALIGNMENT, KEY_BYTES)) return NULL;
   gcm.expand(key, expanded);
   return expanded;
 }
 
 static void ipsec_destroy(void *key) {
-  keys_wipe(key, sizeof(struct gcm_key_data));
+  keys_wipe(key, KEY_BYTES);
   free(key);
 }
 
@@ -101,9 +73,54 @@ static bool ipsec_open(void *key, const uint8_t *nonce, const uint8_t *header, s
   return keys_equal(tag, sealed + size, sizeof tag);
 }
 
+static char name[64];
+static struct provider provider = {.name = name,
+                                   .create = ipsec_create,
+                                   .destroy = ipsec_destroy,
+                                   .seal = ipsec_seal,
+                                   .open = ipsec_open};
+
+static void *find_function(void *library, const char *verb, const struct implementation *code) {
+  char symbol[64];
+  snprintf(symbol, sizeof symbol, "aes_gcm_%s_256_%s", verb, code->suffix);
+  return dlsym(library, symbol);
+}
+
+static bool choose_functions(void *library) {
+  __typeof__(imb_get_version) *get_version = dlsym(library, "imb_get_version");
+  unsigned version = get_version ? get_version() : 0, features = x86_features();
+  bool matches_header = version >> 8 == IMB_VERSION_NUM >> 8;
+  if (!matches_header && (version < OLDEST_KNOWN || version > NEWEST_KNOWN)) return false;
+
+  for (size_t i = 0; i < sizeof implementations / sizeof *implementations; i++) {
+    const struct implementation *code = &implementations[i];
+    if ((features & code->needs) != code->needs) continue;
+    gcm.encrypt = find_function(library, "enc", code);
+    gcm.decrypt = find_function(library, "dec", code);
+    gcm.expand = gcm.encrypt && gcm.decrypt ? find_function(library, "pre", code) : NULL;
+    if (!gcm.expand) continue;
+    provider.uses_vaes = code->needs & X86_VAES;
+    snprintf(name, sizeof name, "intel-ipsec-mb %u.%u, with %s", version >> 16, version >> 8 & 0xff,
+             code->instructions);
+    return true;
+  }
+  return false;
+}
+
+/* Takes the newest release that is present. */
+static void load(void) {
+  int newest = (IMB_VERSION_NUM > NEWEST_KNOWN ? IMB_VERSION_NUM : NEWEST_KNOWN) >> 16;
+  for (int major = newest; major >= OLDEST_KNOWN >> 16; major--) {
+    char file[32];
+    snprintf(file, sizeof file, "libIPSec_MB.so.%d", major);
+    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
+    if (!library) continue;
+    if (choose_functions(library)) return;
+    dlclose(library);
+  }
+}
+
 const struct provider *provider_ipsec_mb(void) {
-  static const struct provider provider = {"intel-ipsec-mb", ipsec_create, ipsec_destroy,
-                                           ipsec_seal, ipsec_open};
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, load);
   return gcm.expand ? &provider : NULL;

@@ -51,7 +51,10 @@ bool provider_openssl_is_in_fips_mode(void) {
 }
 
 const struct provider *provider_openssl(void) {
-  static const struct provider provider = {"OpenSSL", openssl_create, openssl_destroy, openssl_seal,
-                                           openssl_open};
+  static const struct provider provider = {.name = "OpenSSL",
+                                           .create = openssl_create,
+                                           .destroy = openssl_destroy,
+                                           .seal = openssl_seal,
+                                           .open = openssl_open};
   return &provider;
 }

@@ -110,13 +110,16 @@ typedef struct {
   int blocking, cgaClusterSize, minCTAs, maxCTAs, splitShare, shrinkShare, trafficClass;
   int collnetEnable, CTAPolicy, nvlsCTAs, nChannelsPerNetPeer, nvlinkCentricSched;
   const char *netName;
+  /* For libraries that are built on MCCL, whose callers may have a group open. If this is nonzero,
+   * groups record neither the communicator's collectives with a NULL stream nor its splits. */
+  int collectivesBypassGroups;
 } mcclConfig_t;
 
 #define MCCL_CONFIG_MAGIC 0x6d63636cU
 #define MCCL_CONFIG_INITIALIZER                                                                    \
   {                                                                                                \
     sizeof(mcclConfig_t), MCCL_CONFIG_MAGIC, MCCL_VERSION_CODE, NULL, 0.0, NULL, NULL, 1, 0, 0, 0, \
-        0, 0, 0, 0, 0, 0, 0, 0, NULL                                                               \
+        0, 0, 0, 0, 0, 0, 0, 0, NULL, 0                                                            \
   }
 
 /* ---- The library ---- */
@@ -131,6 +134,17 @@ MCCL_API const char *mcclGetLastError(mcclComm_t comm);
 /* What `mccl info` prints: version, kernels, cipher, interfaces and settings. The text is for
  * people, and its layout may change. The caller frees it with free(). */
 MCCL_API mcclResult_t mcclGetInfo(char **report);
+/* Likewise, what `mccl info --ranks` prints: the algorithm that each collective would use in such a
+ * job under the current settings, if its larger buffer had `bytes`. */
+MCCL_API mcclResult_t mcclGetAlgorithmInfo(int nRanks, int ranksPerHost, size_t bytes,
+                                           char **report);
+
+/* For libraries that are built on MCCL. This writes a line to MCCL's log, if MCCL_DEBUG asks for
+ * lines of that level. */
+typedef enum { mcclLogAlways = 0, mcclLogWarn = 1, mcclLogInfo = 2 } mcclLogLevel_t;
+MCCL_API mcclResult_t mcclLog(mcclLogLevel_t level, const char *text);
+/* This returns mcclInvalidUsage, and makes mcclGetLastError say that MCCL lacks `function`. */
+MCCL_API mcclResult_t mcclReportUnsupported(const char *function);
 
 /* Zeroed, page-aligned memory. Ranks on one host read each other's buffers in it directly, which
  * makes large collectives faster. A forked child does not inherit it. */
@@ -173,6 +187,8 @@ MCCL_API mcclResult_t mcclCommCount(mcclComm_t comm, int *count);
 MCCL_API mcclResult_t mcclCommUserRank(mcclComm_t comm, int *rank);
 /* Replaces the timeout, for calls in progress too. 0 means MCCL_TIMEOUT. */
 MCCL_API mcclResult_t mcclCommSetTimeout(mcclComm_t comm, double seconds);
+/* Gives the timeout in force. An infinite one comes back as a century. */
+MCCL_API mcclResult_t mcclCommGetTimeout(mcclComm_t comm, double *seconds);
 /* Makes a thread that waits for one of the communicator's calls run `hook` about once a millisecond
  * or more often, so that another runtime can make progress meanwhile. A thread that waits for a
  * stream or a group waits for one call at a time: the first that has not finished. The library
@@ -196,17 +212,36 @@ MCCL_API mcclResult_t mcclCommRevoke(mcclComm_t comm, int revokeFlags);
 /* Ends this rank's calls, those of other threads too, and frees the communicator. */
 MCCL_API mcclResult_t mcclCommAbort(mcclComm_t comm);
 
+/* Lists, in ascending order, the ranks that this rank knows to have died or to be on a host that
+ * counts as dead. It waits for nobody, so ranks may get different lists. `deadRanks` has room for
+ * all ranks of `comm`. */
+MCCL_API mcclResult_t mcclCommGetDeadRanks(mcclComm_t comm, int *deadRanks, int *deadCount);
+
 /* Called by all survivors, which get the same ascending list of the ranks that are dead, have left,
  * or did not call within the timeout. `failedRanks` has room for all ranks of `comm`. */
 MCCL_API mcclResult_t mcclCommAgreeOnFailed(mcclComm_t comm, int *failedRanks, int *failedCount);
 
 /* Called with the same list by all ranks that are not on it, which form a communicator with new
  * keys, in their old order. The default waits for queued calls; MCCL_SHRINK_ABORT revokes `comm`
- * first, and also leaves out ranks that die meanwhile. `comm` still has to be destroyed. */
+ * first, and also leaves out ranks that die meanwhile. `comm` still has to be destroyed.
+ * MCCL_SHRINK_MAJORITY may be added to either. The call then fails with mcclRemoteError unless more
+ * than half of the ranks take part, so at most one side of a partition goes on. */
 #define MCCL_SHRINK_DEFAULT 0
 #define MCCL_SHRINK_ABORT 1
+#define MCCL_SHRINK_MAJORITY 0x100
 MCCL_API mcclResult_t mcclCommShrink(mcclComm_t comm, int *excludeRanksList, int excludeRanksCount,
                                      mcclComm_t *newcomm, mcclConfig_t *config, int shrinkFlags);
+
+/* Makes the id for one mcclCommGrow of `comm`. One rank calls, and hands the id to the new ranks.
+ * It is valid until that grow, the end of `comm` or the timeout, and no other can be made before.
+ */
+MCCL_API mcclResult_t mcclCommGetUniqueId(mcclComm_t comm, mcclUniqueId *uniqueId);
+
+/* Makes a communicator of `nRanks` with new keys. All ranks of `comm` pass rank -1 and keep their
+ * numbers; only the id's maker has to pass the id. Each new rank passes NULL as `comm`, the id, and
+ * one of the later numbers. It succeeds on all ranks or on none, and `comm` stays usable. */
+MCCL_API mcclResult_t mcclCommGrow(mcclComm_t comm, int nRanks, const mcclUniqueId *uniqueId,
+                                   int rank, mcclComm_t *newcomm, mcclConfig_t *config);
 
 /* ---- Operators ---- */
 

@@ -8,6 +8,28 @@
 extern "C" {
 #endif
 
+#define MCCL_STATUS_PATHS 16
+
+/* What a path's sender has lately spent most time waiting for. */
+typedef enum {
+  mcclLimitNone = 0,         /* the program, for more data */
+  mcclLimitWindow = 1,       /* congestion control, and so the network */
+  mcclLimitPeer = 2,         /* the receiver, which reads late or gives no more credit */
+  mcclLimitSocketBuffer = 3, /* of either end */
+  mcclLimitProcessor = 4     /* its own work on the data */
+} mcclPathLimit_t;
+
+/* One direction of a network path, from one device to one rank. This struct does not grow. */
+typedef struct {
+  int peer;
+  mcclPathLimit_t limit;
+  char transport[8]; /* "udp", "tcp" or "verbs" */
+  char device[16];
+  double bytesPerSecond; /* delivered, when it last had data to send; 0 until measured */
+  double roundTripSeconds;
+  double loss; /* the share of recent packets that were lost */
+} mcclPathStatus_t;
+
 /* One rank of one communicator. The texts are for people, and their wording may change. */
 typedef struct {
   size_t size; /* set by MCCL_STATUS_INITIALIZER */
@@ -29,6 +51,11 @@ typedef struct {
   char failure[512];        /* empty unless the communicator has failed */
   char recentCalls[3072];   /* the latest 16, oldest first, one a line */
   int deadRank;             /* the rank whose death caused `failure`, or -1 */
+  int tcpPeers;             /* the ranks that it reaches by TCP now */
+  /* The network paths that have sent most lately. For mcclCommGetStatus, the caller may set `paths`
+   * to an array of MCCL_STATUS_PATHS entries; if it is NULL, `pathCount` is 0. */
+  int pathCount;
+  mcclPathStatus_t *paths;
 } mcclStatus_t;
 
 #ifdef __cplusplus

@@ -34,6 +34,7 @@ LAYERS = [
     "mccl/stream",
     "mccl/api",
     "mccl/sim",
+    "mccl/cli/sim",
 ]
 # These use the library as any program does: they include only themselves, the public headers, and
 # the files listed here.
@@ -52,7 +53,11 @@ def may_include(folder: str, header: Path) -> bool:
     target = folder_of(header)
     if folder in CLIENTS:
         return target in (folder, "include") or str(header) in CLIENTS[folder]
-    return target in LAYERS[: LAYERS.index(folder) + 1]
+    # A layer inside a client, such as the simulator's command, may include that client too.
+    return target in (
+        *LAYERS[: LAYERS.index(folder) + 1],
+        *CLIENTS.keys() & {str(Path(folder).parent)},
+    )
 
 
 def includes_of(root: Path, source: Path) -> Iterator[tuple[int, Path]]:

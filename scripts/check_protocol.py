@@ -21,10 +21,15 @@ FILES = [
     "transport/reliable/packet.[ch]",
     "transport/reliable/keyring.c",
     "transport/reliable/net_address.c",
-    "transport/ports/udp/udp_address.c",
+    "transport/reliable/path_signal.[ch]",
+    "transport/ports/tcp/tcp_preface.[ch]",
+    "transport/ports/tcp/tcp_reader.c",
+    "transport/ports/ip_address.c",
     "mccl/oob/codec.c",
     "mccl/oob/messages.c",
     "mccl/bootstrap/unique_id.c",
+    "mccl/plan/choice.[ch]",
+    "mccl/plan/cost.c",
     "mccl/plan/tuning.c",
     "mccl/plan/algorithms/*.c",
     "mccl/exec/slice.c",
@@ -32,6 +37,7 @@ FILES = [
 # These types and constants count with all the types and constants that their definitions use.
 DEFINITIONS = [
     # In messages
+    "enum child_event",
     "enum collective",
     "enum match_kind",
     "enum message_type",
@@ -44,6 +50,9 @@ DEFINITIONS = [
     "struct outcome",
     "struct proposal",
     "struct verbs_address",
+    "BRUCK_RADIX",
+    "LIVENESS_LONG_AGO",
+    "MAX_RANKS_WITHOUT_RELAYS",
     # In shared memory
     "struct mailbox",
     "struct region_header",

@@ -71,11 +71,27 @@ struct link_no_copy_ops {
   void (*detach_buffers)(struct link *link);
 };
 
+/* A bit that a link sets for a caller who waits for it. */
+struct link_waiter {
+  uint64_t *word; /* NULL if no one waits */
+  uint64_t bit;
+};
+
 struct link {
   const struct link_ops *ops;
   const struct link_zero_copy_ops *zero_copy; /* NULL if unsupported */
   const struct link_no_copy_ops *no_copy;     /* NULL if unsupported */
+  /* If the link has `wakes`, a caller whose `peek` or `reserve` has failed need not poll. It may
+   * fill in `reader` or `writer`, which the link wakes once, when it is worth trying again. */
+  bool wakes;
+  struct link_waiter reader, writer;
 };
+
+/* For transports. */
+static inline void link_wake(struct link_waiter *waiter) {
+  if (waiter->word) *waiter->word |= waiter->bit;
+  waiter->word = NULL;
+}
 
 static inline void *link_reserve(struct link *link, size_t bytes) {
   return link->ops->reserve(link, bytes);
@@ -92,8 +108,8 @@ static inline bool link_peek(struct link *link, struct link_message *message) {
 
 static inline void link_release(struct link *link) { link->ops->release(link); }
 
-/* Ends the link's use of all buffers given to `send_no_copy`. A link that always copies has none.
- */
+/* Ends the link's use of all buffers given to `send_no_copy`. A link that always copies has
+ * none. */
 static inline void link_detach_buffers(struct link *link) {
   if (link->no_copy) link->no_copy->detach_buffers(link);
 }

@@ -6,6 +6,6 @@
 #define TRANSPORT_PROTOCOL_VERSION_H
 
 /* Release 0.1 has version 1. */
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 
 #endif

@@ -77,16 +77,18 @@ struct transport_ops {
   bool (*has_backlog)(const struct transport *transport);
   /* Whether all committed data is acknowledged, and no acknowledgement waits to be sent. */
   bool (*is_settled)(const struct transport *transport);
-  /* Sends what was being delayed, and says what to sleep on before the next `poll`. Returns the
-   * number of descriptors and sets the deadline, which may be NEVER_NS or in the past. Another
-   * thread may use the transport during the sleep itself. */
+  /* Sends the acknowledgements that were waiting for data to carry them. */
+  void (*send_delayed)(struct transport *transport);
+  /* Says what to sleep on before the next `poll`. Returns the number of descriptors and sets the
+   * deadline, which may be NEVER_NS or in the past. Another thread may use the transport during the
+   * sleep itself. Delayed acknowledgements stay delayed: each would wake a peer for nothing. */
   int (*prepare_sleep)(struct transport *transport, struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS],
                        uint64_t *deadline_ns);
 
   /* Whether `process`, to which a link has been opened, has answered and is not silent now. If not,
    * `reason` says what was tried and how to fix it. */
   bool (*reaches)(struct transport *transport, int process, struct error_text *reason);
-  /* How `process` is reached: "shm", "udp" or "verbs". */
+  /* How `process` is reached: "shm", "udp", "tcp" or "verbs". */
   const char *(*kind_name)(const struct transport *transport, int process);
 
   /* Frees the transport without sending anything. Its groups must have been closed. */
@@ -97,11 +99,8 @@ static inline bool transport_poll(struct transport *transport) {
   return transport->ops->poll(transport);
 }
 
-/* Sends the acknowledgements that were being delayed. */
 static inline void transport_send_delayed(struct transport *transport) {
-  struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS];
-  uint64_t deadline_ns;
-  transport->ops->prepare_sleep(transport, fds, &deadline_ns);
+  transport->ops->send_delayed(transport);
 }
 
 static inline void transport_close(struct transport *transport) {

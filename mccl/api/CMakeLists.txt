@@ -1,9 +1,12 @@
 target_sources(mccl_objects PRIVATE
+  algorithm_info.c
   collectives.c
   communicator.c
+  grow.c
   info.c
   init.c
   memory.c
+  messages.c
   mx.c
   mx_collectives.c
   operators.c
@@ -18,4 +21,5 @@ target_sources(mccl_objects PRIVATE
   tile_commands.c
   tile_exchange.c
   uneven.c
+  voting.c
 )

@@ -4,13 +4,11 @@
 #include "mccl/base/arguments.h"
 #include "mccl/comm/comm.h"
 #include "mccl/comm/driver.h"
+#include "mccl/comm/repeat.h"
 #include "mccl/comm/semaphore.h"
 #include "mccl/kernels/types.h"
+#include "mccl/plan/choice.h"
 #include "mccl/stream/group.h"
-
-/* Blocks of a divided buffer start on a multiple of this many elements, so that two ranks' tiles
- * share no cache line and no block of an MX format. */
-enum { BLOCK_ALIGNMENT = 64 };
 
 /* What a buffer holds, in terms of the call's count. */
 enum extent { ONE_BLOCK, ALL_BLOCKS };
@@ -35,16 +33,21 @@ static const struct buffer_rules {
     [COLLECTIVE_ALL_TO_ALL] = {.input = ALL_BLOCKS, .output = ALL_BLOCKS},
 };
 
+/* The operator is left out. */
+static union signature signature_of(const struct collective_request *request) {
+  return (union signature){.collective = (uint8_t)request->collective,
+                           .type = (uint8_t)request->type,
+                           .root = (uint16_t)request->root,
+                           .count = request->count};
+}
+
 mcclResult_t collective_prepare(struct operation *operation,
                                 const struct collective_request *request) {
   const struct buffer_rules *rules = &rules_by_collective[request->collective];
   mcclComm_t comm = request->comm;
   *operation = (struct operation){.comm = comm,
                                   .call.element_bytes = type_bytes(request->type),
-                                  .call.signature = {.collective = (uint8_t)request->collective,
-                                                     .type = (uint8_t)request->type,
-                                                     .root = (uint16_t)request->root,
-                                                     .count = request->count}};
+                                  .call.signature = signature_of(request)};
   struct call *call = &operation->call;
   mcclResult_t result = comm_check(comm);
   if (result != mcclSuccess) return result;
@@ -87,18 +90,16 @@ mcclResult_t collective_submit(struct operation *operation, mcclResult_t checked
                                mcclStream_t stream) {
   if (checked == mcclSuccess) return group_submit(operation, stream);
   operation_clean_up(operation, NULL);
-  return group_refuse(error_in(collective_name(operation->call.signature.collective), checked));
+  checked = error_in(collective_name(operation->call.signature.collective), checked);
+  return group_is_bypassed(operation, stream) ? checked : group_refuse(checked);
 }
 
 static void lay_out(struct block_layout *layout, const void *buffer, enum extent extent,
                     size_t count, size_t ranks) {
   layout->base = (char *)buffer;
   layout->total = extent == ALL_BLOCKS ? count * ranks : count;
-  layout->stride = count;
-  if (extent == ALL_BLOCKS) return;
-  /* An algorithm may still split this buffer into blocks. Small calls skip the slow division. */
-  size_t units = (count + BLOCK_ALIGNMENT - 1) / BLOCK_ALIGNMENT;
-  layout->stride = (units <= ranks ? 1 : (units - 1) / ranks + 1) * BLOCK_ALIGNMENT;
+  /* An algorithm may still divide a buffer of one block among the ranks. */
+  layout->stride = extent == ALL_BLOCKS ? count : divided_block_elements(count, ranks);
 }
 
 mcclResult_t collective_prepare_even(struct operation *operation,
@@ -116,12 +117,31 @@ mcclResult_t collective_prepare_even(struct operation *operation,
   return check_buffers(operation);
 }
 
-__attribute__((flatten)) static mcclResult_t call_even(const struct collective_request *request,
-                                                       const void *sendbuff, void *recvbuff,
-                                                       mcclStream_t stream) {
+__attribute__((flatten, noinline)) static mcclResult_t
+check_and_submit(const struct collective_request *request, const void *sendbuff, void *recvbuff,
+                 mcclStream_t stream) {
   struct operation operation;
   mcclResult_t checked = collective_prepare_even(&operation, request, sendbuff, recvbuff);
   return collective_submit(&operation, checked, stream);
+}
+
+/* Nothing has been checked, so a value that is too large must not pass for a smaller one. */
+static bool fits_in_signature(const struct collective_request *request) {
+  return ((unsigned)request->type | (unsigned)request->op) <= UINT8_MAX &&
+         (unsigned)request->root <= UINT16_MAX;
+}
+
+__attribute__((flatten)) static mcclResult_t call_even(const struct collective_request *request,
+                                                       const void *sendbuff, void *recvbuff,
+                                                       mcclStream_t stream) {
+  mcclComm_t comm = request->comm;
+  union signature signature = signature_of(request);
+  signature.op = (uint8_t)request->op;
+  mcclResult_t result;
+  if (!stream && comm_is_valid(comm) && fits_in_signature(request) && group_lets_run(comm) &&
+      repeat_short_call(comm, signature, sendbuff, recvbuff, &result))
+    return result;
+  return check_and_submit(request, sendbuff, recvbuff, stream);
 }
 
 mcclResult_t collective_exchange(mcclComm_t comm, const void *mine, void *all, size_t bytes) {

@@ -54,6 +54,12 @@ mcclResult_t mcclCommDeregister(mcclComm_t comm, void *handle) {
   return error_in(__func__, comm_check(comm));
 }
 
+mcclResult_t mcclCommGetTimeout(mcclComm_t comm, double *seconds) {
+  mcclResult_t result = check_query(comm, seconds, "seconds");
+  if (result == mcclSuccess) *seconds = (double)comm->health.timeout_ns / (double)NS_PER_S;
+  return error_in(__func__, result);
+}
+
 mcclResult_t mcclCommSetTimeout(mcclComm_t comm, double seconds) {
   uint64_t timeout_ns = 0;
   mcclResult_t result = comm_check(comm);
@@ -92,6 +98,9 @@ mcclResult_t mcclCommFinalize(mcclComm_t comm) {
 static void end(mcclComm_t comm) {
   if (atomic_exchange(&comm->ended, true)) return;
   process_remove_exit_hook(&comm->exit_hook);
+  static const struct error closed = {
+      .code = mcclRemoteError, .text = "the id is no longer valid: its communicator has ended"};
+  growth_withdraw_id(&comm->growth, &closed);
   uint64_t linger_until_ns = clock_now_ns() + LINGER_NS;
   driver_linger(&comm->progress, linger_until_ns);
   comm_close(comm, linger_until_ns);

@@ -15,13 +15,16 @@
 #include "mccl/kernels/cpu.h"
 #include "transport/os/interfaces.h"
 #include "transport/os/standard_streams.h"
+#include "transport/ports/udp/udp.h"
 #include "transport/ports/verbs/verbs.h"
 
 static void report_library(FILE *out, const struct settings *settings) {
   fprintf(out, "MCCL %d.%d.%d\n", MCCL_MAJOR, MCCL_MINOR, MCCL_PATCH);
   fprintf(out, "  kernels    %s\n", cpu_level_name(cpu_level()));
-  fprintf(out, "  cipher     AES-256-GCM by %s%s\n", aead_provider_name(settings->cipher),
+  struct aead_report cipher = aead_report(settings->cipher);
+  fprintf(out, "  cipher     AES-256-GCM by %s%s\n", cipher.library,
           aead_available(settings->cipher) ? "" : ", which is missing: unset MCCL_CIPHER");
+  if (cipher.advice) fprintf(out, "             %s\n", cipher.advice);
   fprintf(out, "  libraries  OpenSSL %s, libuv %s\n", OpenSSL_version(OPENSSL_VERSION_STRING),
           uv_version_string());
 }
@@ -36,6 +39,10 @@ static void report_interfaces(FILE *out, const struct settings *settings) {
   for (int i = 0; i < count; i++)
     fprintf(out, "  %-10s %s/%u, MTU %u\n", list[i].name, address_format(&list[i].address).text,
             list[i].prefix_bits, list[i].mtu);
+  struct port *port = count > 0 ? udp_open(&list[0], &(struct udp_options){0}, &reason) : NULL;
+  if (!port) return;
+  fprintf(out, "  A UDP socket's receive buffer has %u KiB.\n", port->receive_credits);
+  port->ops->close(port);
 }
 
 static void report_devices(FILE *out, const struct verbs_options *options) {
@@ -52,9 +59,9 @@ static void report_devices(FILE *out, const struct verbs_options *options) {
 
 /* Opens the ports for real: only that shows whether limits and permissions allow it. */
 static void report_verbs_choice(FILE *out, const struct verbs_options *options, bool forced) {
-  struct port *ports[MAX_PORTS];
+  struct port *ports[MAX_DATAGRAM_PORTS];
   struct error_text reason;
-  int count = verbs_open(options, ports, MAX_PORTS, &reason);
+  int count = verbs_open(options, ports, MAX_DATAGRAM_PORTS - !forced, &reason);
   if (count == 0) {
     fprintf(out, "%s: %s\n",
             forced ? "start-up would fail, since MCCL_TRANSPORT=verbs" : "UDP, for lack of verbs",
@@ -80,8 +87,12 @@ static void report_transport(FILE *out, const struct settings *settings) {
     fputs("shared memory, since MCCL_TRANSPORT=shm\n", out);
   else if (choice == TRANSPORT_UDP)
     fputs("UDP, since MCCL_TRANSPORT=udp\n", out);
+  else if (choice == TRANSPORT_TCP)
+    fputs("TCP, since MCCL_TRANSPORT=tcp\n", out);
   else
     report_verbs_choice(out, &options, choice == TRANSPORT_VERBS);
+  if (choice == TRANSPORT_AUTO)
+    fputs("  fallback   TCP between ranks that UDP does not join\n", out);
 }
 
 static void report_unused(const char *warning, void *out) { fprintf(out, "  %s\n", warning); }

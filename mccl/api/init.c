@@ -11,8 +11,10 @@ static mcclResult_t make_id(mcclUniqueId *id, bool one_machine) {
   struct settings settings;
   mcclResult_t result = settings_read(&settings);
   if (result != mcclSuccess) return result;
+  struct id_options options = {
+      .settings = &settings, .one_machine = one_machine, .timeout_ns = settings.timeout_ns};
   standard_streams_reserve();
-  result = bootstrap_make_id(id, &settings, one_machine, NULL, settings.timeout_ns);
+  result = bootstrap_make_id(id, &options, NULL);
   standard_streams_release();
   return result;
 }

@@ -49,6 +49,7 @@ static mcclResult_t set_shape(struct tensor *tensor, const size_t *shape, const 
     span += reach;
     packed *= shape[d];
   }
+  tensor->span_bytes = span;
   if (!tensor->base && !empty) return refuse_null("base");
   return mcclSuccess;
 }

@@ -108,6 +108,7 @@ static mcclResult_t prepare_gather(struct operation *operation, const struct box
   call->boxes = malloc(sizeof *call->boxes);
   if (!call->boxes) return error_no_memory();
   *call->boxes = *boxes;
+  call->boxes->own_block = comm->rank;
   struct box own;
   box_place(&own, &boxes->tensor, boxes->coordinates, boxes->dimension, comm->rank);
   call->boxes->in_place = box_equals(&own, &boxes->sent);

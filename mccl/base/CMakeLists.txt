@@ -4,6 +4,7 @@ target_sources(mccl_objects PRIVATE
   error.c
   fair_lock.c
   log.c
+  machine.c
   multimap.c
   process.c
   range_set.c

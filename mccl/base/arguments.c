@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "mccl/base/error.h"
 #include "transport/os/clock.h"
 
 mcclResult_t refuse_type(mcclDataType_t type) {

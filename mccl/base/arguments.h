@@ -1,4 +1,5 @@
-/* Checks of the caller's arguments. Each raises mcclInvalidArgument, and names the argument. */
+/* Checks of the caller's arguments. Each raises mcclInvalidArgument, and names the argument. Any
+ * thread may call. */
 #ifndef MCCL_BASE_ARGUMENTS_H
 #define MCCL_BASE_ARGUMENTS_H
 
@@ -29,7 +30,7 @@ static inline mcclResult_t check_rank(const char *name, int rank, int ranks) {
   return rank >= 0 && rank < ranks ? mcclSuccess : refuse_rank(name, rank, ranks);
 }
 
-static inline int ranges_overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
+static inline bool ranges_overlap(const void *a, size_t a_bytes, const void *b, size_t b_bytes) {
   return a_bytes > 0 && b_bytes > 0 && (uintptr_t)a < (uintptr_t)b + b_bytes &&
          (uintptr_t)b < (uintptr_t)a + a_bytes;
 }

@@ -1,4 +1,4 @@
-/* The processors that this process may use. */
+/* The processors that this process may use. Any thread may call. */
 #ifndef MCCL_BASE_CPUS_H
 #define MCCL_BASE_CPUS_H
 

@@ -11,7 +11,7 @@ enum { ERROR_TEXT_BYTES = 512 };
 struct error {
   mcclResult_t code;
   char text[ERROR_TEXT_BYTES];
-  /* Whether the error says that `dead_rank` has died. Neither field is sent to other ranks. */
+  /* Whether the error says that `dead_rank` has died. */
   bool is_death;
   int dead_rank;
 };

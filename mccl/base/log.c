@@ -17,8 +17,8 @@
 
 static _Atomic enum log_level wanted;
 static atomic_bool uses_file;
-/* It is never closed, because another thread may be about to write. A later file takes its number.
- */
+/* It is never closed, because another thread may be about to write. A later file takes its
+ * number. */
 static atomic_int file = -1;
 
 static int open_by_pattern(const char *pattern) {

@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-/* A line at LOG_LEVEL_NONE is always written. That is only for saying that a log or a trace, which
- * the user has asked for, cannot be written. */
+/* A line at LOG_LEVEL_NONE is always written. That is only for the few things that a user must not
+ * miss, such as a log or a trace that was asked for and cannot be written. */
 enum log_level { LOG_LEVEL_NONE, LOG_LEVEL_WARN, LOG_LEVEL_INFO };
 
 /* Lines go to the end of the file at `path`, in which %h stands for the host's name and %p for the

@@ -26,8 +26,10 @@ unsigned process_generation(void) {
   return current_generation;
 }
 
+bool process_has_generation(unsigned generation) { return generation == current_generation; }
+
 mcclResult_t process_check(unsigned generation, const char *thing) {
-  if (generation == current_generation) return mcclSuccess;
+  if (process_has_generation(generation)) return mcclSuccess;
   return error_raise(mcclInvalidUsage,
                      "this %s belongs to the process from which this one was forked: make a new "
                      "one after the fork",
@@ -73,4 +75,11 @@ void process_remove_exit_hook(struct exit_hook *hook) {
   pthread_mutex_lock(&lock);
   LIST_REMOVE(hook, entry);
   pthread_mutex_unlock(&lock);
+}
+
+int process_descriptor_limit(void) {
+  enum { MOST = 1 << 30 };
+  struct rlimit limit;
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 && limit.rlim_cur < MOST ? (int)limit.rlim_cur
+                                                                        : MOST;
 }

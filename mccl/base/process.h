@@ -1,4 +1,5 @@
-/* What happens to the library's objects when their process forks or exits. Any thread may call. */
+/* The process's limits, and what happens to the library's objects when it forks or exits. Any
+ * thread may call. */
 #ifndef MCCL_BASE_PROCESS_H
 #define MCCL_BASE_PROCESS_H
 
@@ -17,8 +18,12 @@
 /* A number that differs between this process and each process from which it was forked. */
 unsigned process_generation(void);
 
+bool process_has_generation(unsigned generation);
 /* Raises an error unless the `thing` of that generation was made in this process. */
 mcclResult_t process_check(unsigned generation, const char *thing);
+
+/* `ulimit -n`, or 2^30 if that is less. */
+int process_descriptor_limit(void);
 
 /* Returns whether `ulimit -f` lets a file have this size, and sets errno if not. Writing past that
  * limit would kill the process with SIGXFSZ. */

@@ -1,4 +1,5 @@
-/* A set of integers that is kept as ranges, so that consecutive ones take no memory. */
+/* A set of integers that is kept as ranges, so that consecutive ones take no memory. Its creator
+ * frees it, and one thread at a time may use it. */
 #ifndef MCCL_BASE_RANGE_SET_H
 #define MCCL_BASE_RANGE_SET_H
 

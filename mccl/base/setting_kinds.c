@@ -13,15 +13,11 @@
 #include "transport/os/clock.h"
 #include "transport/os/interfaces.h"
 
-enum { KIB = 1024, MIB = 1024 * KIB };
-enum {
-  MIN_TILE_BYTES = 4 * KIB,
-  MAX_WINDOW_MIB = 16 << 10,
-  MAX_TILE_BYTES = 256 * KIB,
-  TILE_STEP_BYTES = 256
-};
-enum { MAX_INDEX = 255, MAX_SERVICE_LEVEL = 15 };
-enum { KEY_LIKE_DIGITS = 32 }; /* half of a key */
+enum { KIB = 1024, MIB = 1024 * KIB, GIB = 1024 * MIB };
+enum { MIN_TILE_BYTES = 4 * KIB, MAX_TILE_BYTES = 256 * KIB, TILE_STEP_BYTES = 256 };
+enum { MAX_WINDOW_GIB = 16 };
+enum { MAX_INDEX = 255, MAX_SERVICE_LEVEL = 15 }; /* Verbs gives them eight bits and four. */
+enum { KEY_LIKE_DIGITS = 32 };                    /* half of a key */
 static const double MIN_SECONDS = 1e-3;
 static const double MAX_SECONDS = 1e9; /* leaves room to add it to the clock, in nanoseconds */
 
@@ -322,12 +318,28 @@ static void format_duration(const struct setting *setting, const void *field, ch
     snprintf(text, capacity, "%llu.%03llu", ms / 1000, ms % 1000);
 }
 
+static bool parse_duration_or_auto(const struct setting *setting, const char *text, void *field,
+                                   struct error_text *reason) {
+  *(uint64_t *)field = 0;
+  return is_word(text, "auto") || parse_duration(setting, text, field, reason);
+}
+
+static void format_duration_or_auto(const struct setting *setting, const void *field, char *text,
+                                    size_t capacity) {
+  if (*(const uint64_t *)field == 0)
+    snprintf(text, capacity, "auto");
+  else
+    format_duration(setting, field, text, capacity);
+}
+
 const struct setting_kind setting_duration = {parse_duration, format_duration};
+const struct setting_kind setting_duration_or_auto = {parse_duration_or_auto,
+                                                      format_duration_or_auto};
 
 static const struct unit size_units[] = {{"b bytes ", 1},
                                          {"k kb ki kib ", KIB},
                                          {"m mb mi mib ", MIB},
-                                         {"g gb gi gib ", (double)KIB *MIB},
+                                         {"g gb gi gib ", GIB},
                                          {NULL, 0}};
 
 static bool parse_tile_bytes(const struct setting *setting, const char *text, void *field,
@@ -353,7 +365,7 @@ static bool parse_window_bytes(const struct setting *setting, const char *text, 
   *window_bytes = 0;
   if (is_word(text, "auto")) return true;
   double bytes = take_quantity(&text, size_units);
-  if (*text || !(bytes >= MIB && bytes <= (double)MAX_WINDOW_MIB * MIB))
+  if (*text || !(bytes >= MIB && bytes <= (double)MAX_WINDOW_GIB * GIB))
     return error_text_set(reason, "use auto, or a size from 1m to 16g");
   *window_bytes = (size_t)bytes;
   return true;

@@ -1,4 +1,4 @@
-/* The kinds of value that a setting can have: how each is read and written. */
+/* The kinds of value that a setting can have: how each is read and written. Any thread may call. */
 #ifndef MCCL_BASE_SETTING_KINDS_H
 #define MCCL_BASE_SETTING_KINDS_H
 
@@ -42,8 +42,9 @@ extern const struct setting_kind setting_service_level; /* the same, from 0 to 1
 extern const struct setting_kind setting_threads;       /* the same, from 1 to MAX_THREADS */
 extern const struct setting_kind setting_ports;         /* struct port_range */
 extern const struct setting_kind setting_duration;      /* uint64_t, nanoseconds */
-extern const struct setting_kind setting_tile_bytes;    /* size_t; auto is 0 */
-extern const struct setting_kind setting_window_bytes;  /* size_t; auto is 0 */
+extern const struct setting_kind setting_duration_or_auto; /* auto is 0 */
+extern const struct setting_kind setting_tile_bytes;       /* size_t; auto is 0 */
+extern const struct setting_kind setting_window_bytes;     /* size_t; auto is 0 */
 
 #define SETTING_BLANKS " \t\r\n"
 

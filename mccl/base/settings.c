@@ -10,11 +10,9 @@
 #include "mccl/base/spelling.h"
 #include "mccl/base/text.h"
 
-static const struct setting_word transports[] = {{"auto", TRANSPORT_AUTO},
-                                                 {"shm", TRANSPORT_SHM},
-                                                 {"udp", TRANSPORT_UDP},
-                                                 {"verbs", TRANSPORT_VERBS},
-                                                 {NULL, 0}};
+static const struct setting_word transports[] = {{"auto", TRANSPORT_AUTO},   {"shm", TRANSPORT_SHM},
+                                                 {"udp", TRANSPORT_UDP},     {"tcp", TRANSPORT_TCP},
+                                                 {"verbs", TRANSPORT_VERBS}, {NULL, 0}};
 static const struct setting_word algorithms[] = {{"auto", ALGORITHM_AUTO},
                                                  {"ring", ALGORITHM_RING},
                                                  {"mesh", ALGORITHM_MESH},
@@ -74,6 +72,7 @@ static const struct setting table[] = {
     {"MCCL_TRANSPORT", FIELD(transport), &setting_choice, "auto", transports},
     {"MCCL_ALGO", FIELD(algorithm), &setting_choice, "auto", algorithms},
     {"MCCL_TIMEOUT", FIELD(timeout_ns), &setting_duration, "600", NULL},
+    {"MCCL_HOST_TIMEOUT", FIELD(host_timeout_ns), &setting_duration_or_auto, "auto", NULL},
     {"MCCL_KEY_FILE", FIELD(key_file), &setting_key_path, "", NULL},
     {"MCCL_JOB_ID", FIELD(job_id), &setting_text, "", NULL},
     {"MCCL_SOCKET_IFNAME", FIELD(socket_ifname), &setting_name_list, "", NULL},
@@ -264,6 +263,19 @@ mcclResult_t settings_read(struct settings *settings) {
   if (log_is_on(LOG_LEVEL_WARN) && !atomic_flag_test_and_set(&has_warned))
     settings_report_unused(settings, environ, log_warning, NULL);
   return mcclSuccess;
+}
+
+void settings_apply_debug(void) {
+  struct settings settings;
+  settings.debug = LOG_LEVEL_NONE;
+  settings.debug_file[0] = '\0';
+  for (const struct setting *setting = table; setting < table + SETTING_COUNT; setting++) {
+    const void *field = (const char *)&settings + setting->offset;
+    if (field != &settings.debug && field != settings.debug_file) continue;
+    const char *value = look_up(environ, setting->name);
+    if (value && !parse_value(&settings, setting, value, &(struct error_text){""})) return;
+  }
+  log_configure(settings.debug, settings.debug_file);
 }
 
 const char *settings_variable(size_t index) {

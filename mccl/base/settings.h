@@ -11,7 +11,13 @@
 #include "transport/os/interfaces.h"
 #include "transport/ports/verbs/verbs.h"
 
-enum transport_choice { TRANSPORT_AUTO, TRANSPORT_SHM, TRANSPORT_UDP, TRANSPORT_VERBS };
+enum transport_choice {
+  TRANSPORT_AUTO,
+  TRANSPORT_SHM,
+  TRANSPORT_UDP,
+  TRANSPORT_VERBS,
+  TRANSPORT_TCP
+};
 enum algorithm_choice { ALGORITHM_AUTO, ALGORITHM_RING, ALGORITHM_MESH };
 
 /* How a tile reaches a rank on the same host. */
@@ -24,6 +30,9 @@ enum copy_mode {
 };
 
 enum { SETTING_TEXT_BYTES = 256 };
+
+/* How an error message names the timeout of a communicator, which the program may have set. */
+#define TIMEOUT_SOURCES "the timeout (timeoutSeconds in the config, or else MCCL_TIMEOUT)"
 
 /* Text that is not set is empty. */
 struct settings {
@@ -38,6 +47,7 @@ struct settings {
   char job_id[SETTING_TEXT_BYTES];
   struct port_range ports;
   uint64_t timeout_ns;
+  uint64_t host_timeout_ns; /* 0: the communicator's timeout */
   enum log_level debug;
   char debug_file[PATH_MAX];
   char trace[PATH_MAX];
@@ -57,6 +67,9 @@ mcclResult_t settings_read(struct settings *settings);
 /* The same, but it leaves the log alone. `environment` holds "NAME=value" strings, and ends with
  * NULL. */
 bool settings_parse(struct settings *settings, char *const *environment, struct error_text *reason);
+
+/* Applies only MCCL_DEBUG and MCCL_DEBUG_FILE, unless one of them is not valid. */
+void settings_apply_debug(void);
 
 /* Calls `on_unused` for each variable that looks meant for MCCL and has no effect. */
 void settings_report_unused(const struct settings *settings, char *const *environment,

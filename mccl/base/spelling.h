@@ -1,4 +1,4 @@
-/* How far one word is from another, for suggesting what a user meant. */
+/* How far one word is from another, for suggesting what a user meant. Any thread may call. */
 #ifndef MCCL_BASE_SPELLING_H
 #define MCCL_BASE_SPELLING_H
 

@@ -1,5 +1,6 @@
 #include "mccl/base/text.h"
 
+#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -55,6 +56,14 @@ bool text_trim(char *copy, size_t capacity, const char *text) {
   memcpy(copy, text, length);
   copy[length] = '\0';
   return fits;
+}
+
+void text_append(char *text, size_t capacity, const char *format, ...) {
+  size_t used = strlen(text);
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text + used, capacity - used, format, arguments);
+  va_end(arguments);
 }
 
 static bool is_printable(int32_t code) { return code >= ' ' && (code < 0x7f || code > 0x9f); }

@@ -1,4 +1,4 @@
-/* The library's own threads. */
+/* The library's own threads. Any thread may call. */
 #ifndef MCCL_BASE_THREAD_H
 #define MCCL_BASE_THREAD_H
 

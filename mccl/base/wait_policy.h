@@ -5,8 +5,8 @@
  * - It is free. Spinning is fastest and harms nobody.
  * - It is shared with threads that also wait often, such as other ranks. A yield passes the core on
  *   and comes back soon, and is cheaper than sleeping.
- * - It is busy with a thread that computes, or its cgroup is out of quota. A yield then gives away
- * a whole time slice, whereas the scheduler lets a thread that wakes from sleep run at once. */
+ * - It is busy with a thread that computes, or its cgroup is out of quota. A yield then gives
+ *   away a whole time slice, whereas the scheduler lets a thread that wakes run at once. */
 #ifndef MCCL_BASE_WAIT_POLICY_H
 #define MCCL_BASE_WAIT_POLICY_H
 

@@ -1,13 +1,22 @@
 target_sources(mccl_objects PRIVATE
   bootstrap.c
+  bootstrap_errors.c
+  bootstrap_id.c
+  bootstrap_wait.c
   key_file.c
   launcher.c
   launcher_process.c
   master_address.c
+  relay.c
+  relay_placement.c
+  relay_tree.c
   rendezvous_address.c
+  rendezvous_errors.c
   rendezvous_search.c
   rendezvous_server.c
   rendezvous_thread.c
+  roster.c
   slurm.c
   unique_id.c
+  upstream.c
 )

@@ -11,9 +11,10 @@
 
 #include "crypto/keys.h"
 #include "mccl/base/settings.h"
+#include "mccl/oob/messages.h"
 
-/* Called about every 50 ms while a call waits. If it raises an error, the wait ends with that
- * error. */
+/* Called about every 50 ms while a call waits, and less often in a large job. If it raises an
+ * error, the wait ends with that error. */
 struct waiting_hook {
   mcclResult_t (*check)(void *context); /* may be NULL */
   void *context;
@@ -21,9 +22,16 @@ struct waiting_hook {
 
 #define WAITING_HOOK_INTERVAL_NS UINT64_C(50000000)
 
+/* How long a waiting rank sleeps between two looks: `usual_ns` in a small job, and up to 250 ms in
+ * a large one. Otherwise the waiting ranks could take all cores from those that work. */
+uint64_t bootstrap_pause_ns(int ranks, uint64_t usual_ns);
+
 struct bootstrap_options {
   const mcclUniqueId *id; /* NULL: use the launcher's variables */
   int rank, ranks;        /* read only with an id, and then in range */
+  enum role role;
+  /* A vote will tell all ranks of a failure, so the server need not wait for late ones. */
+  bool is_voted_on;
   const struct settings *settings;
   uint64_t timeout_ns;
   struct waiting_hook waiting;
@@ -37,15 +45,29 @@ struct membership {
   struct secret secret; /* fresh, and the same on all ranks */
   union address route;  /* the local address that reached another host; AF_UNSPEC if none did */
   bool one_machine;     /* all ranks share a network namespace; the same on all ranks */
+  int server_rank;      /* one in the rendezvous server's process, or else 0 */
+  /* The server's address as this rank dialled it, and as its own host knows it. They differ if a
+   * NAT forwards the port. Either may be AF_UNSPEC. */
+  union address server_dialled, server_address;
+  uint64_t round_trip_ns; /* to the server or to this rank's relay; 0 if it is not known */
+};
+
+struct id_options {
+  const struct settings *settings;
+  bool one_machine; /* the server can be reached only from this network namespace */
+  /* NULL, or that of a parent communicator's membership, which the ranks then try first. */
+  const union address *route;
+  uint64_t timeout_ns;
+  int old_ranks; /* the size of the communicator that is to grow; 0 if the id is not for a grow */
 };
 
 /* Starts a rendezvous server in this process, which ends by itself after one rendezvous or the
- * timeout. With `one_machine` it can be reached only from this network namespace. `route` may be
- * NULL, or else is that of a parent communicator's membership, and the ranks try it first. */
-mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct settings *settings, bool one_machine,
-                               const union address *route, uint64_t timeout_ns);
+ * timeout. `server`, unless it is NULL, gets the endpoint that identifies that server. */
+mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct id_options *options,
+                               struct endpoint *server);
 
-/* Stops that server at once, if it is in this process and still runs. */
+/* Stops that server at once, if it is in this process and still runs. It keeps this thread's error
+ * message, even for an id that was never made. */
 void bootstrap_cancel_id(const mcclUniqueId *id);
 
 /* Returns once all ranks are there, and agree on their number, the version, MCCL_TRANSPORT,
@@ -60,6 +82,8 @@ mcclResult_t bootstrap_all_gather(struct bootstrap *bootstrap, const void *mine,
 /* For a rank that waits for something else: listens for `span_ns`, which may be 0, and raises the
  * error of another rank or of the hook if there is one. */
 mcclResult_t bootstrap_poll(struct bootstrap *bootstrap, uint64_t span_ns);
+/* The same without waiting, and only if other ranks' messages pass through this one. */
+mcclResult_t bootstrap_relay(struct bootstrap *bootstrap);
 uint64_t bootstrap_timeout_ns(const struct bootstrap *bootstrap);
 
 /* Frees the bootstrap. Unless `outcome` is mcclSuccess, the other ranks get it, with this thread's

@@ -119,8 +119,7 @@ static mcclResult_t read_ids(const struct launcher *launcher, struct launch *lau
   mcclResult_t result = join_ids(launcher->job_ids, launch->job_ids);
   if (result == mcclSuccess) result = join_ids(launcher->local_ids, launch->local_ids);
   if (result == mcclSuccess) result = join_ids(launcher->release_0_1_ids, launch->release_0_1_ids);
-  /* This is torchrun's default, and must not keep it from meeting ranks that were started by hand.
-   */
+  /* This is torchrun's default, and must not keep out ranks that were started by hand. */
   if (strcmp(launch->job_ids, "none;") == 0) launch->job_ids[0] = '\0';
   return result;
 }

@@ -18,7 +18,10 @@
 #endif
 enum { PIDFS_MAGIC = 0x50494446 };
 
-enum { MAX_ANCESTORS = 64, PATH_BYTES = 64 };
+enum {
+  MAX_ANCESTORS = 64, /* It bounds the search, should process ids be reused meanwhile. */
+  PATH_BYTES = 64,
+};
 
 /* `entry` is the folder in /proc of a process in the namespace to which `pid` belongs. */
 static struct launcher_process name_by_pid(pid_t pid, const char *entry) {

@@ -15,9 +15,9 @@
 /* Enough for any of the texts that are hashed here. */
 enum { DESCRIPTION_BYTES = 2 * LAUNCHER_IDS_BYTES + 1024 };
 
-static const char srun_advice[] = "Slurm has allocated several tasks, but srun did not start this "
-                                  "process: run `srun PROGRAM`, or "
-                                  "`mccl run -n N PROGRAM` for this host alone";
+static const char srun_advice[] =
+    "Slurm has allocated several tasks, but srun did not start this process: run `srun PROGRAM`, "
+    "or `mccl run -n N PROGRAM` for this host alone";
 
 /* Everything here that uses OpenSSL does so between these two calls. */
 static mcclResult_t begin_openssl(void) {
@@ -83,6 +83,7 @@ mcclResult_t rendezvous_address_from_id(struct rendezvous_address *rendezvous,
                                         const struct unique_id *id,
                                         const struct settings *settings) {
   *rendezvous = (struct rendezvous_address){.endpoint = id->endpoint,
+                                            .host_timeout_ns = settings->host_timeout_ns,
                                             .everywhere = !settings->socket_ifname[0],
                                             .ports = endpoint_spare_ports(settings->ports)};
   /* With this setting, NCCL lets each rank make the id for itself. */
@@ -90,6 +91,8 @@ mcclResult_t rendezvous_address_from_id(struct rendezvous_address *rendezvous,
     rendezvous->advice = "MCCL_COMM_ID has no effect, so hand one id to all ranks, or set "
                          "MASTER_ADDR and MASTER_PORT and call mcclCommInitFromEnv";
   mcclResult_t result = digest(rendezvous->endpoint.name, id->secret.bytes, SECRET_BYTES);
+  /* Another server may have an old id's port by now, and must not be taken for a wrong key. */
+  memcpy(rendezvous->job.bytes, rendezvous->endpoint.name, sizeof rendezvous->job);
   return result == mcclSuccess ? derive_key(&rendezvous->key, &id->secret, settings) : result;
 }
 
@@ -283,7 +286,8 @@ mcclResult_t rendezvous_address_from_launch(struct rendezvous_address *rendezvou
                                             const struct launch *launch,
                                             const struct settings *settings) {
   _Static_assert(sizeof rendezvous->job == ENDPOINT_NAME_BYTES, "both are digests");
-  *rendezvous = (struct rendezvous_address){.recurring = true,
+  *rendezvous = (struct rendezvous_address){.host_timeout_ns = settings->host_timeout_ns,
+                                            .recurring = true,
                                             .is_own = launch->rank == 0,
                                             .master.variable = launch->master_variable,
                                             .probably_alone = launch->lacks_srun};
@@ -294,6 +298,9 @@ mcclResult_t rendezvous_address_from_launch(struct rendezvous_address *rendezvou
     result =
         digest_text(rendezvous->job.bytes, "port %d id %zu %s launcher %s", launch->master_port,
                     strlen(settings->job_id), settings->job_id, launch->job_ids);
+  if (getenv("MCCL_RESPAWNED"))
+    rendezvous->advice =
+        "this process replaces a dead rank, and can join the running ones only with mcclCommGrow";
   if (!launch->lacks_srun) return result;
   rendezvous->advice = srun_advice;
   if (result == mcclSuccess) return result;

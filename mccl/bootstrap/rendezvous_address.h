@@ -14,15 +14,17 @@ enum { RENDEZVOUS_PORTS = 8 };
 struct rendezvous_address {
   struct endpoint endpoint;
   struct secret key;
-  /* These two matter only to the server. */
+  struct job_id job;
+  uint64_t host_timeout_ns; /* from MCCL_HOST_TIMEOUT, or 0 */
+  /* These three matter only to the server. */
   bool everywhere;
   struct port_range ports;
+  int old_ranks; /* as in struct id_options */
 
   /* The address comes from a launcher's variables. Rank 0 then starts a server there for each
    * communicator, so the others may have to wait for it. The rest is zero otherwise. */
   bool recurring;
-  bool is_own; /* this is rank 0, and the addresses are those to listen on */
-  struct job_id job;
+  bool is_own;          /* this is rank 0, and the addresses are those to listen on */
   int port_count;       /* the server takes the first free one of so many, from the endpoint's on */
   bool tcp_is_optional; /* all ranks may be local, so the server starts even without a port */
   struct master_address master; /* its name is empty unless the ranks connect to it */

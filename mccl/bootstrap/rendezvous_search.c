@@ -80,6 +80,10 @@ struct rendezvous_search *rendezvous_search_start(
   return NULL;
 }
 
+bool rendezvous_search_is_answered(const struct rendezvous_search *search) {
+  return connector_is_answered(search->candidates[0].connector);
+}
+
 struct connector_failure rendezvous_search_progress(const struct rendezvous_search *search) {
   return connector_progress(search->candidates[0].connector);
 }

@@ -18,5 +18,7 @@ void rendezvous_search_cancel(struct rendezvous_search *search);
 
 /* Why it has not connected so far, at the first port. */
 struct connector_failure rendezvous_search_progress(const struct rendezvous_search *search);
+/* Whether a kernel has accepted a connection to the first port, and still answers. */
+bool rendezvous_search_is_answered(const struct rendezvous_search *search);
 
 #endif

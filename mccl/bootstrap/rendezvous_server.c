@@ -2,34 +2,35 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/queue.h>
-#include <sys/resource.h>
 
+#include "mccl/base/process.h"
+#include "mccl/bootstrap/relay.h"
+#include "mccl/bootstrap/relay_placement.h"
+#include "mccl/bootstrap/rendezvous_errors.h"
 #include "mccl/oob/countdown.h"
 #include "mccl/oob/listener.h"
-#include "mccl/oob/rank_names.h"
 #include "transport/os/clock.h"
 
 /* How long a failed server keeps listening, to give the cause to ranks that connect late. */
 static const uint64_t linger_ns = NS_PER_S;
 /* How long a rank 0 that is probably alone waits for a second rank. */
 static const uint64_t alone_limit_ns = NS_PER_S;
-/* What a process needs besides a descriptor for each rank: at the very least, and to be safe. */
-enum { MIN_OTHER_DESCRIPTORS = 16, SAFE_OTHER_DESCRIPTORS = 128 };
+/* What a process needs at the very least, besides the ranks' connections. */
+enum { MIN_OTHER_DESCRIPTORS = 16 };
+/* Ranks that have yet to find their place may take one in so many of the process's descriptors. */
+enum { ARRIVALS_SHARE = 8 };
 
 /* A connection whose handshake has succeeded. */
 struct rendezvous_client {
   LIST_ENTRY(rendezvous_client) link;
   struct rendezvous_server *server;
   struct channel *channel;
-  int rank; /* -1 until its hello */
+  int rank;                       /* -1 until its hello */
+  struct countdown silence_limit; /* since its host was last known to be there */
   bool result_pending;
   size_t gathered_sent;
-};
-
-struct rank_slot {
-  bool taken, contributed;
-  struct hello hello;
 };
 
 struct rendezvous_server {
@@ -39,13 +40,16 @@ struct rendezvous_server {
   const char *advice;
   struct listener *listener; /* until every rank has joined */
   struct loop_timer *timer;
-  uint64_t opened_ns;
+  uint64_t opened_ns, host_timeout_ns;
   struct countdown limit;
   LIST_HEAD(, rendezvous_client) clients;
 
-  struct rank_slot *slots; /* from the first hello on */
-  const struct hello *first;
-  int ranks, joined;
+  /* For a grow: how many of the parent's ranks have come, and the id's lifetime. */
+  int old_ranks_heard;
+  uint64_t timeout_ns;
+
+  struct roster roster;
+  int max_arrivals;
   struct welcome welcome;
 
   uint8_t *parts; /* of the all-gather that is coming in */
@@ -57,14 +61,10 @@ struct rendezvous_server {
   struct message final_message; /* when closing: a failure, or goodbye */
 };
 
-static struct rank_text name_of(const struct rendezvous_server *server, int rank) {
-  return rank_name(rank, &server->slots[rank].hello.process);
-}
-
 static void set_limit(struct rendezvous_server *server, uint64_t span_ns) {
   server->limit = countdown_start(span_ns);
-  timer_set(server->timer,
-            span_ns == NEVER_NS ? NEVER_NS : deadline_after(earlier(span_ns, COUNTDOWN_TICK_NS)));
+  bool ticks = span_ns != NEVER_NS || server->host_timeout_ns;
+  timer_set(server->timer, ticks ? deadline_after(earlier(span_ns, COUNTDOWN_TICK_NS)) : NEVER_NS);
 }
 
 static void shorten_limit(struct rendezvous_server *server, uint64_t span_ns) {
@@ -105,63 +105,51 @@ static void close_with(struct rendezvous_server *server, const struct message *f
   LIST_FOREACH(client, &server->clients, link) send_pending(client);
 }
 
+/* The old ranks of a grow may call long after a new rank has failed, and must learn the cause. */
+static bool awaits_old_ranks(const struct rendezvous_server *server) {
+  return server->roster.old_ranks > 0 && server->old_ranks_heard == 0;
+}
+
 /* Closes the rendezvous with this thread's error message. */
 static void fail(struct rendezvous_server *server, mcclResult_t code) {
   struct message failure = {.type = MESSAGE_FAILURE, .failure = error_capture(code)};
-  close_with(server, &failure, linger_ns);
-}
-
-static unsigned long long descriptor_limit(void) {
-  struct rlimit limit;
-  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
-}
-
-static mcclResult_t too_few_descriptors(int ranks, unsigned long long needed) {
-  return error_raise(
-      mcclSystemError,
-      "all %d ranks connect to one process on %s, whose `ulimit -n` is %llu: raise it to at "
-      "least %llu",
-      ranks, process_name_own().host, descriptor_limit(), needed + SAFE_OTHER_DESCRIPTORS);
+  close_with(server, &failure, awaits_old_ranks(server) ? server->timeout_ns : linger_ns);
 }
 
 static void on_no_descriptors(void *context) {
   struct rendezvous_server *server = context;
-  if (server->ranks == 0) return; /* a hello is about to say how many are needed */
-  unsigned long long needed = descriptor_limit() + (unsigned)(server->ranks - server->joined);
-  fail(server, too_few_descriptors(server->ranks, needed));
+  if (server->roster.ranks == 0) return; /* a hello is about to say how many are needed */
+  if (server->roster.moving > 0) return; /* some are about to become free */
+  int needed = process_descriptor_limit() + server->roster.ranks - server->roster.joined;
+  fail(server, rendezvous_raise_too_few_descriptors(server->roster.ranks, needed));
 }
 
-static mcclResult_t allocate_slots(struct rendezvous_server *server, int ranks) {
-  server->slots = calloc((size_t)ranks, sizeof *server->slots);
-  if (!server->slots) return error_no_memory();
-  server->ranks = ranks;
-  set_limit(server, NEVER_NS);
-  listener_expect(server->listener, ranks);
-  bool enough = descriptor_limit() >= (unsigned)ranks + MIN_OTHER_DESCRIPTORS;
-  return enough ? mcclSuccess : too_few_descriptors(ranks, (unsigned)ranks);
+static bool is_busy(void *context, int handshakes) {
+  const struct rendezvous_server *server = context;
+  int arrivals = handshakes + (server->phase == JOINING ? server->roster.moving : 0);
+  struct rendezvous_client *client;
+  LIST_FOREACH(client, &server->clients, link) arrivals += client->rank < 0;
+  return arrivals >= server->max_arrivals;
 }
 
 static mcclResult_t check_client(struct rendezvous_server *server, const struct hello *hello) {
-  mcclResult_t result = check_hello(hello, server->first);
-  if (result != mcclSuccess) return result;
-  if (!server->slots) return allocate_slots(server, hello->ranks);
-  if (!server->slots[hello->rank].taken) return mcclSuccess;
-  const struct process_name *other = &server->slots[hello->rank].hello.process;
-  return error_raise(mcclInvalidUsage,
-                     "two processes claim rank %d: pid %d on %s, and pid %d on %s; give each its "
-                     "own rank, and each job its own MASTER_PORT, MCCL_JOB_ID or unique id",
-                     hello->rank, other->pid, other->host, hello->process.pid, hello->process.host);
+  bool is_first = !server->roster.slots;
+  mcclResult_t result = roster_check(&server->roster, hello);
+  if (result != mcclSuccess || !is_first) return result;
+  int ranks = hello->ranks;
+  set_limit(server, NEVER_NS);
+  listener_expect(server->listener, MIN(ranks, server->max_arrivals));
+  int kept = MIN(ranks, MAX_RANKS_WITHOUT_RELAYS);
+  bool enough = process_descriptor_limit() >= kept + MIN_OTHER_DESCRIPTORS;
+  return enough ? mcclSuccess : rendezvous_raise_too_few_descriptors(ranks, kept);
 }
 
 static void note_arrival(struct rendezvous_server *server, const struct rendezvous_client *client,
                          const struct hello *hello) {
-  if (hello->rank >= server->ranks || server->slots[hello->rank].taken) return;
-  server->slots[hello->rank] = (struct rank_slot){.taken = true, .hello = *hello};
-  server->joined++;
-  if (!server->first) server->first = &server->slots[hello->rank].hello;
-
   const union address *reached_at = channel_own_address(client->channel);
-  if (reached_at->any.sa_family != AF_UNSPEC) {
+  bool is_local = reached_at->any.sa_family == AF_UNSPEC;
+  if (!roster_add(&server->roster, hello, is_local)) return;
+  if (!is_local) {
     server->welcome.one_machine = false;
     if (!address_is_loopback(reached_at)) server->welcome.route = *reached_at;
   } else {
@@ -170,7 +158,17 @@ static void note_arrival(struct rendezvous_server *server, const struct rendezvo
   }
 }
 
-static void welcome_all(struct rendezvous_server *server) {
+/* A rank in this process gains nothing from a parent, and its children would cost descriptors. */
+static void place(struct rendezvous_server *server, const struct rendezvous_client *client) {
+  union address seen_at = channel_peer_address(client->channel);
+  struct referral referral;
+  if (client->rank != server->welcome.server_rank &&
+      relay_placement_begin(&server->roster, client->rank, &seen_at, &referral))
+    channel_send(client->channel, &(struct message){MESSAGE_REFERRAL, .referral = referral});
+}
+
+static void welcome_all_if_ready(struct rendezvous_server *server) {
+  if (server->roster.joined < server->roster.ranks || server->roster.moving > 0) return;
   server->phase = GATHERING;
   set_limit(server, NEVER_NS);
   struct message welcome = {.type = MESSAGE_WELCOME, .welcome = server->welcome};
@@ -183,8 +181,9 @@ static void welcome_all(struct rendezvous_server *server) {
 
 /* Whether this process has already joined here, and so is starting its next communicator. */
 static bool is_early_for_next(const struct rendezvous_server *server, const struct hello *hello) {
-  if (!server->recurring || server->phase != CLOSING || hello->rank >= server->ranks) return false;
-  return process_name_equal(&server->slots[hello->rank].hello.process, &hello->process);
+  if (!server->recurring || server->phase != CLOSING || hello->rank >= server->roster.ranks)
+    return false;
+  return process_name_equal(&server->roster.slots[hello->rank].hello.process, &hello->process);
 }
 
 /* Release 0.1 names no job, and looks for its own only at the first port. */
@@ -202,61 +201,106 @@ static void on_hello(struct rendezvous_server *server, struct rendezvous_client 
     channel_finish(client->channel);
     return;
   }
+  if (hello->role == ROLE_OLD_RANK && server->old_ranks_heard++ == 0 && server->phase == CLOSING)
+    set_limit(server, linger_ns);
   mcclResult_t result = server->phase == CLOSING ? mcclSuccess : check_client(server, hello);
   client->rank = hello->rank;
   note_arrival(server, client, hello);
   /* Stop before any welcome is sent, so that a fast rank that starts its next communicator does not
    * reach this server again. */
-  if (server->slots && server->joined == server->ranks) stop_listening(server);
+  if (server->roster.slots && server->roster.joined == server->roster.ranks &&
+      server->old_ranks_heard >= server->roster.old_ranks)
+    stop_listening(server);
 
-  if (server->phase == CLOSING)
+  if (server->phase == CLOSING) {
     send_pending(client);
-  else if (result != mcclSuccess)
+  } else if (result != mcclSuccess) {
     fail(server, result);
-  else if (server->joined == server->ranks)
-    welcome_all(server);
-  else
+  } else {
     shorten_limit(server, hello->remaining_ns);
+    place(server, client);
+    welcome_all_if_ready(server);
+  }
+}
+
+static void end_move(struct rendezvous_server *server, struct rendezvous_client *client,
+                     bool has_moved) {
+  union address seen_at = channel_peer_address(client->channel);
+  relay_placement_end(&server->roster, client->rank, &seen_at, has_moved);
+  if (has_moved) {
+    channel_close(client->channel);
+    LIST_REMOVE(client, link);
+    free(client);
+  }
+  welcome_all_if_ready(server);
 }
 
 static void finish_all_gather(struct rendezvous_server *server) {
   free(server->gathered);
   server->gathered = server->parts;
-  server->gathered_bytes = server->part_bytes * (size_t)server->ranks;
+  server->gathered_bytes = server->part_bytes * (size_t)server->roster.ranks;
   server->parts = NULL;
   server->contributed = 0;
   set_limit(server, NEVER_NS);
+  for (int rank = 0; rank < server->roster.ranks; rank++)
+    server->roster.slots[rank].contributed = false;
   struct rendezvous_client *client;
   LIST_FOREACH(client, &server->clients, link) {
     if (client->rank < 0) continue;
-    server->slots[client->rank].contributed = false;
     client->result_pending = true;
     client->gathered_sent = 0;
     send_pending(client);
   }
 }
 
-static mcclResult_t unexpected_message(const struct rendezvous_server *server, int rank) {
-  return error_raise(mcclInternalError, "%s sent an unexpected message during start-up",
-                     name_of(server, rank).text);
-}
-
 static mcclResult_t take_part(struct rendezvous_server *server,
-                              const struct rendezvous_client *client, struct payload part) {
-  struct rank_slot *slot = &server->slots[client->rank];
+                              const struct rendezvous_client *client, int rank,
+                              struct payload part) {
+  struct rank_slot *slot = &server->roster.slots[rank];
   if (server->phase != GATHERING || slot->contributed || client->result_pending ||
       (server->parts && part.size != server->part_bytes))
-    return unexpected_message(server, client->rank);
+    return rendezvous_raise_unexpected_message(&server->roster, rank);
   if (!server->parts) {
-    server->parts = malloc(part.size * (size_t)server->ranks + 1);
+    server->parts = malloc(part.size * (size_t)server->roster.ranks + 1);
     server->part_bytes = part.size;
     if (!server->parts) return error_no_memory();
   }
-  memcpy(server->parts + part.size * (size_t)client->rank, part.bytes, part.size);
+  memcpy(server->parts + part.size * (size_t)rank, part.bytes, part.size);
   slot->contributed = true;
   shorten_limit(server, slot->hello.timeout_ns);
-  if (++server->contributed == server->ranks) finish_all_gather(server);
+  if (++server->contributed == server->roster.ranks) finish_all_gather(server);
   return mcclSuccess;
+}
+
+/* `rank` is the client's own, or one for which it relays. */
+static mcclResult_t take_message(struct rendezvous_server *server,
+                                 const struct rendezvous_client *client, int rank,
+                                 const struct message *message) {
+  switch (message->type) {
+  case MESSAGE_GATHER_PART: return take_part(server, client, rank, message->payload);
+  case MESSAGE_GOODBYE:
+    close_with(server, message, server->roster.slots[rank].hello.timeout_ns);
+    return mcclSuccess;
+  case MESSAGE_FAILURE:
+    return error_raise(mcclRemoteError, "%s gave up: %s", roster_name(&server->roster, rank).text,
+                       message->failure.text);
+  default: return rendezvous_raise_unexpected_message(&server->roster, rank);
+  }
+}
+
+static mcclResult_t take_forwarded(struct rendezvous_server *server,
+                                   const struct rendezvous_client *client,
+                                   const struct forwarded *forwarded) {
+  int rank = forwarded->rank;
+  if (rank >= server->roster.ranks || !server->roster.slots[rank].taken)
+    return rendezvous_raise_unexpected_message(&server->roster, client->rank);
+  if (forwarded->event == CHILD_ENDED) return rendezvous_raise_death(&server->roster, rank);
+  if (forwarded->event == CHILD_SILENT)
+    return rendezvous_raise_silence(&server->roster, rank, server->host_timeout_ns);
+  struct message message;
+  return message_parse(&message, forwarded->message.bytes, forwarded->message.size)
+             ? take_message(server, client, rank, &message)
+             : rendezvous_raise_unexpected_message(&server->roster, rank);
 }
 
 static void on_message(void *context, const struct message *message) {
@@ -268,17 +312,13 @@ static void on_message(void *context, const struct message *message) {
   }
   if (client->rank < 0 || server->phase == CLOSING) return;
   mcclResult_t result = mcclSuccess;
-  switch (message->type) {
-  case MESSAGE_GATHER_PART: result = take_part(server, client, message->payload); break;
-  case MESSAGE_GOODBYE:
-    close_with(server, message, server->slots[client->rank].hello.timeout_ns);
-    break;
-  case MESSAGE_FAILURE:
-    result = error_raise(mcclRemoteError, "%s gave up: %s", name_of(server, client->rank).text,
-                         message->failure.text);
-    break;
-  default: result = unexpected_message(server, client->rank);
-  }
+  bool ends_move = message->type == MESSAGE_MOVED || message->type == MESSAGE_STAYED;
+  if (ends_move && server->roster.slots[client->rank].is_moving)
+    end_move(server, client, message->type == MESSAGE_MOVED);
+  else if (message->type == MESSAGE_FORWARDED)
+    result = take_forwarded(server, client, &message->forwarded);
+  else
+    result = take_message(server, client, client->rank, message);
   if (result != mcclSuccess) fail(server, result);
 }
 
@@ -290,8 +330,7 @@ static void on_client_end(void *context, int why) {
   LIST_REMOVE(client, link);
   free(client);
   if (rank >= 0 && server->phase != CLOSING)
-    fail(server,
-         error_raise(mcclRemoteError, "%s died during start-up", name_of(server, rank).text));
+    fail(server, rendezvous_raise_death(&server->roster, rank));
 }
 
 static void on_channel(void *context, struct channel *channel) {
@@ -304,40 +343,12 @@ static void on_channel(void *context, struct channel *channel) {
     fail(server, error_no_memory());
     return;
   }
-  *client = (struct rendezvous_client){.server = server, .channel = channel, .rank = -1};
+  *client = (struct rendezvous_client){.server = server,
+                                       .channel = channel,
+                                       .rank = -1,
+                                       .silence_limit = countdown_start(server->host_timeout_ns)};
   LIST_INSERT_HEAD(&server->clients, client, link);
   channel_set_handlers(channel, &handlers, client);
-}
-
-static mcclResult_t raise_timeout(const struct rendezvous_server *server) {
-  struct rank_set missing = {0};
-  for (int rank = 0; rank < server->ranks; rank++) {
-    const struct rank_slot *slot = &server->slots[rank];
-    rank_set_put(&missing, rank, server->phase == JOINING ? !slot->taken : !slot->contributed);
-  }
-  struct rank_text list = rank_names(&missing);
-  double waited_s = (double)(clock_now_ns() - server->opened_ns) / NS_PER_S;
-  if (server->phase != JOINING)
-    return error_raise(mcclTimeout, "start-up timed out after %.1f s: %s joined, and then stalled",
-                       waited_s, list.text);
-  struct listener_counters refused = listener_counters(server->listener);
-  struct error_text advice;
-  if (refused.wrong_keys > 0)
-    error_text_set(&advice,
-                   "the rendezvous server refused %u handshake%s with another key: give every rank "
-                   "the same MCCL_KEY_FILE",
-                   refused.wrong_keys, refused.wrong_keys == 1 ? "" : "s");
-  else if (server->advice)
-    error_text_set(&advice, "%s", server->advice);
-  else
-    error_text_set(
-        &advice, "see that all %d ranks start and can reach %s, or raise MCCL_TIMEOUT%s",
-        server->ranks, process_name_own().host,
-        refused.other_jobs
-            ? "; ranks with another MASTER_PORT, MCCL_JOB_ID or launcher were turned away"
-            : "");
-  return error_raise(mcclTimeout, "start-up timed out after %.1f s: %s did not join; %s", waited_s,
-                     list.text, advice.text);
 }
 
 static void close_clients(struct rendezvous_server *server) {
@@ -353,20 +364,43 @@ static void close_clients(struct rendezvous_server *server) {
 }
 
 static bool is_alone(const struct rendezvous_server *server) {
-  return server->probably_alone && server->phase == JOINING && server->joined == 1 &&
+  return server->probably_alone && server->phase == JOINING && server->roster.joined == 1 &&
          clock_now_ns() - server->opened_ns > alone_limit_ns;
+}
+
+static void check_hosts(struct rendezvous_server *server) {
+  if (!server->host_timeout_ns || server->phase == CLOSING) return;
+  struct rendezvous_client *client;
+  LIST_FOREACH(client, &server->clients, link) {
+    if (client->rank < 0) continue;
+    if (channel_is_answered(client->channel))
+      client->silence_limit = countdown_start(server->host_timeout_ns);
+    if (countdown_left(&client->silence_limit) > 0) continue;
+    fail(server, rendezvous_raise_silence(&server->roster, client->rank, server->host_timeout_ns));
+    return;
+  }
+}
+
+static mcclResult_t raise_timeout(const struct rendezvous_server *server) {
+  const struct roster *roster = &server->roster;
+  uint64_t waited_ns = clock_now_ns() - server->opened_ns;
+  if (roster->joined == roster->ranks) return rendezvous_raise_stall(roster, waited_ns);
+  struct absence_clues clues = {listener_counters(server->listener), server->advice,
+                                server->recurring};
+  return rendezvous_raise_absence(roster, waited_ns, clues);
 }
 
 static void on_tick(void *context) {
   struct rendezvous_server *server = context;
+  check_hosts(server);
   shorten_limit(server, NEVER_NS);
   if (server->limit.left_ns > 0 && !is_alone(server)) return;
-  if (server->phase == CLOSING || !server->slots) {
+  if (server->phase == CLOSING || !server->roster.slots) {
     close_clients(server);
     return;
   }
   fail(server, raise_timeout(server));
-  stop_listening(server);
+  if (!awaits_old_ranks(server)) stop_listening(server);
 }
 
 mcclResult_t rendezvous_server_open(struct loop *loop, struct rendezvous_address *rendezvous,
@@ -378,8 +412,12 @@ mcclResult_t rendezvous_server_open(struct loop *loop, struct rendezvous_address
   *made = (struct rendezvous_server){.recurring = rendezvous->recurring,
                                      .probably_alone = rendezvous->probably_alone,
                                      .advice = rendezvous->advice,
+                                     .roster.old_ranks = rendezvous->old_ranks,
+                                     .timeout_ns = timeout_ns,
+                                     .max_arrivals = process_descriptor_limit() / ARRIVALS_SHARE,
                                      .timer = timer_open(loop, on_tick, made),
                                      .opened_ns = clock_now_ns(),
+                                     .host_timeout_ns = rendezvous->host_timeout_ns,
                                      .welcome = {.one_machine = true, .server_rank = -1}};
   struct listener_options options = {
       .key = rendezvous->key,
@@ -391,7 +429,8 @@ mcclResult_t rendezvous_server_open(struct loop *loop, struct rendezvous_address
       .second_name = rendezvous->has_release_0_1_name ? rendezvous->release_0_1_name : NULL,
       .context = made,
       .on_channel = on_channel,
-      .on_no_descriptors = on_no_descriptors};
+      .on_no_descriptors = on_no_descriptors,
+      .is_busy = is_busy};
   uint16_t first_port = rendezvous->endpoint.port;
   mcclResult_t result =
       made->timer && keys_random(&made->welcome.secret, SECRET_BYTES)
@@ -412,11 +451,17 @@ void rendezvous_server_close(struct rendezvous_server *server) {
   if (!server) return;
   close_clients(server);
   timer_close(server->timer);
-  free(server->slots);
+  free(server->roster.slots);
   free(server->parts);
   free(server->gathered);
   keys_wipe(server, sizeof *server);
   free(server);
+}
+
+void rendezvous_server_fail(struct rendezvous_server *server, const struct error *error) {
+  stop_listening(server);
+  close_with(server, &(struct message){.type = MESSAGE_FAILURE, .failure = *error}, linger_ns);
+  shorten_limit(server, linger_ns);
 }
 
 bool rendezvous_server_is_over(const struct rendezvous_server *server) {

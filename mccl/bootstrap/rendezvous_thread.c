@@ -11,7 +11,10 @@
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
 
+/* How long a caller waits for a server to end. A cancel frees its address for the next one, while
+ * a failure only has to reach the ranks that are connected. */
 static const uint64_t cancel_limit_ns = NS_PER_S;
+static const uint64_t fail_limit_ns = 100 * NS_PER_MS;
 
 struct server_thread {
   LIST_ENTRY(server_thread) link;
@@ -19,6 +22,8 @@ struct server_thread {
   struct loop *loop;
   struct rendezvous_server *server;
   atomic_bool cancelled;
+  atomic_bool must_fail; /* Once it is set, `failure` is constant. */
+  struct error failure;
 };
 
 static pthread_once_t list_once = PTHREAD_ONCE_INIT;
@@ -67,7 +72,7 @@ static void *run_server(void *argument) {
   fork_guard_hold();
   while (!running->cancelled && !rendezvous_server_is_over(running->server) &&
          loop_turn(running->loop, NEVER_NS))
-    continue;
+    if (running->must_fail) rendezvous_server_fail(running->server, &running->failure);
   free_server_thread(running);
   fork_guard_leave_thread();
   return NULL;
@@ -99,6 +104,25 @@ void rendezvous_thread_await(const struct endpoint *endpoint, uint64_t deadline_
   lock_list();
   while (find(endpoint) && thread_cond_wait(&list_shrank, &list_mutex, deadline_ns)) continue;
   pthread_mutex_unlock(&list_mutex);
+}
+
+bool rendezvous_thread_runs(const struct endpoint *endpoint) {
+  lock_list();
+  bool runs = find(endpoint) != NULL;
+  pthread_mutex_unlock(&list_mutex);
+  return runs;
+}
+
+void rendezvous_thread_fail(const struct endpoint *endpoint, const struct error *error) {
+  lock_list();
+  struct server_thread *running = find(endpoint);
+  if (running && !running->must_fail) {
+    running->failure = *error;
+    running->must_fail = true;
+    loop_wake(running->loop);
+  }
+  pthread_mutex_unlock(&list_mutex);
+  rendezvous_thread_await(endpoint, deadline_after(fail_limit_ns));
 }
 
 void rendezvous_thread_cancel(const struct endpoint *endpoint) {

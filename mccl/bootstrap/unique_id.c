@@ -43,8 +43,8 @@ mcclResult_t unique_id_parse(struct unique_id *id, const mcclUniqueId *bytes) {
                        version, FORMAT_VERSION);
   if (codec.failed)
     return error_raise(mcclInvalidArgument,
-                       "the unique id did not come from mcclGetUniqueId, or was damaged on its "
-                       "way: copy all %d bytes, which include zeros",
+                       "the unique id did not come from mcclGetUniqueId or mcclCommGetUniqueId, or "
+                       "was damaged on its way: copy all %d bytes, which include zeros",
                        MCCL_UNIQUE_ID_BYTES);
   return mcclSuccess;
 }

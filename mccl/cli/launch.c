@@ -10,6 +10,7 @@
 
 #include "mccl/cli/command.h"
 #include "mccl/cli/orphans.h"
+#include "mccl/cli/run_dir.h"
 #include "mccl/cli/supervisor.h"
 
 /* A signal that the caller ignores, as nohup does SIGHUP, stays ignored. */
@@ -48,11 +49,14 @@ int launch(const struct launch_options *job) {
   signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &signals, &original_mask);
   orphans_adopt();
+  unsetenv("MCCL_RUN_DIR"); /* An outer job's folder is not this job's. */
+  if (job->has_run_dir && !run_dir_create()) return EXIT_FAILURE;
 
   int channel[2];
   pid_t supervisor = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) ? -1 : fork();
   if (supervisor < 0) {
     command_error("cannot start the ranks: %s", strerror(errno));
+    run_dir_remove();
     return EXIT_FAILURE;
   }
   if (supervisor == 0) {
@@ -66,6 +70,7 @@ int launch(const struct launch_options *job) {
   close(channel[0]);
   if (WIFSIGNALED(status)) {
     orphans_kill();
+    run_dir_remove();
     command_error("the ranks' supervisor was ended by signal %d", WTERMSIG(status));
     return EXIT_SIGNALLED + WTERMSIG(status);
   }

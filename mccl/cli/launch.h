@@ -14,7 +14,9 @@ struct launch_options {
   char **arguments;    /* from the program's name to NULL */
   int ranks;
   bool keep_going;
-  bool bind; /* give each rank cores of its own, if there are enough */
+  bool has_run_dir;
+  int respawns; /* how many ranks that fail are replaced */
+  bool bind;    /* give each rank cores of its own, if there are enough */
   int grace_seconds;
 };
 

@@ -1,5 +1,3 @@
-#include <errno.h>
-#include <fcntl.h>
 #include <mccl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +13,7 @@ static const struct subcommand {
 } commands[] = {
     {"run", run_main, "start the ranks of a program on this host"},
     {"bench", bench_main, "time an operation and check its results"},
+    {"sim", sim_main, "time an operation on a simulated network"},
     {"keygen", keygen_main, "make the key file for a job across hosts"},
     {"info", info_main, "show what the library finds on this host"},
     {"smi", smi_main, "show what the running ranks on this host are doing"},
@@ -29,6 +28,10 @@ static void print_usage(FILE *stream) {
 }
 
 static int dispatch(int argc, char **argv) {
+  if (argc < 2) {
+    print_usage(stderr);
+    return EXIT_USAGE;
+  }
   const char *word = argv[1];
   if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
     print_usage(stdout);
@@ -49,20 +52,4 @@ static int dispatch(int argc, char **argv) {
   return EXIT_USAGE;
 }
 
-/* If the caller has closed a standard stream, the next file or socket would take its number. */
-static void fill_standard_streams(void) {
-  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
-    if (fcntl(stream, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDWR) < 0) return;
-}
-
-int main(int argc, char **argv) {
-  fill_standard_streams();
-  if (argc < 2) {
-    print_usage(stderr);
-    return EXIT_USAGE;
-  }
-  int status = dispatch(argc, argv);
-  if (fflush(stdout) == 0 && !ferror(stdout)) return status;
-  command_error("cannot write the output: %s", strerror(errno));
-  return EXIT_FAILURE;
-}
+int main(int argc, char **argv) { return command_run(dispatch, argc, argv); }

@@ -29,7 +29,9 @@ static void add_row(const mcclStatus_t *status, void *context) {
   struct smi_row *rows = realloc(sample->rows, (sample->count + 1) * sizeof *rows);
   sample->incomplete |= !rows;
   if (!rows) return;
-  rows[sample->count++] = (struct smi_row){.status = *status};
+  struct smi_row *row = &rows[sample->count++];
+  *row = (struct smi_row){.status = *status};
+  for (int i = 0; i < status->pathCount; i++) row->paths[i] = status->paths[i];
   sample->rows = rows;
 }
 

@@ -14,6 +14,7 @@
 #include "mccl/cli/binding.h"
 #include "mccl/cli/command.h"
 #include "mccl/cli/orphans.h"
+#include "mccl/cli/run_dir.h"
 
 /* After a rank fails, the others get this long to see the error and print it before they are
  * stopped. */
@@ -29,10 +30,12 @@ struct supervisor {
   uv_timer_t deadline;
   struct cpu_list cpus; /* those that the launcher may use, if it binds */
   enum phase phase;
-  int alive;
+  int alive; /* including replacements that are about to start */
+  int respawns_granted;
   bool any_succeeded;
   int first_failure, first_tolerated; /* exit statuses */
   uv_process_t ranks[MCCL_MAX_RANKS]; /* the id is 0 unless the rank is alive */
+  int replacement_of[MCCL_MAX_RANKS]; /* by rank, its MCCL_RESPAWNED */
 };
 
 /* ---- Stopping ---- */
@@ -77,30 +80,48 @@ static void on_channel(uv_poll_t *channel, int status, int events) {
 
 /* ---- Ranks that end ---- */
 
-static void note_failure(struct supervisor *self, int rank, int status, int signal_number) {
-  bool tolerated = self->job->keep_going && signal_number && self->phase == RUNNING;
+static void note_failure(struct supervisor *self, int rank, int status, int signal_number,
+                         bool is_replaced) {
+  bool tolerated =
+      is_replaced || (self->job->keep_going && signal_number && self->phase == RUNNING);
   int *first = tolerated ? &self->first_tolerated : &self->first_failure;
   if (!*first) *first = signal_number ? EXIT_SIGNALLED + signal_number : status;
   if (self->phase != RUNNING) return;
 
+  char sequel[sizeof "; starting replacement -2147483648 of -2147483648"] = "";
+  if (is_replaced)
+    snprintf(sequel, sizeof sequel, "; starting replacement %d of %d", self->respawns_granted,
+             self->job->respawns);
   if (!signal_number)
-    command_error("rank %d exited with status %d", rank, status);
+    command_error("rank %d exited with status %d%s", rank, status, sequel);
   else if (signal_number != SIGPIPE) /* SIGPIPE only means that the reader has exited */
-    command_error("rank %d was ended by signal %d (%s)", rank, signal_number,
-                  strsignal(signal_number));
+    command_error("rank %d was ended by signal %d (%s)%s", rank, signal_number,
+                  strsignal(signal_number), sequel);
   if (self->job->keep_going) return;
   self->phase = FAILING;
   uv_timer_start(&self->deadline, on_failure_report_over, FAILURE_REPORT_MS, 0);
 }
 
+static void note_one_fewer(struct supervisor *self) {
+  if (--self->alive == 0) uv_stop(&self->loop);
+}
+
+static void replace_rank(uv_handle_t *closed);
+
 static void on_rank_ended(uv_process_t *process, int64_t status, int signal_number) {
   struct supervisor *self = process->loop->data;
+  int rank = (int)(process - self->ranks);
+  bool succeeded = status == 0 && signal_number == 0;
+  bool is_replaced = !succeeded && signal_number != SIGPIPE && self->phase == RUNNING &&
+                     self->respawns_granted < self->job->respawns;
   process->pid = 0;
-  if (status == 0 && signal_number == 0)
-    self->any_succeeded = true;
+  self->any_succeeded |= succeeded;
+  if (is_replaced) self->replacement_of[rank] = ++self->respawns_granted;
+  if (!succeeded) note_failure(self, rank, (int)status, signal_number, is_replaced);
+  if (is_replaced)
+    uv_close((uv_handle_t *)process, replace_rank);
   else
-    note_failure(self, (int)(process - self->ranks), (int)status, signal_number);
-  if (--self->alive == 0) uv_stop(&self->loop);
+    note_one_fewer(self);
 }
 
 static bool is_rank(const struct supervisor *self, pid_t pid) {
@@ -148,12 +169,13 @@ static void export_job(int ranks, int port) {
   if (ranks > 1) setenv("OMP_NUM_THREADS", "1", false);
   /* An outer torchrun's store is not this job's. */
   unsetenv("TORCHELASTIC_USE_AGENT_STORE");
+  unsetenv("MCCL_RESPAWNED");
 }
 
 /* Kills the rank even if the launcher and the supervisor are both killed at once. */
 static void die_with_parent(void) { prctl(PR_SET_PDEATHSIG, SIGKILL); }
 
-/* Returns libuv's error. */
+/* Returns an exit status, and prints an error unless that is 0. */
 static int start_rank(struct supervisor *self, int rank) {
   if (self->job->bind) binding_apply(&self->cpus, rank, self->job->ranks);
   export_number("RANK", rank);
@@ -168,7 +190,19 @@ static int start_rank(struct supervisor *self, int rank) {
                                   .flags = UV_PROCESS_DETACHED,
                                   .stdio_count = sizeof streams / sizeof *streams,
                                   .stdio = streams};
-  return uv_spawn(&self->loop, &self->ranks[rank], &options);
+  int error = uv_spawn(&self->loop, &self->ranks[rank], &options);
+  if (!error) return EXIT_SUCCESS;
+  command_error("cannot start %s as rank %d: %s", self->job->program, rank, uv_strerror(error));
+  return error == UV_ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+static void replace_rank(uv_handle_t *closed) {
+  struct supervisor *self = closed->loop->data;
+  int rank = (int)((uv_process_t *)closed - self->ranks);
+  export_number("MCCL_RESPAWNED", self->replacement_of[rank]);
+  int status = self->phase == RUNNING ? start_rank(self, rank) : EXIT_SUCCESS;
+  if (!self->first_failure) self->first_failure = status;
+  if (!self->ranks[rank].pid) note_one_fewer(self);
 }
 
 /* Returns libuv's error. */
@@ -199,11 +233,8 @@ static int run_job(struct supervisor *self, int channel) {
   if (self->job->bind) binding_read(&self->cpus);
   pthread_atfork(NULL, NULL, die_with_parent);
   for (; self->alive < self->job->ranks; self->alive++) {
-    error = start_rank(self, self->alive);
-    if (!error) continue;
-    command_error("cannot start %s as rank %d: %s", self->job->program, self->alive,
-                  uv_strerror(error));
-    return error == UV_ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    int status = start_rank(self, self->alive);
+    if (status != EXIT_SUCCESS) return status;
   }
   uv_run(&self->loop, UV_RUN_DEFAULT);
   if (self->first_failure) return self->first_failure;
@@ -221,5 +252,6 @@ int supervise(const struct launch_options *job, int channel) {
   int status = run_job(&self, channel);
   signal_ranks(&self, SIGKILL);
   orphans_kill();
+  run_dir_remove();
   return status;
 }

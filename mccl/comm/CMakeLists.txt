@@ -3,6 +3,7 @@ target_sources(mccl_objects PRIVATE
   comm.c
   config.c
   driver.c
+  growth.c
   health.c
   join.c
   links.c
@@ -10,7 +11,9 @@ target_sources(mccl_objects PRIVATE
   operation.c
   operators.c
   progress.c
+  repeat.c
   semaphore.c
   slice_runners.c
+  status.c
   watchdog.c
 )

@@ -21,7 +21,8 @@ struct child_request {
 };
 
 /* All participants call this. If one member of a child cannot make it, all its members get that
- * error, and the parent and the other children are unharmed. `*out` is NULL after an error. */
+ * error, and the parent and the other children are unharmed. The caller owns `*out`, which is NULL
+ * after an error. */
 mcclResult_t child_make(mcclComm_t *out, const struct participants *participants,
                         const struct child_request *request);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "mccl/base/container_of.h"
+#include "mccl/comm/status.h"
 
 /* An odd multiplier, so that the public ids of one context's communicators differ in their leading
  * digits too. */
@@ -15,7 +16,8 @@ static void flood(struct health *health, const struct error *error) {
 
 static void on_health_change(struct health *health) {
   struct mcclComm *comm = CONTAINER_OF(health, struct mcclComm, health);
-  if (!comm->context) return;
+  /* The watchdog is opened last. Until then the progress thread must not serve the communicator. */
+  if (!comm->watchdog.peers) return;
   atomic_thread_fence(memory_order_seq_cst);
   wait_set_notify(&comm->context->wait_set);
   progress_thread_watch(&comm->context->thread, &comm->progress.client);
@@ -39,7 +41,7 @@ static struct duty_outcome check(struct mcclComm *comm, uint64_t now_ns) {
   health_settle(&comm->health, now_ns);
   progress_lock(progress);
   if (!health_has_failed(&comm->health)) watchdog_check(&comm->watchdog, now_ns);
-  watchdog_publish_status(&comm->watchdog);
+  status_publish(&comm->watchdog, links_claim_listing(progress->links, now_ns));
   if (progress->unfinished == 0) progress_free_buffers(progress);
   enum health_state state = comm->health.state;
   bool goes_on = state == HEALTH_FAILING || (state == HEALTH_GOOD && progress->unfinished > 0);
@@ -88,10 +90,12 @@ mcclResult_t comm_create(struct mcclComm **out, const struct config *config,
   comm->health =
       (struct health){.timeout_ns = config->timeout_ns ? config->timeout_ns : settings->timeout_ns,
                       .name = comm->config.name,
+                      .host_timeout_ns = settings->host_timeout_ns,
                       .on_change = on_health_change,
                       .flood = flood,
                       .lock = PTHREAD_MUTEX_INITIALIZER};
   operators_init(&comm->operators);
+  pthread_mutex_init(&comm->growth.lock, NULL);
   progress_init(&comm->progress, &comm->health, &comm->recorder, &comm->links, &comm->config);
   comm->progress.client.serve = serve;
   *out = comm;
@@ -153,11 +157,9 @@ mcclResult_t comm_open(struct mcclComm *comm, int rank, int ranks, const struct 
   return result == mcclSuccess ? open_control(comm, id) : result;
 }
 
-static void note_peer(struct mcclComm *comm, int peer) {
-  const struct transport *network = comm->links.network;
+static void log_peer(struct mcclComm *comm, int peer) {
   int process = comm->members.process_of[peer];
   bool remote = members_is_remote(&comm->members, peer);
-  recorder_count_peer(&comm->recorder, remote ? network->ops->kind_name(network, process) : "shm");
   if (log_is_on(LOG_LEVEL_INFO))
     log_line(LOG_LEVEL_INFO, "rank %d reaches rank %d by %s", comm->rank, peer,
              remote ? network_describe_route(comm->context->transports.network, process).text
@@ -168,7 +170,8 @@ void comm_publish(struct mcclComm *comm) {
   log_line(LOG_LEVEL_INFO, "rank %d of %d has joined; hosts: %d; threads for a large call: %d",
            comm->rank, comm->ranks, comm->members.topology.hosts, comm->progress.slices.count + 1);
   progress_lock(&comm->progress);
-  for_each_peer(peer, &comm->members.topology) note_peer(comm, peer);
+  for_each_peer(peer, &comm->members.topology) log_peer(comm, peer);
+  recorder_set_peers(&comm->recorder, links_count_peers(&comm->links));
   progress_unlock(&comm->progress);
   process_add_exit_hook(&comm->exit_hook);
 }
@@ -183,6 +186,10 @@ void comm_discard(struct mcclComm *comm) {
 mcclResult_t comm_check(const struct mcclComm *comm) {
   if (!comm) return error_raise(mcclInvalidArgument, "comm is NULL");
   return process_check(comm->generation, "communicator");
+}
+
+bool comm_is_valid(const struct mcclComm *comm) {
+  return comm && process_has_generation(comm->generation);
 }
 
 void comm_unref(struct mcclComm *comm) {

@@ -6,8 +6,10 @@
 
 #include "mccl/base/process.h"
 #include "mccl/comm/config.h"
+#include "mccl/comm/growth.h"
 #include "mccl/comm/operators.h"
 #include "mccl/comm/watchdog.h"
+#include "mccl/control/majority.h"
 
 struct mcclComm {
   /* These are constant after start-up. */
@@ -26,7 +28,9 @@ struct mcclComm {
   struct members members;
   struct links links;
   struct control_group *control; /* It needs health.lock, and is NULL once closed. */
+  struct majority majority;      /* It needs health.lock. */
   struct operators operators;
+  struct growth growth;
   struct progress progress;
   struct watchdog watchdog;
 };
@@ -50,6 +54,8 @@ void comm_discard(struct mcclComm *comm);
 
 /* Raises an error for NULL, and for a communicator that was made before a fork. */
 mcclResult_t comm_check(const struct mcclComm *comm);
+/* Whether that check would pass. */
+bool comm_is_valid(const struct mcclComm *comm);
 
 /* A reference keeps the memory alive past mcclCommDestroy, but not the links. */
 static inline void comm_ref(struct mcclComm *comm) { comm->references++; }

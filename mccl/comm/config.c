@@ -12,5 +12,7 @@ mcclResult_t config_read(struct config *config, const mcclConfig_t *given) {
   if (given->commName) snprintf(config->name, sizeof config->name, "%s", given->commName);
   config->interrupted = given->interrupted;
   config->interrupt_context = given->interruptContext;
+  config->bypasses_groups = given->size >= BYTES_THROUGH(mcclConfig_t, collectivesBypassGroups) &&
+                            given->collectivesBypassGroups;
   return check_seconds("timeoutSeconds", given->timeoutSeconds, &config->timeout_ns);
 }

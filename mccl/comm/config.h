@@ -3,6 +3,7 @@
 #define MCCL_COMM_CONFIG_H
 
 #include <mccl.h>
+#include <stdbool.h>
 
 enum { CONFIG_NAME_BYTES = 64 };
 
@@ -11,6 +12,7 @@ struct config {
   uint64_t timeout_ns;          /* 0: as MCCL_TIMEOUT says */
   int (*interrupted)(void *context);
   void *interrupt_context;
+  bool bypasses_groups;
 };
 
 /* If `given` is NULL, `config` keeps what it holds: the defaults, or what a child inherits. */

@@ -68,7 +68,7 @@ static void sleep_once(struct driver *driver) {
   if (driver->goal.deadline_ns < until_ns) until_ns = driver->goal.deadline_ns;
   if (!driver->sleep_span) driver->sleep_span = trace_begin_span();
 
-  struct sleep sleep = wait_set_arm(set, progress->links->network != NULL);
+  struct sleep sleep = wait_set_arm(set, driver->uses_network);
   if (!pass(driver) && !is_reached(&driver->goal)) {
     progress->sleepers++;
     wait_set_sleep(set, sleep, progress->lock, until_ns);
@@ -147,8 +147,10 @@ static bool is_over(const struct wait_goal *goal) {
 __attribute__((noinline)) static void drive(struct progress *progress, struct wait_goal goal) {
   struct driver driver = begin_driving(progress, goal);
   while (!is_over(&goal)) {
-    if (pass(&driver)) {
-      if (progress->wait_hook) call_hook_if_due(&driver);
+    if (progress->scheduler) {
+      progress->scheduler->after_pass(progress->scheduler, progress_pass(progress));
+    } else if (pass(&driver)) {
+      if (progress->wait_hook && !is_reached(&goal)) call_hook_if_due(&driver);
     } else if (!is_reached(&goal)) {
       idle(&driver, true);
     }
@@ -157,14 +159,17 @@ __attribute__((noinline)) static void drive(struct progress *progress, struct wa
   end_driving(&driver, progress->urgent > 0 ? URGENCY_NORMAL : URGENCY_LOW);
 }
 
-mcclResult_t driver_run(struct progress *progress, struct operation *operation) {
-  progress_lock(progress);
+mcclResult_t driver_run_locked(struct progress *progress, struct operation *operation) {
   bool issued = progress_begin(progress, operation);
   if (issued && !atomic_load_explicit(&operation->finished, memory_order_relaxed))
     drive(progress, (struct wait_goal){&operation->finished, 0, NEVER_NS, true});
-  mcclResult_t result = issued && operation->result == mcclSuccess
-                            ? mcclSuccess
-                            : operation_raise(operation, progress->health);
+  return issued && operation->result == mcclSuccess ? mcclSuccess
+                                                    : operation_raise(operation, progress->health);
+}
+
+mcclResult_t driver_run(struct progress *progress, struct operation *operation) {
+  progress_lock(progress);
+  mcclResult_t result = driver_run_locked(progress, operation);
   progress_unlock(progress);
   return result;
 }

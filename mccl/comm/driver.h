@@ -18,6 +18,8 @@ struct wait_goal {
 
 /* Issues, starts and finishes an operation on this thread. */
 mcclResult_t driver_run(struct progress *progress, struct operation *operation);
+/* The same, for a caller that does hold the lock. */
+mcclResult_t driver_run_locked(struct progress *progress, struct operation *operation);
 
 enum drive_mode {
   DRIVE_WAIT,

@@ -23,8 +23,9 @@ struct health {
 
   /* These are constant after start-up. */
   int rank;
-  const char *name; /* empty if the communicator has none */
-                    /* Wakes whoever has to act on a new state. It is called under `lock`. */
+  uint64_t host_timeout_ns; /* from MCCL_HOST_TIMEOUT, or 0 */
+  const char *name;         /* empty if the communicator has none */
+  /* Wakes whoever has to act on a new state. It is called under `lock`. */
   void (*on_change)(struct health *health);
   /* Tells the other ranks of a failure that began here. It is called under `lock`. */
   void (*flood)(struct health *health, const struct error *error);

@@ -9,12 +9,9 @@
 
 /* All ranks are known to be probing by then, so this is ample for any path that works. */
 static const uint64_t REACH_WITHIN_NS = 10 * NS_PER_S;
-static const uint64_t HOOK_EVERY_NS = 50 * NS_PER_MS;
-
-enum {
-  CHECKED_EACH_WAY = 16, /* in a large job a rank checks only its neighbours on the ring */
-  RECHECK_US = 100,
-};
+/* The pause between two checks starts at this length, and grows by a share of the time so far. */
+static const uint64_t RECHECK_NS = 100 * NS_PER_US;
+enum { RECHECK_SHARE = 256 };
 
 struct joining {
   struct mcclComm *comm;
@@ -27,8 +24,9 @@ static mcclResult_t check_waiting(void *context) {
   const struct mcclComm *comm = joining->comm;
   if (comm->config.interrupted && comm->config.interrupted(comm->config.interrupt_context))
     return error_raise(mcclRemoteError, "start-up was interrupted");
-  if (health_has_failed(&comm->health)) return error_rethrow(&comm->health.failure);
-  return joining->extra.check ? joining->extra.check(joining->extra.context) : mcclSuccess;
+  mcclResult_t result = health_check(&comm->health);
+  if (result != mcclSuccess || !joining->extra.check) return result;
+  return joining->extra.check(joining->extra.context);
 }
 
 /* Makes links to the remote ranks that this one checks, and finds one that has not answered. */
@@ -40,7 +38,8 @@ static mcclResult_t find_unreached(struct mcclComm *comm, int *unreached,
   *unreached = -1;
   for_each_peer(peer, &comm->members.topology) {
     int distance = (peer - comm->rank + comm->ranks) % comm->ranks;
-    if (distance > CHECKED_EACH_WAY && comm->ranks - distance > CHECKED_EACH_WAY) continue;
+    if (distance > JOIN_CHECKED_EACH_WAY && comm->ranks - distance > JOIN_CHECKED_EACH_WAY)
+      continue;
     if (!members_is_remote(&comm->members, peer)) continue;
     if (!source.open(source.context, peer, CHANNEL_COLLECTIVE)) return mcclSystemError;
     if (*unreached < 0 && !links_reach(links, peer, reason)) *unreached = peer;
@@ -50,11 +49,13 @@ static mcclResult_t find_unreached(struct mcclComm *comm, int *unreached,
   return mcclSuccess;
 }
 
-static mcclResult_t check_network(struct joining *joining) {
+static mcclResult_t check_network(struct joining *joining, struct bootstrap *bootstrap) {
   struct mcclComm *comm = joining->comm;
   uint64_t start_ns = clock_now_ns();
-  struct countdown limit = countdown_start(
-      comm->health.timeout_ns < REACH_WITHIN_NS ? comm->health.timeout_ns : REACH_WITHIN_NS);
+  /* The ranks that have reached their peers wait for this one for the whole timeout. It gives up
+   * well before they do, so that they get its error, which names the cause. */
+  struct countdown limit =
+      countdown_start(earlier(REACH_WITHIN_NS, comm->health.timeout_ns / 3 * 2));
   for (uint64_t hooked_ns = start_ns;;) {
     uint64_t now_ns = clock_now_ns();
     int peer;
@@ -66,12 +67,13 @@ static mcclResult_t check_network(struct joining *joining) {
     if (countdown_left(&limit) == 0)
       return error_raise(mcclRemoteError, "rank %d cannot reach rank %d: %s", comm->rank, peer,
                          reason.text);
-    if (now_ns - hooked_ns > HOOK_EVERY_NS) {
+    if (now_ns - hooked_ns > WAITING_HOOK_INTERVAL_NS) {
       hooked_ns = now_ns;
       if ((result = check_waiting(joining)) != mcclSuccess) return result;
+      if ((result = bootstrap_relay(bootstrap)) != mcclSuccess) return result;
     }
-    /* Look less often the longer it takes. */
-    usleep(RECHECK_US + (useconds_t)((now_ns - start_ns) / NS_PER_US / 256));
+    uint64_t pause_ns = RECHECK_NS + (now_ns - start_ns) / RECHECK_SHARE;
+    usleep((useconds_t)(bootstrap_pause_ns(comm->ranks, pause_ns) / NS_PER_US));
   }
 }
 
@@ -97,7 +99,7 @@ static mcclResult_t set_up(struct joining *joining, struct bootstrap *bootstrap,
                            const struct membership *membership) {
   struct mcclComm *comm = joining->comm;
   mcclResult_t result = open_first(joining, bootstrap, membership);
-  if (result == mcclSuccess && comm->links.network) result = check_network(joining);
+  if (result == mcclSuccess && comm->links.network) result = check_network(joining, bootstrap);
   /* No rank starts to work while another could still fail. */
   if (result == mcclSuccess) result = bootstrap_all_gather(bootstrap, NULL, NULL, 0);
   return result;
@@ -108,6 +110,8 @@ static mcclResult_t rendezvous(struct joining *joining, const struct join_option
   struct bootstrap_options start = {.id = options->id,
                                     .rank = options->rank,
                                     .ranks = options->ranks,
+                                    .role = options->role,
+                                    .is_voted_on = options->is_voted_on,
                                     .settings = &joining->settings,
                                     .timeout_ns = comm->health.timeout_ns,
                                     .waiting = {check_waiting, joining}};
@@ -142,9 +146,12 @@ mcclResult_t join_comm(mcclComm_t *out, const struct join_options *options) {
 
 mcclResult_t join_make_child_id(mcclComm_t parent, mcclUniqueId *id) {
   const struct context *context = parent->context;
+  struct id_options options = {.settings = &context->settings,
+                               .one_machine = context->one_machine,
+                               .route = &context->route,
+                               .timeout_ns = parent->health.timeout_ns};
   standard_streams_reserve();
-  mcclResult_t result = bootstrap_make_id(id, &context->settings, context->one_machine,
-                                          &context->route, parent->health.timeout_ns);
+  mcclResult_t result = bootstrap_make_id(id, &options, NULL);
   standard_streams_release();
   return result;
 }

@@ -5,6 +5,7 @@
 
 #include "mccl/comm/members.h"
 #include "mccl/exec/link_source.h"
+#include "mccl/observe/page.h"
 
 /* Each pointer but the first is NULL if no rank is reached that way, and once it is closed. */
 struct links {
@@ -12,6 +13,7 @@ struct links {
   struct transport *network;
   struct link_group *remote; /* on `network` */
   struct link_group *local;  /* on shared memory */
+  uint64_t next_listing_ns;  /* of the paths */
 };
 
 /* `network` may be NULL if no rank is remote. The struct starts as zero. Close it also if this
@@ -40,5 +42,10 @@ static inline enum backlog links_backlog(const struct links *links) {
 
 /* Whether `rank` answers. If not, `reason` says what was tried. */
 bool links_reach(const struct links *links, int rank, struct error_text *reason);
+struct peer_counts links_count_peers(const struct links *links);
+/* Lists the network paths to the other ranks, or else those with the most recent packets. */
+struct path_list links_list_paths(const struct links *links);
+/* Returns whether a periodic check should list them now, and if so, counts that as done. */
+bool links_claim_listing(struct links *links, uint64_t now_ns);
 
 #endif

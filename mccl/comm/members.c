@@ -32,7 +32,7 @@ mcclResult_t members_init(struct members *members, const struct transports *tran
   free(leaders);
   if (!has_topology) return error_no_memory();
   members->tuning = tuning_compute(&members->topology, settings->algorithm, settings->tile_bytes,
-                                   transports->oversubscribed_anywhere);
+                                   transports->conditions);
   return mcclSuccess;
 }
 

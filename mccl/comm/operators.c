@@ -3,11 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mccl/base/arguments.h"
-
+#include "mccl/base/error.h"
 #include "mccl/kernels/types.h"
 
-enum { FIRST_HANDLE = 0x10000, MOST_SUMS = 1 << 20 };
+enum {
+  FIRST_HANDLE = 0x10000, /* far above the built-in operators */
+  MOST_SUMS = 1 << 20,    /* A program that has more is leaking them. */
+};
 
 struct pre_mul_sum {
   bool in_use;

@@ -5,7 +5,7 @@
 #include "mccl/kernels/types.h"
 
 enum {
-  FAST_PATH_PASSES = 30,
+  FAST_PATH_PASSES = 30, /* They take a microsecond or two. */
   /* A queued operation of up to this size starts on the thread that queues it. */
   SMALL_BYTES = 32 << 10,
 };
@@ -34,6 +34,7 @@ mcclResult_t progress_attach(struct progress *progress, const uint64_t *regions,
   if (result == mcclSuccess)
     result = executor_init(&progress->executor, &members->topology, &members->tuning, source);
   if (result != mcclSuccess) return result;
+  progress->executor.copies_cached_buffers = members->topology.hosts == 1 && copy_mode == COPY_AUTO;
   return matcher_init(&progress->matcher, members->topology.rank, members->topology.ranks,
                       members->tuning.capacity[CHANNEL_POINT_TO_POINT].message_bytes, source);
 }
@@ -112,20 +113,32 @@ static bool is_timed_and_unheard(const struct progress *progress) {
   return progress->autotune.timed && !progress->executor.run.previous_checked;
 }
 
+static void note_latest(struct progress *progress, const union signature *signature) {
+  for (size_t i = 0; i < sizeof progress->latest / sizeof *progress->latest; i++)
+    atomic_store_explicit(&progress->latest[i], signature->header.words[i], memory_order_relaxed);
+}
+
+void progress_count_finished(struct progress *progress, const union signature *signature,
+                             size_t payload_bytes) {
+  struct call_record record = {.kind = CALL_COLLECTIVE, .signature = *signature};
+  progress->issued++;
+  note_latest(progress, signature);
+  recorder_note_finish(progress->recorder, recorder_note_start(progress->recorder, &record),
+                       &record, payload_bytes, NULL);
+}
+
 static mcclResult_t begin_collective(struct progress *progress, struct operation *operation) {
   struct executor *executor = &progress->executor;
   struct call *call = &operation->call;
   progress->running = true;
   record_start(progress, operation);
-  for (int i = 0; i < 3; i++)
-    atomic_store_explicit(&progress->latest[i], call->signature.header.words[i],
-                          memory_order_relaxed);
+  note_latest(progress, &call->signature);
   atomic_store_explicit(&progress->in_call, true, memory_order_relaxed);
   int slices = call->signature.count < SLICE_MIN_COUNT
                    ? 1
                    : slice_count(call, &executor->topology, progress->slices.count + 1);
   mcclResult_t result = executor_begin(executor, call, (struct slice){0, slices});
-  if (result != mcclSuccess || executor->run.is_short) return result;
+  if (result != mcclSuccess || executor->run.short_call) return result;
   if (executor_has_copy_modes(executor))
     executor_set_copy_mode(executor, autotune_begin(&progress->autotune, call, clock_now_ns));
   bool is_queued = operation->on_finish != NULL;
@@ -283,7 +296,7 @@ static void start(struct progress *progress, struct operation *operation) {
 __attribute__((flatten)) static void try_fast_path(struct progress *progress) {
   for (int pass = 0; pass < FAST_PATH_PASSES && !health_has_failed(progress->health); pass++) {
     advance_collective(progress);
-    if (!progress->running || !progress->executor.run.is_short) break;
+    if (!progress->running || !progress->executor.run.short_call) break;
     if (pass == 0 && !wait_starts_spinning()) break;
   }
   /* The flush has a fence. Right after a send, that would stall the look for the peer's message. */

@@ -13,6 +13,14 @@
 #include "mccl/exec/executor.h"
 #include "mccl/exec/matcher.h"
 
+enum movement { MOVED_NOTHING, MOVED_PACKETS, MOVED_OPERATIONS };
+
+/* Takes the place of spinning, yielding and sleeping, for a communicator on virtual time. */
+struct scheduler {
+  /* A waiting caller makes its next pass when this returns. */
+  void (*after_pass)(struct scheduler *scheduler, enum movement movement);
+};
+
 /* Fields that are not atomic or constant need the lock. */
 struct progress {
   /* These are constant after start-up. The lock is the network's if the communicator uses that. */
@@ -40,6 +48,7 @@ struct progress {
   struct waiter unfinished_wait;
   void (*wait_hook)(void *argument);
   void *wait_hook_argument;
+  struct scheduler *scheduler; /* NULL except in the simulator */
   struct progress_client client;
 
   /* This rank's latest collective, which the control thread reads at any time. */
@@ -89,7 +98,9 @@ void progress_drop(struct progress *progress, struct operation *operation,
  * a moment. Returns false if the communicator takes no more calls. */
 bool progress_begin(struct progress *progress, struct operation *operation);
 
-enum movement { MOVED_NOTHING, MOVED_PACKETS, MOVED_OPERATIONS };
+/* Counts and records a collective that has succeeded without becoming an operation. */
+void progress_count_finished(struct progress *progress, const union signature *signature,
+                             size_t payload_bytes);
 
 /* Moves everything on a little, or ends it all after a failure. It releases the lock while it calls
  * an operation's on_finish. */

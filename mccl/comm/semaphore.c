@@ -27,7 +27,6 @@ mcclSemaphore_t semaphore_create(uint64_t value) {
   semaphore->references = 1;
   semaphore->value = value;
   pthread_mutex_init(&semaphore->lock, NULL);
-
   return semaphore;
 }
 
@@ -42,7 +41,6 @@ mcclSemaphore_t semaphore_ref(mcclSemaphore_t semaphore) {
 
 void semaphore_unref(mcclSemaphore_t semaphore) {
   if (--semaphore->references > 0) return;
-
   pthread_mutex_destroy(&semaphore->lock);
   free(semaphore);
 }

@@ -1,5 +1,4 @@
-/* Counting semaphores, as the rest of the library uses them. Any thread may call, under any lock.
- */
+/* Counting semaphores, as the library uses them. Any thread may call, under any lock. */
 #ifndef MCCL_COMM_SEMAPHORE_H
 #define MCCL_COMM_SEMAPHORE_H
 

@@ -22,17 +22,13 @@ static struct slice_runner *lock(struct slice_runners *runners, int index) {
 
 static void unlock(struct slice_runner *runner) { fair_lock_release(&runner->stripe->lock); }
 
-static void flush(struct slice_runner *runner, bool moved) {
-  struct link_group *remote = runner->links.remote;
-  links_flush_local(&runner->links);
-  if (remote && moved) remote->ops->flush(remote);
-}
-
 static bool advance(struct stripe_task *task) {
   struct slice_runner *runner = CONTAINER_OF(task, struct slice_runner, task);
   bool moved = false;
   mcclResult_t result = executor_advance(&runner->executor, &moved);
-  flush(runner, moved);
+  struct link_group *remote = runner->links.remote;
+  links_flush_local(&runner->links);
+  if (remote && moved) remote->ops->flush(remote);
   runner->moves += moved;
   const struct error_text *failure = links_failure(&runner->links);
   if (failure && result == mcclInProgress)
@@ -131,7 +127,7 @@ int slice_runners_awaited(struct slice_runners *runners) {
   for (int i = 0; i < runners->count && awaited < 0; i++) {
     struct slice_runner *runner = lock(runners, i);
     if (runner->task.is_listed) awaited = executor_awaited(&runner->executor);
-    flush(runner, false);
+    links_flush_local(&runner->links);
     unlock(runner);
   }
   return awaited;

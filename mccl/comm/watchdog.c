@@ -2,32 +2,49 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
+
+#include "mccl/control/liveness.h"
 
 /* After a stall of this length, the watchdog asks whether the awaited rank is still there. */
 static const uint64_t ASK_AFTER_NS = 250 * NS_PER_MS;
 static const uint64_t ASK_EVERY_NS = 500 * NS_PER_MS;
 /* Once the timeout has passed, it waits this long for the other ranks' answers. */
 static const uint64_t SURVEY_NS = 400 * NS_PER_MS;
+/* If they show no cause, it waits this long for the error of a rank that knows better. */
+static const uint64_t HEARSAY_NS = 800 * NS_PER_MS;
+/* A rank counts as running for this long after an answer. */
+static const uint64_t ANSWER_LIFE_NS = 1500 * NS_PER_MS;
+/* A cut has lasted at least this long when it shows. */
+static const uint64_t CUT_SHOWS_AFTER_NS = NS_PER_S;
+/* Hole punching and TCP have been tried many times by then. */
+static const uint64_t NO_PATH_AFTER_NS = 10 * NS_PER_S;
 /* A longer gap means that this process was suspended, which is no fault of its peers. */
 static const uint64_t LONGEST_GAP_NS = NS_PER_S;
 
 /* A rank that times out asks only this many ranks on either side. That is enough, because the late
  * rank's neighbours time out and ask too. */
 enum { SURVEY_REACH = 32 };
+/* A question may cost a TLS handshake. If all ranks of a large job asked at once, that work could
+ * itself stall them. So a larger job than this waits for one ASK_AFTER_NS in each step of ranks. */
+enum { MOST_PROMPT_RANKS = 128, RANKS_PER_STEP = 32, MOST_STEPS = 32 };
 
 struct peer_news {
-  uint64_t asked_ns;
+  uint64_t asked_ns, answered_ns;
   bool answered, left;
-  bool in_call;
+  bool is_relayed;
+  bool in_call, is_stalled;
+  int cut_rank; /* valid once it has answered */
   union signature latest;
 };
 
 /* Why a rank may be holding up a call, the likeliest cause last. */
-enum suspicion { NO_SUSPICION, IN_EARLIER_CALL, SILENT, LATE, GONE };
+enum suspicion { NO_SUSPICION, IN_EARLIER_CALL, SILENT, LATE, CUT_OFF, GONE };
 
 mcclResult_t watchdog_init(struct watchdog *watchdog, struct progress *progress, int ranks) {
   watchdog->progress = progress;
   watchdog->ranks = ranks;
+  watchdog->cut_rank = -1;
   watchdog->peers = calloc((size_t)ranks, sizeof *watchdog->peers);
   if (!watchdog->peers) return error_no_memory();
   pthread_mutex_init(&watchdog->lock, NULL);
@@ -45,9 +62,16 @@ static void on_failure(void *context, const struct error *error) {
 }
 
 static void describe(void *context, struct control_report *report) {
-  struct progress *progress = ((struct watchdog *)context)->progress;
+  struct watchdog *watchdog = context;
+  struct progress *progress = watchdog->progress;
   *report = (struct control_report){
-      {progress->latest[0], progress->latest[1], progress->latest[2], progress->in_call}};
+      .words = {progress->latest[0], progress->latest[1], progress->latest[2], progress->in_call,
+                watchdog->is_stalled, (uint64_t)watchdog->cut_rank + 1}};
+}
+
+static uint64_t host_timeout_ns(void *context) {
+  const struct health *health = ((struct watchdog *)context)->progress->health;
+  return health->host_timeout_ns ? health->host_timeout_ns : health->timeout_ns;
 }
 
 static void on_report(void *context, int rank, const struct control_report *report) {
@@ -60,13 +84,20 @@ static void on_report(void *context, int rank, const struct control_report *repo
     news->latest.header =
         (struct link_header){{report->words[0], report->words[1], report->words[2]}};
     news->in_call = report->words[3] != 0;
+    news->is_stalled = report->words[4] != 0;
+    news->cut_rank = report->words[5] <= (uint64_t)watchdog->ranks ? (int)report->words[5] - 1 : -1;
+    news->is_relayed = report->is_relayed;
+    news->answered_ns = clock_now_ns();
   }
   pthread_mutex_unlock(&watchdog->lock);
 }
 
 struct control_hooks watchdog_hooks(struct watchdog *watchdog) {
-  return (struct control_hooks){
-      .context = watchdog, .on_failure = on_failure, .describe = describe, .on_report = on_report};
+  return (struct control_hooks){.context = watchdog,
+                                .on_failure = on_failure,
+                                .describe = describe,
+                                .on_report = on_report,
+                                .host_timeout_ns = host_timeout_ns};
 }
 
 static struct peer_news news_of(struct watchdog *watchdog, int rank) {
@@ -84,8 +115,7 @@ static void ask(struct watchdog *watchdog, int rank, uint64_t now_ns) {
   control_ask(watchdog->control, rank);
 }
 
-/* The one other rank for which a started operation waits, or -1. */
-static int awaited_rank(struct watchdog *watchdog, const struct operation *operation) {
+int watchdog_awaited_rank(const struct watchdog *watchdog, const struct operation *operation) {
   struct progress *progress = watchdog->progress;
   if (operation->is_transfer)
     return operation->transfer.peer == progress->health->rank ? -1 : operation->transfer.peer;
@@ -107,10 +137,18 @@ static enum suspicion suspect(const struct operation *operation, const struct pe
                               bool is_awaited) {
   if (news->left) return is_awaited ? GONE : NO_SUSPICION;
   if (!news->answered) return SILENT;
+  if (news->cut_rank >= 0) return CUT_OFF;
   if (operation->is_transfer) return LATE;
   if ((int32_t)(news->latest.sequence - operation->call.signature.sequence) >= 0)
     return NO_SUSPICION;
   return news->in_call ? IN_EARLIER_CALL : LATE;
+}
+
+static void name_cut(char *text, size_t size, int rank, int other) {
+  snprintf(text, size,
+           "rank %d and rank %d cannot reach each other, though both are running: check the "
+           "network between their hosts",
+           MIN(rank, other), MAX(rank, other));
 }
 
 static void blame(char *text, size_t size, int rank, enum suspicion suspicion,
@@ -118,6 +156,8 @@ static void blame(char *text, size_t size, int rank, enum suspicion suspicion,
   const char *latest_is = news->in_call ? "it is in" : "its last collective was";
   if (suspicion == GONE)
     snprintf(text, size, "rank %d has left the communicator", rank);
+  else if (suspicion == CUT_OFF)
+    name_cut(text, size, rank, news->cut_rank);
   else if (suspicion == SILENT)
     snprintf(text, size, "rank %d does not answer: it is stopped, or its host is unreachable",
              rank);
@@ -128,36 +168,58 @@ static void blame(char *text, size_t size, int rank, enum suspicion suspicion,
              rank, latest_is, signature_format(&news->latest).text);
 }
 
-static void explain(struct watchdog *watchdog, const struct operation *operation, int awaited,
+static bool reaches(struct watchdog *watchdog, int rank, struct error_text *reason) {
+  return links_reach(watchdog->progress->links, rank, reason) &&
+         slice_runners_reach(&watchdog->progress->slices, rank, reason);
+}
+
+/* Returns false if the rank that it names only waits for others in turn. */
+static bool explain(struct watchdog *watchdog, const struct operation *operation, int awaited,
                     char *text, size_t size) {
+  if (watchdog->cut_rank >= 0) {
+    name_cut(text, size, watchdog->progress->health->rank, watchdog->cut_rank);
+    return true;
+  }
+  bool waits_too = false;
   enum suspicion worst = NO_SUSPICION;
   for (int rank = 0; rank < watchdog->ranks; rank++) {
     if (!is_surveyed(watchdog, operation, awaited, rank)) continue;
     struct peer_news news = news_of(watchdog, rank);
     enum suspicion suspicion = suspect(operation, &news, rank == awaited);
-    if (suspicion > worst) blame(text, size, rank, worst = suspicion, &news);
+    if (suspicion <= worst) continue;
+    blame(text, size, rank, worst = suspicion, &news);
+    waits_too = (worst == LATE || worst == IN_EARLIER_CALL) && news.is_stalled;
   }
   bool blameless = worst == NO_SUSPICION || (operation->is_transfer && worst == LATE);
   struct error_text reason;
-  if (blameless && awaited >= 0 &&
-      !(links_reach(watchdog->progress->links, awaited, &reason) &&
-        slice_runners_reach(&watchdog->progress->slices, awaited, &reason)))
+  if (blameless && awaited >= 0 && !reaches(watchdog, awaited, &reason)) {
     snprintf(text, size, "rank %d is unreachable: %s", awaited, reason.text);
-  else if (worst == NO_SUSPICION && awaited >= 0)
+    return true;
+  }
+  if (worst == NO_SUSPICION && awaited >= 0)
     snprintf(text, size, "it waits for rank %d, which has made the call but is held up", awaited);
   else if (worst == NO_SUSPICION)
     snprintf(text, size, "no rank has made the matching call");
+  return awaited < 0 || (worst != NO_SUSPICION && !waits_too);
+}
+
+/* The others hear of the cause first. A program that calls _exit on an error would otherwise leave
+ * them only with its death. */
+static void fail_with_cause(struct watchdog *watchdog, mcclResult_t code) {
+  struct error error = error_capture(code);
+  control_flood_and_wait(watchdog->control, &error);
+  health_fail(watchdog->progress->health, error_rethrow(&error));
 }
 
 static void time_out(struct watchdog *watchdog, const struct operation *operation,
                      const char *cause) {
-  health_fail(watchdog->progress->health,
-              error_raise(mcclTimeout,
-                          "rank %d timed out after %g s in %s: %s; raise MCCL_TIMEOUT if such "
-                          "a wait is normal",
-                          watchdog->progress->health->rank,
-                          (double)watchdog->progress->health->timeout_ns / (double)NS_PER_S,
-                          operation_format(operation).text, cause));
+  fail_with_cause(watchdog,
+                  error_raise(mcclTimeout,
+                              "rank %d timed out after %g s in %s: %s; if such a wait is normal, "
+                              "raise " TIMEOUT_SOURCES,
+                              watchdog->progress->health->rank,
+                              (double)watchdog->progress->health->timeout_ns / (double)NS_PER_S,
+                              operation_format(operation).text, cause));
 }
 
 static void investigate(struct watchdog *watchdog, const struct operation *operation, int awaited,
@@ -170,15 +232,52 @@ static void investigate(struct watchdog *watchdog, const struct operation *opera
     complete &= news_of(watchdog, rank).answered;
   }
   if (begins) watchdog->survey_ns = now_ns;
-  if (!complete && now_ns - watchdog->survey_ns < SURVEY_NS) return;
+  uint64_t waited_ns = now_ns - watchdog->survey_ns;
+  if (!complete && watchdog->cut_rank < 0 && waited_ns < SURVEY_NS) return;
   char cause[ERROR_TEXT_BYTES];
-  explain(watchdog, operation, awaited, cause, sizeof cause);
-  time_out(watchdog, operation, cause);
+  bool is_sure = explain(watchdog, operation, awaited, cause, sizeof cause);
+  if (is_sure || !watchdog->progress->links->network || waited_ns >= HEARSAY_NS)
+    time_out(watchdog, operation, cause);
+}
+
+/* A stopped rank answers no packet either. A path is cut only if the rank answers questions, and
+ * those too have to go through other ranks. */
+static void look_for_cut(struct watchdog *watchdog, const struct operation *operation, int awaited,
+                         uint64_t now_ns) {
+  struct peer_news news = news_of(watchdog, awaited);
+  struct error_text reason;
+  if (news.left || !news.is_relayed || now_ns > news.answered_ns + ANSWER_LIFE_NS ||
+      reaches(watchdog, awaited, &reason))
+    return;
+  if (watchdog->cut_rank_seen < 0 || awaited == watchdog->cut_rank)
+    watchdog->cut_rank_seen = awaited;
+  struct health *health = watchdog->progress->health;
+  uint64_t limit_ns = MAX(health->host_timeout_ns, LIVENESS_LEAST_TIMEOUT_NS);
+  if (awaited != watchdog->cut_rank || !health->host_timeout_ns ||
+      watchdog->cut_for_ns + CUT_SHOWS_AFTER_NS < limit_ns)
+    return;
+  char cause[ERROR_TEXT_BYTES];
+  name_cut(cause, sizeof cause, health->rank, awaited);
+  fail_with_cause(watchdog,
+                  error_raise(mcclRemoteError,
+                              "rank %d gave up after %g s in %s: %s; raise MCCL_HOST_TIMEOUT "
+                              "to ride out such an outage",
+                              health->rank, (double)limit_ns / (double)NS_PER_S,
+                              operation_format(operation).text, cause));
+}
+
+uint64_t watchdog_question_delay_ns(int ranks, const struct health *health) {
+  if (ranks <= MOST_PROMPT_RANKS) return 0;
+  uint64_t timeout_ns = health->timeout_ns;
+  if (health->host_timeout_ns) timeout_ns = MIN(timeout_ns, health->host_timeout_ns);
+  uint64_t steps = MIN(ranks / RANKS_PER_STEP, MOST_STEPS);
+  return MIN(steps * ASK_AFTER_NS, timeout_ns / 4);
 }
 
 static void check_presence(struct watchdog *watchdog, const struct operation *operation,
                            int awaited, uint64_t now_ns) {
   struct peer_news news = news_of(watchdog, awaited);
+  uint64_t delay_ns = watchdog_question_delay_ns(watchdog->ranks, watchdog->progress->health);
   /* Do not fail at once: a message that the rank sent before it left may still be unread. */
   if (news.left && now_ns - news.asked_ns >= ASK_AFTER_NS)
     health_fail(watchdog->progress->health,
@@ -187,7 +286,8 @@ static void check_presence(struct watchdog *watchdog, const struct operation *op
                             "for it in %s",
                             awaited, watchdog->progress->health->rank,
                             operation_format(operation).text));
-  else if (!news.left && now_ns - news.asked_ns >= ASK_EVERY_NS)
+  else if (!news.left && now_ns - news.asked_ns >= ASK_EVERY_NS &&
+           operation->stall.for_ns >= delay_ns)
     ask(watchdog, awaited, now_ns);
 }
 
@@ -217,6 +317,22 @@ static uint64_t stalled_for(struct stall *stall, uint64_t activity, uint64_t ela
   return stall->for_ns;
 }
 
+/* Start-up checks only the paths to a rank's neighbours. Another that has never opened will not. */
+static void look_for_missing_path(struct watchdog *watchdog, const struct operation *operation,
+                                  int awaited) {
+  struct progress *progress = watchdog->progress;
+  const struct links *links = progress->links;
+  struct error_text reason;
+  if (links->network &&
+      network_pathless_ns(progress->context->transports.network,
+                          links->members->process_of[awaited]) >= NO_PATH_AFTER_NS &&
+      !links_reach(links, awaited, &reason))
+    health_fail(progress->health,
+                error_raise(mcclRemoteError, "rank %d cannot reach rank %d in %s: %s",
+                            progress->health->rank, awaited, operation_format(operation).text,
+                            reason.text));
+}
+
 /* Returns whether it has timed out. */
 static bool watch(struct watchdog *watchdog, struct operation *operation, uint64_t activity,
                   uint64_t elapsed_ns) {
@@ -227,7 +343,10 @@ static bool watch(struct watchdog *watchdog, struct operation *operation, uint64
   bool timed_out =
       stalled_ns - operation->stall.untimed_ns >= watchdog->progress->health->timeout_ns;
   if (!timed_out && stalled_ns < ASK_AFTER_NS) return false;
-  int awaited = awaited_rank(watchdog, operation);
+  int awaited = watchdog_awaited_rank(watchdog, operation);
+  watchdog->stall_seen = true;
+  if (awaited >= 0) look_for_missing_path(watchdog, operation, awaited);
+  if (awaited >= 0) look_for_cut(watchdog, operation, awaited, now_ns);
   if (timed_out)
     investigate(watchdog, operation, awaited, now_ns);
   else if (awaited >= 0)
@@ -251,11 +370,11 @@ static void watch_blocked(struct watchdog *watchdog, struct operation *first, ui
 }
 
 void watchdog_check(struct watchdog *watchdog, uint64_t now_ns) {
-  uint64_t elapsed_ns = now_ns - watchdog->checked_ns;
-
-  if (elapsed_ns > LONGEST_GAP_NS) elapsed_ns = LONGEST_GAP_NS;
+  uint64_t elapsed_ns = MIN(now_ns - watchdog->checked_ns, LONGEST_GAP_NS);
   watchdog->checked_ns = now_ns;
 
+  watchdog->cut_rank_seen = -1;
+  watchdog->stall_seen = false;
   bool timed_out = false;
   struct operation *operation = TAILQ_FIRST(&watchdog->progress->collectives);
   if (operation && operation->stage == OPERATION_STARTED)
@@ -268,25 +387,9 @@ void watchdog_check(struct watchdog *watchdog, uint64_t now_ns) {
         watch(watchdog, operation,
               matcher_activity(&watchdog->progress->matcher, &operation->transfer), elapsed_ns);
   if (!timed_out) watchdog->survey_ns = 0;
-}
-
-void watchdog_publish_status(struct watchdog *watchdog) {
-  struct progress *progress = watchdog->progress;
-  struct status_snapshot snapshot = {0};
-  struct network_counters counters;
-  if (progress->links->network) {
-    counters = context_read_counters(progress->context);
-    snapshot.network = &counters;
-  }
-  const struct operation *operation = TAILQ_FIRST(&progress->collectives);
-  if (!operation || !progress->running || operation->stall.for_ns == 0)
-    operation = TAILQ_FIRST(&progress->transfers);
-  if (health_has_failed(progress->health)) {
-    snapshot.failure = progress->health->closed ? NULL : &progress->health->failure;
-  } else if (operation && operation->stall.for_ns > 0) {
-    operation_record(operation, &snapshot.stalled);
-    snapshot.waits_for = awaited_rank(watchdog, operation);
-    snapshot.waiting_since_ns = watchdog->checked_ns - operation->stall.for_ns;
-  }
-  recorder_publish(progress->recorder, &snapshot);
+  if (health_has_failed(watchdog->progress->health)) return;
+  bool is_same_cut = watchdog->cut_rank_seen == watchdog->cut_rank;
+  watchdog->cut_for_ns = is_same_cut ? watchdog->cut_for_ns + elapsed_ns : 0;
+  watchdog->cut_rank = watchdog->cut_rank_seen;
+  watchdog->is_stalled = watchdog->stall_seen;
 }

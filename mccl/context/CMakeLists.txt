@@ -2,6 +2,7 @@ target_sources(mccl_objects PRIVATE
   context.c
   host_discovery.c
   progress_thread.c
+  signalling.c
   stripe.c
   stripe_set.c
   transports.c

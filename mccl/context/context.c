@@ -5,14 +5,27 @@
 
 #include "mccl/base/error.h"
 
+static void wake_for_inbox(void *argument) {
+  struct context *context = argument;
+  wait_set_notify(&context->wait_set);
+  progress_thread_hand_over(&context->thread, NULL, URGENCY_HIGH);
+}
+
 static mcclResult_t start_parts(struct context *context, struct bootstrap *bootstrap,
                                 const struct membership *membership) {
   const struct settings *settings = &context->settings;
-  mcclResult_t result = transports_open(&context->transports, bootstrap, membership, settings);
+  struct signalling *signalling = &context->signalling;
+  /* The control plane comes first, because the network's address names its port. */
+  struct control_handlers handlers = signalling_handlers(signalling);
+  mcclResult_t result =
+      control_start(bootstrap, membership, settings, &context->control, &handlers);
+  signalling_use(signalling, context->control);
+  if (result == mcclSuccess)
+    result = transports_open(&context->transports, signalling, bootstrap, membership, settings);
   if (result == mcclSuccess) result = wait_set_init(&context->wait_set, &context->transports);
   if (result == mcclSuccess) result = progress_thread_start(&context->thread, &context->wait_set);
-  if (result == mcclSuccess)
-    result = control_start(bootstrap, membership, settings, &context->control);
+  if (result == mcclSuccess && context->transports.network)
+    signalling_set_waker(signalling, 0, (struct network_waker){wake_for_inbox, context});
   /* Stripes come last, so that they take no port that some rank cannot do without. */
   if (result == mcclSuccess)
     result =
@@ -30,8 +43,11 @@ mcclResult_t context_start(struct context **out, struct bootstrap *bootstrap,
               "mccl public name", NULL, 0);
   context->one_machine = membership->one_machine;
   context->route = membership->route;
+  context->server_dialled = membership->server_dialled;
+  context->server_address = membership->server_address;
   context->settings = *settings;
   context->references = context->users = 1;
+  signalling_init(&context->signalling, membership);
   page_file_init(&context->pages);
   struct error outcome = error_capture(start_parts(context, bootstrap, membership));
   if (outcome.code == mcclSuccess) {
@@ -58,6 +74,7 @@ void context_leave(struct context *context, uint64_t linger_until_ns) {
     transports_leave_network(&context->transports, linger_until_ns);
     stripe_set_close(&context->stripes);
   }
+  signalling_use(&context->signalling, NULL);
   control_stop(context->control);
 }
 
@@ -66,6 +83,7 @@ void context_unref(struct context *context) {
   page_file_free(&context->pages);
   wait_set_free(&context->wait_set);
   transports_close(&context->transports);
+  signalling_free(&context->signalling);
   free(context);
 }
 

@@ -1,6 +1,6 @@
 /* A context: one process's ports, connections, shared memory, control plane and threads. It is
- * started with one communicator, and shared by all that are split from that. Any thread may call.
- */
+ * started with one communicator, and shared by all that are split from that. Any thread may
+ * call. */
 #ifndef MCCL_CONTEXT_CONTEXT_H
 #define MCCL_CONTEXT_CONTEXT_H
 
@@ -14,7 +14,7 @@ struct context {
   int process;
   uint64_t public_id; /* the same in all processes; it reveals no key */
   bool one_machine;
-  union address route; /* as in its membership */
+  union address route, server_dialled, server_address; /* as in its membership */
   struct control *control;
 
   atomic_int references;
@@ -23,6 +23,7 @@ struct context {
   /* The process is exiting from a thread that holds a lock, so no link may be touched any more. */
   atomic_bool is_abandoned;
 
+  struct signalling signalling;
   struct transports transports;
   struct wait_set wait_set;
   struct progress_thread thread;
@@ -61,7 +62,7 @@ mcclResult_t context_make_offer(struct context *context, struct link_offer *offe
 /* Gives back the shared memory of an offer that no member will use. */
 void context_withdraw_offer(struct context *context, const struct link_offer *offer);
 
-/* The sums over all stripes. The caller holds the network's lock. */
+/* The sums over all stripes, but only stripe 0's fallbacks. The caller holds the network's lock. */
 struct network_counters context_read_counters(struct context *context);
 
 #endif

@@ -5,8 +5,8 @@
 #include "mccl/base/thread.h"
 
 /* While callers come and go, it would be slow to wake this thread for each of their packets or
- * queued calls. So it looks in at this interval, until they have stayed away for DORMANT_AFTER_NS.
- */
+ * queued calls. So it looks in at this interval, until they have stayed away for
+ * DORMANT_AFTER_NS. */
 static const uint64_t TICK_NS = 2 * NS_PER_MS;
 static const uint64_t DORMANT_AFTER_NS = 50 * NS_PER_MS;
 /* The wait set also wakes the thread for what callers are receiving on other communicators. After

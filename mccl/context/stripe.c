@@ -117,12 +117,23 @@ static void *run(void *argument) {
   return NULL;
 }
 
+/* A stripe that sleeps elsewhere than in poll looks at its network within LONGEST_NAP_NS. */
+static void wake_for_inbox(void *stripe) { eventfd_write(((struct stripe *)stripe)->wake_poll, 1); }
+
+static void set_waker(struct stripe *stripe, void (*wake)(void *)) {
+  signalling_set_waker(stripe->wait_set->transports->signalling, stripe->number,
+                       (struct network_waker){wake, stripe});
+}
+
 static mcclResult_t open_network(struct stripe *stripe, const struct network_options *options) {
   struct error_text reason;
   stripe->network = network_open(options, &stripe->address, &reason);
   if (!stripe->network) return error_raise(mcclSystemError, "%s", reason.text);
   stripe->wake_poll = ABOVE_STANDARD_STREAMS(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  return stripe->wake_poll >= 0 ? mcclSuccess : error_from_errno("make an event descriptor");
+  if (stripe->wake_poll < 0) return error_from_errno("make an event descriptor");
+  stripe->number = (int)options->stripe;
+  set_waker(stripe, wake_for_inbox);
+  return mcclSuccess;
 }
 
 mcclResult_t stripe_open(struct stripe **out, struct wait_set *wait_set,
@@ -158,7 +169,10 @@ void stripe_stop(struct stripe *stripe, uint64_t linger_until_ns) {
 void stripe_free(struct stripe *stripe) {
   if (stripe->has_thread) pthread_join(stripe->thread, NULL);
   if (stripe->network) transport_close(network_transport(stripe->network));
-  if (stripe->wake_poll >= 0) close(stripe->wake_poll);
+  if (stripe->wake_poll >= 0) {
+    set_waker(stripe, NULL);
+    close(stripe->wake_poll);
+  }
   free(stripe);
 }
 

@@ -28,6 +28,7 @@ struct stripe {
   struct wait_set *wait_set;
   struct network *network; /* NULL if the context has none */
   struct net_address address;
+  int number;    /* of its network */
   int wake_poll; /* an eventfd, or -1 without a network */
   pthread_t thread;
   bool has_thread;

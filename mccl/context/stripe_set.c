@@ -20,8 +20,8 @@ static cpu_set_t choose_cores(const struct transports *transports) {
 static mcclResult_t open_one(struct stripe_set *set, struct wait_set *wait_set,
                              const struct membership *membership, const struct settings *settings) {
   const struct transports *transports = wait_set->transports;
-  struct network_options options = transports_network_options(transports, membership, settings);
-  options.stripe = (uint32_t)set->count + 1;
+  struct network_options options =
+      transports_network_options(transports, membership, settings, set->count + 1);
   mcclResult_t result =
       stripe_open(&set->stripes[set->count], wait_set, transports->network ? &options : NULL);
   set->count += result == mcclSuccess;

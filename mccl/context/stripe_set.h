@@ -1,5 +1,6 @@
 /* The stripes of a context beyond stripe 0, which is the context's own network and runs on the
- * callers' threads. All processes have the same number of them. */
+ * callers' threads. All processes have the same number of them. The context owns the set, which
+ * changes only while the context starts or ends. */
 #ifndef MCCL_CONTEXT_STRIPE_SET_H
 #define MCCL_CONTEXT_STRIPE_SET_H
 

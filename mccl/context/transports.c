@@ -17,24 +17,29 @@ static mcclResult_t enter_shared_memory(struct transports *transports,
 
 struct network_options transports_network_options(const struct transports *transports,
                                                   const struct membership *membership,
-                                                  const struct settings *settings) {
+                                                  const struct settings *settings, int stripe) {
   static const enum network_kind kinds[] = {[TRANSPORT_AUTO] = NETWORK_AUTO,
                                             [TRANSPORT_UDP] = NETWORK_UDP,
-                                            [TRANSPORT_VERBS] = NETWORK_VERBS};
-  size_t window_bytes =
-      settings->window_bytes ? settings->window_bytes : NETWORK_DEFAULT_WINDOW_BYTES;
-  return (struct network_options){.rank = membership->rank,
-                                  .ranks = membership->ranks,
-                                  .kind = kinds[settings->transport],
-                                  .interfaces = settings->socket_ifname,
-                                  .devices = settings->ib_hca,
-                                  .gid_index = settings->ib_gid_index,
-                                  .verbs = settings->verbs,
-                                  .ports = settings->ports,
-                                  .route = membership->route,
-                                  .one_machine = membership->one_machine,
-                                  .cipher = settings->cipher,
-                                  .window_bytes = window_bytes / (size_t)transports->threads};
+                                            [TRANSPORT_VERBS] = NETWORK_VERBS,
+                                            [TRANSPORT_TCP] = NETWORK_TCP};
+  return (struct network_options){
+      .rank = membership->rank,
+      .ranks = membership->ranks,
+      .kind = kinds[settings->transport],
+      .interfaces = settings->socket_ifname,
+      .devices = settings->ib_hca,
+      .gid_index = settings->ib_gid_index,
+      .verbs = settings->verbs,
+      .ports = settings->ports,
+      .route = membership->route,
+      .one_machine = membership->one_machine,
+      .tcp_port = transports->signalling->tcp_port,
+      .server = {membership->server_rank, membership->server_dialled, membership->server_address},
+      .owner = signalling_owner(transports->signalling, stripe),
+      .cipher = settings->cipher,
+      .stripe = (uint32_t)stripe,
+      .other_stripes = (uint32_t)transports->threads - 1,
+      .window_bytes = settings->window_bytes};
 }
 
 mcclResult_t transports_join(struct network *network, const struct net_address *own,
@@ -52,7 +57,7 @@ mcclResult_t transports_join(struct network *network, const struct net_address *
 static mcclResult_t open_network(struct transports *transports, struct bootstrap *bootstrap,
                                  const struct membership *membership,
                                  const struct settings *settings) {
-  struct network_options options = transports_network_options(transports, membership, settings);
+  struct network_options options = transports_network_options(transports, membership, settings, 0);
   struct error_text reason;
   struct net_address own = {{0}};
   transports->network = network_open(&options, &own, &reason);
@@ -71,7 +76,7 @@ static mcclResult_t open_both(struct transports *transports, struct host_discove
                               struct bootstrap *bootstrap, const struct membership *membership,
                               const struct settings *settings) {
   transports->oversubscribed = discovery->oversubscribed;
-  transports->oversubscribed_anywhere = discovery->oversubscribed_anywhere;
+  transports->conditions = discovery->conditions;
   transports->threads = discovery->threads;
   transports->leaders = discovery->leaders;
   transports->member_of = discovery->member_of;
@@ -89,8 +94,10 @@ static mcclResult_t open_both(struct transports *transports, struct host_discove
   return result;
 }
 
-mcclResult_t transports_open(struct transports *transports, struct bootstrap *bootstrap,
-                             const struct membership *membership, const struct settings *settings) {
+mcclResult_t transports_open(struct transports *transports, struct signalling *signalling,
+                             struct bootstrap *bootstrap, const struct membership *membership,
+                             const struct settings *settings) {
+  transports->signalling = signalling;
   transports->network_lock = FAIR_LOCK_INITIALIZER;
   struct host_discovery discovery;
   mcclResult_t result = host_discovery_run(&discovery, bootstrap, membership, settings);
@@ -111,6 +118,7 @@ void transports_linger(struct network *network, uint64_t deadline_ns) {
   struct transport *transport = network_transport(network);
   for (;;) {
     transport_poll(transport);
+    transport_send_delayed(transport);
     struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS];
     uint64_t wake_ns;
     int count = transport->ops->prepare_sleep(transport, fds, &wake_ns);

@@ -1,23 +1,27 @@
 /* A context's transports: shared memory to the processes of this host, and the network to the rest.
  *
- * A process is a rank of the communicator with which the context was started. */
+ * A process is a rank of the communicator with which the context was started. The context owns the
+ * transports, and opens and closes them from one thread. */
 #ifndef MCCL_CONTEXT_TRANSPORTS_H
 #define MCCL_CONTEXT_TRANSPORTS_H
 
 #include "mccl/base/fair_lock.h"
 #include "mccl/bootstrap/bootstrap.h"
+#include "mccl/context/signalling.h"
+#include "mccl/plan/tuning.h"
 #include "transport/net/network.h"
 #include "transport/shm/shm.h"
 
 struct transports {
   /* These are constant after start-up. */
-  struct network *network;      /* NULL if all processes share memory */
-  struct shm *shm;              /* NULL if this process shares none */
-  int *leaders;                 /* by process: the lowest process with which it shares memory */
-  int *member_of;               /* by process: its number in `shm`, or -1 */
-  bool oversubscribed;          /* This machine has more processes than cores for them. */
-  bool oversubscribed_anywhere; /* The same is true of some machine. */
-  int threads;                  /* the most that every process can give to one large call */
+  struct signalling *signalling;
+  struct network *network; /* NULL if all processes share memory */
+  struct shm *shm;         /* NULL if this process shares none */
+  int *leaders;            /* by process: the lowest process with which it shares memory */
+  int *member_of;          /* by process: its number in `shm`, or -1 */
+  bool oversubscribed;     /* This machine has more processes than cores for them. */
+  struct job_conditions conditions;
+  int threads; /* the most that every process can give to one large call */
 
   /* Whoever uses the network holds this. It is also the lock of every communicator that does. */
   struct fair_lock network_lock;
@@ -25,14 +29,15 @@ struct transports {
 };
 
 /* A collective over `bootstrap`, on a zeroed struct. Close it also if this fails. */
-mcclResult_t transports_open(struct transports *transports, struct bootstrap *bootstrap,
-                             const struct membership *membership, const struct settings *settings);
+mcclResult_t transports_open(struct transports *transports, struct signalling *signalling,
+                             struct bootstrap *bootstrap, const struct membership *membership,
+                             const struct settings *settings);
 void transports_close(struct transports *transports);
 
-/* The options of the network of stripe 0. They point into `settings`. */
+/* The options of a stripe's network. They point into `settings`. */
 struct network_options transports_network_options(const struct transports *transports,
                                                   const struct membership *membership,
-                                                  const struct settings *settings);
+                                                  const struct settings *settings, int stripe);
 /* A collective over `bootstrap`, which tells each process's network where the others' are. */
 mcclResult_t transports_join(struct network *network, const struct net_address *own,
                              struct bootstrap *bootstrap, const struct membership *membership);

@@ -2,7 +2,8 @@
  *
  * All of them sleep on one event count, which peers on this host notify, and so do other threads of
  * this process. Of those that wait for the network, one is the poller: it sleeps in poll, on the
- * sockets as well. Whoever then receives or sends a packet must notify the rest. */
+ * sockets as well. Whoever then receives or sends a packet must notify the rest. The context owns
+ * the set. */
 #ifndef MCCL_CONTEXT_WAIT_SET_H
 #define MCCL_CONTEXT_WAIT_SET_H
 

@@ -20,6 +20,7 @@ struct consensus {
   int rank, ranks;
   struct consensus_message own;
   struct pending_sends pending;
+  struct rank_set parted; /* They have decided otherwise, on the other side of a partition. */
   bool uncollected;
   uint64_t deadline_ns; /* the earliest deadline among the callers known to this rank */
   uint64_t step_ns;     /* when the ballot, or the coordinator's step in it, began */
@@ -29,6 +30,7 @@ struct consensus {
   enum { WAITING, COLLECTING, PROPOSING } step; /* the last two only as coordinator */
   int best_ballot;                              /* the highest under which anyone has accepted */
   struct decision best;
+  struct rank_set excluded; /* at the request of voters */
   struct voter voters[];
 };
 
@@ -82,6 +84,7 @@ static void enter_ballot(struct consensus *consensus, int ballot, uint64_t now_n
   consensus->step = WAITING;
   consensus->step_ns = now_ns;
   consensus->best_ballot = -1;
+  consensus->excluded = (struct rank_set){0};
   memset(consensus->voters, 0, (size_t)consensus->ranks * sizeof *consensus->voters);
 }
 
@@ -120,10 +123,26 @@ bool consensus_collect(struct consensus *consensus, struct decision *decision) {
   return true;
 }
 
+void consensus_exclude(struct consensus *consensus, const struct rank_set *unreachable) {
+  struct rank_set before = consensus->own.unreachable;
+  rank_set_unite(&consensus->own.unreachable, unreachable);
+  if (consensus->own.called && !rank_set_equal(&before, &consensus->own.unreachable))
+    mark_pending(consensus, coordinator(consensus));
+}
+
+void consensus_resend(struct consensus *consensus, int rank) {
+  if (rank_set_has(&consensus->own.group.members, rank)) mark_pending(consensus, rank);
+}
+
 static void record_vote(struct consensus *consensus, int from,
                         const struct consensus_message *message) {
-  consensus->voters[from] = (struct voter){
-      message->called, message->accepted_ballot == consensus->own.ballot, message->vote};
+  struct voter *voter = &consensus->voters[from];
+  if (message->called) voter->vote = message->vote;
+  voter->called |= message->called;
+  voter->accepted |= message->accepted_ballot == consensus->own.ballot;
+  /* Of two ranks that exclude each other, one stays. */
+  if (!rank_set_has(&consensus->excluded, from))
+    rank_set_unite(&consensus->excluded, &message->unreachable);
   if (message->accepted_ballot <= consensus->best_ballot) return;
   consensus->best_ballot = message->accepted_ballot;
   consensus->best = message->accepted;
@@ -140,9 +159,28 @@ static void follow(struct consensus *consensus, const struct consensus_message *
   if (own->called || own->accepted_ballot >= 0) mark_pending(consensus, coordinator(consensus));
 }
 
+/* Whether the sender's decisions can be this rank's, or follow from them. */
+static bool shares_history(const struct consensus *consensus,
+                           const struct consensus_message *message) {
+  const struct consensus_message *own = &consensus->own;
+  for (int rank = 0; rank < consensus->ranks; rank++) {
+    bool here = decision_lists(&own->decided, rank),
+         there = decision_lists(&message->decided, rank);
+    if (here && !there && message->round >= own->round) return false;
+    if (there && !here && message->round <= own->round) return false;
+  }
+  return true;
+}
+
 void consensus_receive(struct consensus *consensus, int from,
                        const struct consensus_message *message, uint64_t now_ns) {
   struct consensus_message *own = &consensus->own;
+  if (rank_set_has(&consensus->parted, from)) return;
+  if (!shares_history(consensus, message)) {
+    rank_set_put(&consensus->parted, from, true);
+    mark_pending(consensus, from);
+    return;
+  }
   if (message->round > own->round)
     enter_round(consensus, message->round, &message->decided, now_ns);
   if (message->ballot > own->ballot && message->round == own->round) {
@@ -183,7 +221,10 @@ static struct decision draft_decision(const struct consensus *consensus,
     }
     if (!lowest) lowest = &voter->vote;
     decision.unanimous &= voter->vote.vote == lowest->vote;
-    decision.note = lowest->note;
+    if (voter->vote.vote > decision.highest_vote) decision.highest_vote = voter->vote.vote;
+    const mcclUniqueId *note = &voter->vote.note;
+    if (note_is_empty(&decision.note)) decision.note = *note;
+    decision.unanimous &= note_is_empty(note) || memcmp(note, &decision.note, sizeof *note) == 0;
   }
   return decision;
 }
@@ -219,8 +260,11 @@ static uint64_t coordinate(struct consensus *consensus, const struct rank_set *g
   if (tally.callers == 0) return NEVER_NS;
   if (consensus->step == WAITING) begin_step(consensus, COLLECTING, now_ns);
   if (consensus->step == COLLECTING) {
-    if (tally.uncalled > 0 && now_ns < step_deadline(consensus)) return step_deadline(consensus);
-    own->accepted = consensus->best_ballot >= 0 ? consensus->best : draft_decision(consensus, gone);
+    struct rank_set out = consensus->excluded;
+    rank_set_unite(&out, gone);
+    if (count_voters(consensus, &out).uncalled > 0 && now_ns < step_deadline(consensus))
+      return step_deadline(consensus);
+    own->accepted = consensus->best_ballot >= 0 ? consensus->best : draft_decision(consensus, &out);
     own->accepted_ballot = own->ballot;
     record_vote(consensus, consensus->rank, own);
     begin_step(consensus, PROPOSING, now_ns);
@@ -254,7 +298,9 @@ uint64_t consensus_advance(struct consensus *consensus, const struct rank_set *g
    * the others' messages before it counts them as late. */
   if (now_ns > consensus->due_ns && now_ns - consensus->due_ns > grace_ns / 2)
     consensus->step_ns = now_ns;
-  consensus->due_ns = advance(consensus, gone, now_ns);
+  struct rank_set absent = consensus->parted;
+  rank_set_unite(&absent, gone);
+  consensus->due_ns = advance(consensus, &absent, now_ns);
   return consensus->due_ns;
 }
 

@@ -5,10 +5,12 @@
  * coordinator collects everyone's vote, proposes a decision, and decides once all have accepted it.
  * If it dies, the next coordinator must propose whatever was accepted, so no two ranks decide
  * differently. A death is known for certain, but silence is not: ranks that are cut off from each
- * other for the whole timeout each list the other side as late.
+ * other for the whole timeout each list the other side as late, or sooner as gone if they
+ * count its hosts as dead. Sides that have decided differently stay apart when the network heals,
+ * and majority.h lets only one of them go on.
  *
- * There is one message, which holds a rank's whole state. So only the latest one matters, nothing
- * needs queueing, and a rank that has fallen behind catches up from any message. */
+ * There is one message, which holds a rank's whole state. So only the latest one matters, their
+ * order does not, and a rank that has fallen behind catches up from any message. */
 #ifndef MCCL_CONTROL_CONSENSUS_H
 #define MCCL_CONTROL_CONSENSUS_H
 
@@ -33,6 +35,11 @@ bool consensus_is_for(const struct consensus *consensus, const struct consensus_
 void consensus_call(struct consensus *consensus, const struct vote *vote, uint64_t deadline_ns);
 /* Takes the call's decision, if there is one yet. It may list this rank itself. */
 bool consensus_collect(struct consensus *consensus, struct decision *decision);
+
+/* Asks that the next decision list these ranks as gone, even if they call. */
+void consensus_exclude(struct consensus *consensus, const struct rank_set *unreachable);
+/* The last message to this rank may have been lost. */
+void consensus_resend(struct consensus *consensus, int rank);
 
 /* `from` is a member. */
 void consensus_receive(struct consensus *consensus, int from,

@@ -12,7 +12,7 @@ struct consensus_service {
 
   pthread_mutex_t mutex;
   pthread_cond_t served;
-  struct rank_set gone;
+  struct rank_set gone, unreachable;
   struct consensus **instances; /* kept to the end, to answer those who have fallen behind */
   size_t count;
   bool stopped;
@@ -65,6 +65,19 @@ void consensus_service_note_gone(struct consensus_service *service, int rank) {
   pthread_mutex_unlock(&service->mutex);
 }
 
+void consensus_service_exclude(struct consensus_service *service,
+                               const struct rank_set *unreachable) {
+  pthread_mutex_lock(&service->mutex);
+  rank_set_unite(&service->unreachable, unreachable);
+  pthread_mutex_unlock(&service->mutex);
+}
+
+void consensus_service_resend(struct consensus_service *service, int rank) {
+  pthread_mutex_lock(&service->mutex);
+  for (size_t i = 0; i < service->count; i++) consensus_resend(service->instances[i], rank);
+  pthread_mutex_unlock(&service->mutex);
+}
+
 /* Returns whether a message is still unsent. */
 static bool send_pending(struct consensus_service *service, struct consensus *consensus,
                          consensus_sender *send, void *context) {
@@ -86,6 +99,7 @@ bool consensus_service_serve(struct consensus_service *service, consensus_sender
   pthread_mutex_lock(&service->mutex);
   for (size_t i = 0; i < service->count; i++) {
     struct consensus *consensus = service->instances[i];
+    consensus_exclude(consensus, &service->unreachable);
     *due_ns = earlier(*due_ns, consensus_advance(consensus, &service->gone, clock_now_ns()));
     unsent |= send_pending(service, consensus, send, context);
   }

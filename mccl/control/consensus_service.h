@@ -19,6 +19,10 @@ typedef bool consensus_sender(void *context, int rank, const struct consensus_me
 void consensus_service_receive(struct consensus_service *service, int from,
                                const struct consensus_message *message);
 void consensus_service_note_gone(struct consensus_service *service, int rank);
+/* These do the same for every instance. The first also holds for later ones. */
+void consensus_service_exclude(struct consensus_service *service,
+                               const struct rank_set *unreachable);
+void consensus_service_resend(struct consensus_service *service, int rank);
 /* Call this after a call, a message or a departure, and by `due_ns`, which it brings forward.
  * Returns whether a message is still unsent. */
 bool consensus_service_serve(struct consensus_service *service, consensus_sender *send,

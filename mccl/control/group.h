@@ -6,10 +6,12 @@
 #include "mccl/base/error.h"
 #include "mccl/bootstrap/bootstrap.h"
 #include "mccl/control/consensus.h"
+#include "mccl/control/peers.h"
 
 /* What a rank says of itself when asked. The control plane carries it unread. */
 struct control_report {
-  uint64_t words[8];
+  uint64_t words[REPORT_WORDS];
+  bool is_relayed; /* set on arrival: there is no direct connection to the rank */
 };
 
 /* Called on the control thread while the group is open. They must not block, nor call the control
@@ -22,6 +24,8 @@ struct control_hooks {
   /* The answer to control_ask. `report` is NULL if the rank has left: it closed the group or said
    * goodbye, or nothing listens at its address any more. */
   void (*on_report)(void *context, int rank, const struct control_report *report);
+  /* For how long a member's host may be silent before it counts as dead. NULL: for ever. */
+  uint64_t (*host_timeout_ns)(void *context);
 };
 
 struct control_group_options {
@@ -48,6 +52,10 @@ void control_group_unref(struct control_group *group);
 /* Tells the group's other ranks, unless the group has failed already. */
 void control_flood(struct control_group *group, const struct error *error);
 
+/* The same, but it waits, for a bounded time, until the error has been sent. The caller must not
+ * hold a lock that a hook takes. */
+void control_flood_and_wait(struct control_group *group, const struct error *error);
+
 /* Asks for a rank's report. A rank that is stopped or cut off does not answer. */
 void control_ask(struct control_group *group, int rank);
 
@@ -59,8 +67,21 @@ mcclResult_t control_agree(struct control_group *group, const struct consensus_g
                            const struct vote *vote, uint64_t timeout_ns,
                            struct waiting_hook waiting, struct decision *decision);
 
-/* The lowest of these ranks that is known here to have died or left, or -1. */
+/* The lowest of these ranks that is known here to have died, left or fallen silent, or -1. */
 int control_first_gone(struct control_group *group, const struct rank_set *among);
+
+/* Whether the rank is known here to have died or fallen silent. One that has left is not dead. */
+bool control_is_dead(const struct control_group *group, int rank);
+
+bool control_shares_host(const struct control_group *group, int rank, int other);
+
+/* Whether this rank can open a connection to that one's host. A call starts to find out, so call
+ * again while the answer is pending. The answer "no" may still turn to "yes". */
+enum dial_answer control_can_dial(struct control_group *group, int rank);
+
+/* The path between this rank's host and that one's is cut, so both cannot stay. Later decisions
+ * list the members on one of the two: that with fewer members, or else that with higher ranks. */
+void control_exclude_one_side(struct control_group *group, int rank);
 
 /* Whether there were other ranks, and all are known to be gone. Each call also starts a check, so a
  * caller that waits for the other ranks should call now and then. */

@@ -8,8 +8,10 @@
 #include "mccl/base/container_of.h"
 #include "mccl/base/thread.h"
 
+/* Each check sends a question, so a caller that polls starts one at most this often. */
 static const uint64_t desertion_check_every_ns = 250 * NS_PER_MS;
-static const uint64_t close_limit_ns = 200 * NS_PER_MS;
+/* How long a caller waits for the control thread to send a close or a failure. */
+static const uint64_t send_limit_ns = 200 * NS_PER_MS;
 
 TAILQ_HEAD(group_list, control_group);
 
@@ -21,7 +23,7 @@ struct control_group {
   /* These need the table's mutex. */
   struct group_list *list; /* NULL while the group is being served, and once it has finished */
   TAILQ_ENTRY(control_group) link;
-  bool has_left, has_finished;
+  bool has_flooded, has_left, has_finished;
   struct group_requests requests;
   uint64_t desertion_check_ns;
 };
@@ -31,13 +33,13 @@ struct group_table {
   atomic_int references; /* the control plane's, and one for each group */
 
   /* Only the control thread uses these. */
-  bool peers_changed;
+  bool peers_changed, has_silence;
   uint64_t due_ns; /* no later than that of any waiting group */
 
   pthread_mutex_t mutex; /* never held while a group is served */
-  pthread_cond_t left;   /* a group's `has_left` has been set */
+  pthread_cond_t sent;   /* a group's `has_flooded` or `has_left` has been set */
   struct loop *loop;     /* NULL once closed */
-  struct peers *peers;
+  struct group_context context;
   unsigned departures;
   void *by_id; /* for tsearch; its keys point to the groups' ids */
   struct group_list idle, waiting, ready;
@@ -51,7 +53,7 @@ static int compare_ids(const void *a, const void *b) {
 
 static void unref_table(struct group_table *table) {
   if (--table->references > 0) return;
-  pthread_cond_destroy(&table->left);
+  pthread_cond_destroy(&table->sent);
   pthread_mutex_destroy(&table->mutex);
   free(table);
 }
@@ -87,7 +89,7 @@ static void finish(struct control_group *group) {
   control_group_unref(group);
 }
 
-struct group_table *group_table_open(struct loop *loop, struct peers *peers) {
+struct group_table *group_table_open(struct loop *loop, const struct group_context *context) {
   struct group_table *table = malloc(sizeof *table);
   if (!table) return NULL;
   *table = (struct group_table){.process = getpid(),
@@ -95,8 +97,8 @@ struct group_table *group_table_open(struct loop *loop, struct peers *peers) {
                                 .due_ns = NEVER_NS,
                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .loop = loop,
-                                .peers = peers};
-  thread_cond_init(&table->left);
+                                .context = *context};
+  thread_cond_init(&table->sent);
   TAILQ_INIT(&table->idle);
   TAILQ_INIT(&table->waiting);
   TAILQ_INIT(&table->ready);
@@ -120,7 +122,7 @@ void group_table_close(struct group_table *table) {
 mcclResult_t group_table_add(struct group_table *table, const struct control_group_options *options,
                              struct control_group **group) {
   struct control_group *made = calloc(1, sizeof *made);
-  if (!made || !group_state_init(&made->state, table->peers, options)) {
+  if (!made || !group_state_init(&made->state, &table->context, options)) {
     free(made);
     return error_no_memory();
   }
@@ -153,10 +155,14 @@ void group_table_receive(struct group_table *table, int process, const struct me
   if (group)
     group_state_receive(&group->state, process, message);
   else
-    group_state_refuse(table->peers, process, message);
+    group_state_refuse(table->context.router, process, message);
 }
 
 void group_table_note_change(struct group_table *table) { table->peers_changed = true; }
+
+void group_table_note_silence(struct group_table *table) {
+  table->has_silence = table->peers_changed = true;
+}
 
 /* Needs the mutex, and releases it meanwhile. */
 static void serve(struct group_table *table, struct control_group *group) {
@@ -168,7 +174,8 @@ static void serve(struct group_table *table, struct control_group *group) {
   pthread_mutex_lock(&table->mutex);
   table->due_ns = earlier(table->due_ns, needs.due_ns);
   group->has_left = requests.close;
-  if (group->has_left) pthread_cond_broadcast(&table->left);
+  group->has_flooded |= requests.to_flood.code != mcclSuccess;
+  if (group->has_left || group->has_flooded) pthread_cond_broadcast(&table->sent);
   if (needs.state == GROUP_FINISHED)
     finish(group);
   else if (!group->list)
@@ -177,8 +184,10 @@ static void serve(struct group_table *table, struct control_group *group) {
 
 uint64_t group_table_serve(struct group_table *table) {
   pthread_mutex_lock(&table->mutex);
-  if (table->departures != peers_departures(table->peers)) make_all_ready(table, &table->idle);
-  table->departures = peers_departures(table->peers);
+  unsigned departures = peers_departures(table->context.peers);
+  if (table->departures != departures || table->has_silence) make_all_ready(table, &table->idle);
+  table->departures = departures;
+  table->has_silence = false;
   if (table->peers_changed || clock_now_ns() >= table->due_ns) {
     make_all_ready(table, &table->waiting);
     table->peers_changed = false;
@@ -224,12 +233,11 @@ static void end_request(struct control_group *group) {
 }
 
 /* The process may call _exit next, so the control thread must have sent the news by then. */
-static void await_leaving(struct control_group *group) {
+static void await_sending(struct control_group *group, const bool *is_sent) {
   struct group_table *table = group->table;
-  uint64_t deadline_ns = deadline_after(close_limit_ns);
+  uint64_t deadline_ns = deadline_after(send_limit_ns);
   pthread_mutex_lock(&table->mutex);
-  while (table->loop && !group->has_left &&
-         thread_cond_wait(&table->left, &table->mutex, deadline_ns))
+  while (table->loop && !*is_sent && thread_cond_wait(&table->sent, &table->mutex, deadline_ns))
     continue;
   pthread_mutex_unlock(&table->mutex);
 }
@@ -239,7 +247,7 @@ void control_group_close(struct control_group *group) {
   group_state_close(&group->state);
   begin_request(group)->close = true;
   end_request(group);
-  await_leaving(group);
+  await_sending(group, &group->has_left);
   control_group_unref(group);
 }
 
@@ -248,6 +256,11 @@ void control_flood(struct control_group *group, const struct error *error) {
   struct group_requests *requests = begin_request(group);
   if (requests->to_flood.code == mcclSuccess) requests->to_flood = *error;
   end_request(group);
+}
+
+void control_flood_and_wait(struct control_group *group, const struct error *error) {
+  control_flood(group, error);
+  if (is_usable(group)) await_sending(group, &group->has_flooded);
 }
 
 void control_ask(struct control_group *group, int rank) {
@@ -269,6 +282,42 @@ mcclResult_t control_agree(struct control_group *group, const struct consensus_g
 
 int control_first_gone(struct control_group *group, const struct rank_set *among) {
   return consensus_service_first_gone(group->state.service, among);
+}
+
+bool control_is_dead(const struct control_group *group, int rank) {
+  return group->state.members[rank].is_dead;
+}
+
+bool control_shares_host(const struct control_group *group, int rank, int other) {
+  return group->state.members[rank].host == group->state.members[other].host;
+}
+
+enum dial_answer control_can_dial(struct control_group *group, int rank) {
+  if (control_shares_host(group, rank, group->state.rank)) return DIAL_YES;
+  if (!is_usable(group) || group->state.closed) return DIAL_NO;
+  /* An answer is used once, so that none is stale. */
+  enum dial_answer answer = atomic_exchange(&group->state.members[rank].dial_answer, DIAL_PENDING);
+  if (answer != DIAL_PENDING) return answer;
+  rank_set_put(&begin_request(group)->to_dial, rank, true);
+  end_request(group);
+  return DIAL_PENDING;
+}
+
+static struct rank_set members_on_host_of(const struct control_group *group, int rank) {
+  struct rank_set members = {0};
+  for (int other = 0; other < group->state.ranks; other++)
+    rank_set_put(&members, other, control_shares_host(group, rank, other));
+  return members;
+}
+
+void control_exclude_one_side(struct control_group *group, int rank) {
+  int ranks = group->state.ranks, lowest = 0;
+  struct rank_set own = members_on_host_of(group, group->state.rank);
+  struct rank_set other = members_on_host_of(group, rank);
+  while (!rank_set_has(&own, lowest) && !rank_set_has(&other, lowest)) lowest++;
+  int lead = rank_set_count_below(&own, ranks) - rank_set_count_below(&other, ranks);
+  bool own_stays = lead > 0 || (lead == 0 && rank_set_has(&own, lowest));
+  consensus_service_exclude(group->state.service, own_stays ? &other : &own);
 }
 
 bool control_is_deserted(struct control_group *group) {

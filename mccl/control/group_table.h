@@ -9,7 +9,7 @@
 struct group_table;
 
 /* NULL without memory. These two run while the control thread does not; the close accepts NULL. */
-struct group_table *group_table_open(struct loop *loop, struct peers *peers);
+struct group_table *group_table_open(struct loop *loop, const struct group_context *context);
 void group_table_close(struct group_table *table);
 
 /* For other threads: see control_group_open. */
@@ -19,6 +19,8 @@ mcclResult_t group_table_add(struct group_table *table, const struct control_gro
 void group_table_receive(struct group_table *table, int process, const struct message *message);
 /* Call this when any peer's state has changed. */
 void group_table_note_change(struct group_table *table);
+/* Call this on every tick while a process has been silent for LIVENESS_LEAST_TIMEOUT_NS. */
+void group_table_note_silence(struct group_table *table);
 /* Call this before every turn of the loop. It returns that turn's deadline. */
 uint64_t group_table_serve(struct group_table *table);
 /* Ends every control_agree, because the control thread is ending. */

@@ -4,8 +4,11 @@ target_sources(mccl_objects PRIVATE
   buffer_codec_mx.c
   executor.c
   matcher.c
+  plan_cache.c
+  ready_steps.c
+  short_call.c
   slice.c
   step.c
-  step_short.c
+  step_staged.c
   transfer.c
 )

@@ -6,6 +6,11 @@
 #include "transport/shm/arena.h"
 
 enum { SMALLEST_CLASS_BITS = 13, LONG_CALL_BYTES = 4 << 20 };
+/* After this many periods, only one period in this many starts with trials. */
+enum { SETTLED_PERIODS = 4 };
+/* One or two timings are noisy, and ranks are fastest when they agree. So another mode has to be
+ * clearly faster than the default. */
+static const float CLEARLY_FASTER = 0.93F;
 
 /* The modes to try for an ordinary input, and for one that peers map. The first is the default. */
 static const enum copy_mode candidates[2][AUTOTUNE_CANDIDATES] = {
@@ -49,13 +54,13 @@ static unsigned fastest(const struct autotune_entry *entry) {
   unsigned best = 0;
   for (unsigned i = 1; i < AUTOTUNE_CANDIDATES; i++)
     if (entry->best_ns_per_byte[i] < entry->best_ns_per_byte[best]) best = i;
-  return best;
+  return entry->best_ns_per_byte[best] < CLEARLY_FASTER * entry->best_ns_per_byte[0] ? best : 0;
 }
 
 enum copy_mode autotune_begin(struct autotune *autotune, const struct call *call,
                               uint64_t (*now_ns)(void)) {
   if (autotune->setting != COPY_AUTO) return autotune->setting;
-  bool mapped = arena_locate(call->input.base).descriptor >= 0;
+  bool mapped = arena_holds(call->input.base);
   const enum copy_mode *modes = candidates[mapped];
   /* An uneven call has no size that all ranks know. With more ranks than cores, a call's time
    * depends more on the scheduler than on the copy mode. */
@@ -65,7 +70,9 @@ enum copy_mode autotune_begin(struct autotune *autotune, const struct call *call
   const struct probe_schedule *schedule = bytes < LONG_CALL_BYTES ? &short_calls : &long_calls;
   struct autotune_entry *entry = entry_for(autotune, call, mapped, bytes);
   if (!entry) return modes[0];
-  unsigned turn = entry->calls++ % schedule->period;
+  unsigned settled = SETTLED_PERIODS * schedule->period;
+  unsigned turn = entry->calls % (entry->calls < settled ? schedule->period : settled);
+  entry->calls++;
   if (turn >= schedule->calls) return modes[fastest(entry)];
   for (unsigned i = 0; turn == 0 && i < AUTOTUNE_CANDIDATES; i++)
     entry->best_ns_per_byte[i] = INFINITY;

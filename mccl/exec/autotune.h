@@ -1,7 +1,7 @@
 /* Chooses the copy mode of a call on one host, by timing every mode now and then.
  *
  * Between cores that share a cache, a plain copy takes half as long as the other modes. Between
- * cores that are far apart it takes twice as long, and a hypervisor may move the cores at any time.
+ * cores that are far apart it can be the slowest, and a hypervisor may move the cores at any time.
  * The sender chooses alone, and the choice changes no result. */
 #ifndef MCCL_EXEC_AUTOTUNE_H
 #define MCCL_EXEC_AUTOTUNE_H

@@ -19,7 +19,7 @@ struct mx_segment {
 static const void *encoded_source(const struct codec_tile *tile, const struct mx_segment *segment,
                                   int source, void *spare) {
   const char *data = tile->sources[source].data;
-  if (tile->operands[source].place == PLACE_PEER) return data + segment->encoded_offset;
+  if (source != tile->own_source) return data + segment->encoded_offset;
   mx_encode(segment->format, segment->type, spare, data + segment->plain_offset, segment->count);
   return spare;
 }
@@ -29,7 +29,7 @@ static void add_sources(const struct codec_tile *tile, const struct mx_segment *
   float term[SEGMENT_ELEMENTS];
   char spare[SEGMENT_BYTES];
   const struct reduce_source pair[] = {{sum, true}, {term, true}};
-  int ranks = tile->step->source_count;
+  int ranks = tile->source_count;
   reduce_fn reduce = reduce_find(mcclFloat32, tile->call->signature.op)->reduce;
   for (int source = 0; source < ranks; source++) {
     mx_decode(segment->format, mcclFloat32, source ? term : sum,
@@ -51,7 +51,7 @@ static void convert_segment(const struct codec_tile *tile, const struct mx_segme
       tile->send_buffer ? (char *)tile->send_buffer + segment->encoded_offset : spare;
   char *local = tile->local ? (char *)tile->local + segment->plain_offset : NULL;
   const void *encoded = send_buffer;
-  if (!call->kernel || !tile->step->reduces) {
+  if (!call->kernel || !tile->reduces) {
     encoded = encoded_source(tile, segment, 0, send_buffer);
   } else {
     float sum[SEGMENT_ELEMENTS];

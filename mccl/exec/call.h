@@ -41,6 +41,7 @@ struct call {
   union signature signature; /* the sequence number is set when the call is issued */
   struct block_layout input, output;
   size_t element_bytes;
+  int steps_done;                     /* of a short call, before it became an operation */
   const struct reduce_kernel *kernel; /* NULL unless it reduces */
   struct multiplier multiplier;
   struct element_range *uneven_blocks; /* owned: the memory behind the layouts' `blocks` */

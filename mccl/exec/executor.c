@@ -1,5 +1,6 @@
 #include "mccl/exec/executor.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -11,10 +12,9 @@
 
 /* An output this large would only push the links' buffers out of the last-level cache. */
 enum { STREAMING_BYTES = 8 << 20 };
+/* Up to this size, no mode copies an ordinary buffer faster than the plain one. */
+enum { CACHED_BYTES = 128 << 10 };
 enum { STAGING_ALIGNMENT = 64 };
-
-#define ALGORITHM_FUNCTION(name) name,
-static const algorithm_fn algorithms[ALGORITHM_COUNT] = {ALGORITHMS(ALGORITHM_FUNCTION)};
 
 mcclResult_t executor_init(struct executor *executor, const struct topology *topology,
                            const struct tuning *tuning, struct link_source link_source) {
@@ -26,23 +26,20 @@ mcclResult_t executor_init(struct executor *executor, const struct topology *top
       .previous = topology_neighbour(topology, -1),
       .link_source = link_source,
       .links = calloc((size_t)topology->ranks, sizeof(struct link *)),
-      .sources = calloc((size_t)topology->ranks, sizeof(struct reduce_source)),
   };
-  return executor->links && executor->sources ? mcclSuccess : error_no_memory();
+  return executor->links ? mcclSuccess : error_no_memory();
 }
 
 void executor_free_buffers(struct executor *executor) {
   free(executor->scratch);
   free(executor->staging);
   executor->scratch = executor->staging = NULL;
+  executor->scratch_bytes = 0;
 }
 
 void executor_free(struct executor *executor) {
-  for (int algorithm = 0; algorithm < ALGORITHM_COUNT; algorithm++) {
-    struct plan **plans = executor->plans[algorithm];
-    for (int root = 0; plans && root < executor->topology.ranks; root++) plan_free(plans[root]);
-    free(plans);
-  }
+  plan_cache_free(&executor->plans);
+  ready_steps_free(&executor->ready);
   free(executor->links);
   free(executor->cursors);
   free(executor->sources);
@@ -56,10 +53,11 @@ static bool open_link(struct executor *executor, int peer) {
   return executor->links[peer] != NULL;
 }
 
-static bool allocate_scratch(struct executor *executor) {
-  size_t tiles = topology_has_two_levels(&executor->topology) ? executor->chunk_tiles : 1;
-  if (!executor->scratch)
-    executor->scratch = malloc(tiles * executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes);
+static bool allocate_scratch(struct executor *executor, size_t bytes) {
+  if (executor->scratch && bytes <= executor->scratch_bytes) return true;
+  free(executor->scratch);
+  executor->scratch = malloc(MAX(bytes, 1));
+  executor->scratch_bytes = bytes;
   return executor->scratch != NULL;
 }
 
@@ -70,41 +68,49 @@ static bool allocate_staging(struct executor *executor) {
   return executor->staging != NULL;
 }
 
-/* Makes the links and cursors that a plan needs. */
+/* Makes the links, cursors and sources that a plan needs. */
 static mcclResult_t allocate_for(struct executor *executor, const struct plan *plan) {
   bool linked = open_link(executor, executor->next) && open_link(executor, executor->previous);
-  for (int i = 0; linked && i < plan->operand_count; i++)
-    if (plan->operands[i].place == PLACE_PEER)
-      linked = open_link(executor, plan->operands[i].index);
+  for (int i = 0; linked && i < plan->peer_count; i++) linked = open_link(executor, plan->peers[i]);
   if (!linked) return mcclSystemError;
 
-  if (plan->step_count <= executor->cursor_capacity) return mcclSuccess;
-  size_t *cursors = realloc(executor->cursors, (size_t)plan->step_count * sizeof *cursors);
-  if (!cursors) return error_no_memory();
-  executor->cursors = cursors;
-  executor->cursor_capacity = plan->step_count;
+  if (plan->step_count > executor->cursor_capacity) {
+    size_t *cursors = realloc(executor->cursors, (size_t)plan->step_count * sizeof *cursors);
+    if (!cursors) return error_no_memory();
+    executor->cursors = cursors;
+    executor->cursor_capacity = plan->step_count;
+  }
+  if (plan->most_sources > executor->source_capacity) {
+    struct reduce_source *sources =
+        realloc(executor->sources, (size_t)plan->most_sources * sizeof *sources);
+    if (!sources) return error_no_memory();
+    executor->sources = sources;
+    executor->source_capacity = plan->most_sources;
+  }
   return mcclSuccess;
 }
 
-__attribute__((cold)) static mcclResult_t make_plan(struct executor *executor,
-                                                    enum algorithm algorithm, int root) {
-  struct plan ***plans = &executor->plans[algorithm];
-  if (!*plans) *plans = calloc((size_t)executor->topology.ranks, sizeof(struct plan *));
-  struct topology topology = executor->topology;
-  topology.root = root;
-  struct plan *plan = *plans ? plan_build(algorithms[algorithm], &topology) : NULL;
+static size_t accumulator_bytes_of(const struct call *call) {
+  return call->kernel ? call->kernel->accumulator_bytes : call->element_bytes;
+}
+
+/* Puts the plan for this call among the recent ones. */
+__attribute__((noinline)) static mcclResult_t choose_plan(struct executor *executor,
+                                                          const struct call *call) {
+  struct choice choice = choice_make(&executor->tuning, &executor->topology, &call->signature,
+                                     call->element_bytes, accumulator_bytes_of(call));
+  const struct plan *plan =
+      plan_cache_add(&executor->plans, &executor->topology, &call->signature, choice);
   if (!plan) return error_no_memory();
+  executor->run.plan = plan; /* The cache may have freed the last one. */
   mcclResult_t result = allocate_for(executor, plan);
-  if (result == mcclSuccess)
-    (*plans)[root] = plan;
-  else
-    plan_free(plan);
+  if (result != mcclSuccess) plan_cache_forget(&executor->plans, &call->signature);
   return result;
 }
 
 static void set_value_sizes(struct execution *run) {
   const struct call *call = run->call;
-  size_t accumulator_bytes = call->kernel ? call->kernel->accumulator_bytes : call->element_bytes;
+  size_t accumulator_bytes = accumulator_bytes_of(call);
   bool scaled = call->signature.op == OPERATOR_PRE_MUL_SUM;
   run->value_bytes[VALUE_INPUT] = scaled ? accumulator_bytes : call->element_bytes;
   run->value_bytes[VALUE_PARTIAL] = accumulator_bytes;
@@ -115,9 +121,13 @@ static bool is_short(const struct executor *executor) {
   const struct execution *run = &executor->run;
   const struct call *call = run->call;
   size_t bytes = call->signature.count * run->value_bytes[VALUE_PARTIAL];
-  return bytes < MIN_ZERO_COPY_BYTES &&
-         bytes <= executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes && !run->uneven &&
-         !run->by_round && run->slice.count == 1 && !call->codec &&
+  bool is_copied =
+      !step_suits_zero_copy(run) ||
+      (executor->copies_cached_buffers &&
+       MAX(call->input.total, call->output.total) * call->element_bytes <= CACHED_BYTES &&
+       !arena_holds(call->input.base));
+  return is_copied && bytes <= executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes &&
+         !run->uneven && !run->by_round && run->slice.count == 1 && !call->codec &&
          call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
@@ -135,7 +145,6 @@ static void cut_into_tiles(struct executor *executor) {
   for (int s = 0; s < run->plan->step_count; s++) {
     size_t length = slice_of_block(run->slice, step_length(call, &run->plan->steps[s])).count;
     if (length > longest) longest = length;
-    executor->cursors[s] = 0;
   }
   run->tiles = longest <= run->tile_elements ? 1 : (longest - 1) / run->tile_elements + 1;
 }
@@ -154,12 +163,37 @@ static void choose_data_path(struct executor *executor) {
                          call->signature.op != OPERATOR_PRE_MUL_SUM;
 }
 
+static mcclResult_t begin_staged(struct executor *executor, size_t block_elements) {
+  struct execution *run = &executor->run;
+  assert(run->slice.count == 1);
+  run->zero_copy_input = run->zero_copy_output = false;
+  memset(executor->cursors, 0, (size_t)run->plan->step_count * sizeof *executor->cursors);
+  return allocate_scratch(executor, step_lay_out_slots(run, block_elements)) ? mcclSuccess
+                                                                             : error_no_memory();
+}
+
+static size_t chunk_bytes(const struct executor *executor) {
+  return executor->chunk_tiles * executor->tuning.capacity[CHANNEL_COLLECTIVE].message_bytes;
+}
+
+static mcclResult_t begin_short(struct executor *executor, const struct recent_call *recent) {
+  struct execution *run = &executor->run;
+  if (!recent->short_call) {
+    struct short_call *made = short_call_make(executor);
+    if (!made) return error_no_memory();
+    plan_cache_add_short_call(&executor->plans, made);
+  }
+  recent->short_call->call.input.base = run->call->input.base;
+  recent->short_call->call.output.base = run->call->output.base;
+  run->short_call = recent->short_call;
+  run->first_unfinished = run->call->steps_done;
+  return mcclSuccess;
+}
+
 mcclResult_t executor_begin(struct executor *executor, struct call *call, struct slice slice) {
-  enum algorithm algorithm =
-      tuning_choose(&executor->tuning, &executor->topology, &call->signature, call->element_bytes);
-  int root = call->signature.root;
-  if (!executor->plans[algorithm] || !executor->plans[algorithm][root]) {
-    mcclResult_t result = make_plan(executor, algorithm, root);
+  const struct recent_call *recent = plan_cache_entry(&executor->plans, &call->signature);
+  if (!recent_call_is(recent, &call->signature)) {
+    mcclResult_t result = choose_plan(executor, call);
     if (result != mcclSuccess) return result;
   }
   if (call->multiplier.address && slice.index == 0)
@@ -168,9 +202,9 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call, struct
   struct execution *run = &executor->run;
   bool alone = executor->topology.ranks == 1;
   run->call = call;
-
+  run->short_call = NULL;
   run->slice = slice;
-  run->plan = executor->plans[algorithm][root];
+  run->plan = recent->plan;
   run->first_unfinished = 0;
   run->by_round = call->signature.collective == COLLECTIVE_ALL_GATHER_SIGNAL;
   run->uneven = collective_is_uneven(call->signature.collective);
@@ -179,13 +213,17 @@ mcclResult_t executor_begin(struct executor *executor, struct call *call, struct
   run->rounds_landed = 0;
   run->result = mcclInProgress;
   run->has_zero_copy_sends = run->has_no_copy_sends = false;
-  if (run->plan->uses_scratch && !allocate_scratch(executor)) return error_no_memory();
   set_value_sizes(run);
-  run->is_short = is_short(executor);
-  if (run->is_short) return mcclSuccess;
-  if (!allocate_staging(executor)) return error_no_memory();
+  if (run->plan->is_staged) return begin_staged(executor, recent->block_elements);
+  if (run->plan->uses_scratch && !allocate_scratch(executor, chunk_bytes(executor)))
+    return error_no_memory();
+  if (is_short(executor)) return begin_short(executor, recent);
+  assert(call->steps_done == 0); /* short_call_accepts must agree with is_short. */
+  if (!allocate_staging(executor) || !ready_steps_reserve(&executor->ready, run->plan->step_count))
+    return error_no_memory();
   choose_data_path(executor);
   cut_into_tiles(executor);
+  ready_steps_begin(executor);
   return mcclSuccess;
 }
 
@@ -222,63 +260,14 @@ static bool send_signature(struct executor *executor) {
   return true;
 }
 
-/* Steps that share a queue use it in turn. Returns whether this step's predecessors on all its
- * queues have finished their chunk. */
-static bool has_turn(const struct executor *executor, int s, size_t tile) {
-  const struct plan *plan = executor->run.plan;
-  const struct step *step = &plan->steps[s];
-  size_t chunk_start = tile < executor->chunk_tiles ? 0 : tile - tile % executor->chunk_tiles;
-  size_t chunk_end = chunk_start + executor->chunk_tiles;
-  if (chunk_end > executor->run.tiles) chunk_end = executor->run.tiles;
-  for (int i = 0; i < step->source_count + step->sink_count; i++) {
-    int before = plan->operands[step->first + i].after;
-    if (executor->cursors[before] < (before < s ? chunk_end : chunk_start)) return false;
-  }
-  return true;
-}
-
-static void retire_finished_steps(struct executor *executor) {
-  struct execution *run = &executor->run;
-  const struct plan *plan = run->plan;
-  int s = run->first_unfinished;
-  for (; s < plan->step_count && executor->cursors[s] == run->tiles; s++)
-    if (run->by_round)
-      run->rounds_landed +=
-          s + 1 == plan->step_count || plan->steps[s + 1].round != plan->steps[s].round;
-  run->first_unfinished = s;
-}
-
-__attribute__((noinline)) static bool advance_steps(struct executor *executor) {
-  struct execution *run = &executor->run;
-  const struct step *steps = run->plan->steps;
-  size_t earlier_rounds_at = run->tiles; /* the least cursor in them */
-  size_t least = run->tiles;
-  bool moved = false;
-  for (int s = run->first_unfinished; s < run->plan->step_count; s++) {
-    if (s > 0 && steps[s].round != steps[s - 1].round) {
-      if (least == 0 || (run->by_round && s > run->first_unfinished)) break;
-      earlier_rounds_at = least;
-    }
-    size_t tile = executor->cursors[s];
-    if (tile < earlier_rounds_at && has_turn(executor, s, tile) &&
-        step_try(executor, &steps[s], tile)) {
-      executor->cursors[s] = ++tile;
-      moved = true;
-    }
-    if (run->result != mcclInProgress) break;
-    if (tile < least) least = tile;
-  }
-  retire_finished_steps(executor);
-  return moved;
-}
-
-/* Returns a peer that has yet to read a zero-copy message of this rank, or -1. Every link is asked,
- * because asking also makes the link progress. */
+/* Returns a peer that has yet to read a zero-copy message of this rank, or -1. Each of the plan's
+ * links is asked, because asking also makes the link progress. */
 static int find_pending_reader(const struct executor *executor) {
+  const struct plan *plan = executor->run.plan;
   int reader = -1;
-  for (int peer = 0; peer < executor->topology.ranks; peer++) {
-    struct link *link = executor->links[peer];
-    if (link && !link->zero_copy->reads_done(link)) reader = peer;
+  for (int i = 0; i < plan->peer_count; i++) {
+    struct link *link = executor->links[plan->peers[i]];
+    if (!link->zero_copy->reads_done(link)) reader = plan->peers[i];
   }
   return reader;
 }
@@ -289,22 +278,20 @@ static int find_aborted_sender(const struct executor *executor) {
   return zero_copy_aborted ? atomic_load_explicit(zero_copy_aborted, memory_order_relaxed) - 1 : -1;
 }
 
-static bool is_complete(const struct executor *executor) {
-  const struct execution *run = &executor->run;
-  if (run->first_unfinished < run->plan->step_count || !run->previous_checked ||
-      run->signature_unsent || run->has_zero_copy_sends)
-    return false;
-  /* A sender whose call failed may have reused its buffer while this rank read it. The call then
-   * stays unfinished until the communicator reports that rank's failure. */
+bool executor_may_finish(const struct executor *executor) {
   atomic_thread_fence(memory_order_acquire);
   return find_aborted_sender(executor) < 0;
 }
 
+static bool is_complete(const struct executor *executor) {
+  const struct execution *run = &executor->run;
+  return run->first_unfinished == run->plan->step_count && run->previous_checked &&
+         !run->signature_unsent && !run->has_zero_copy_sends && executor_may_finish(executor);
+}
+
 static void detach_buffers(struct executor *executor) {
-  for (int peer = 0; peer < executor->topology.ranks; peer++) {
-    struct link *link = executor->links[peer];
-    if (link) link_detach_buffers(link);
-  }
+  const struct plan *plan = executor->run.plan;
+  for (int i = 0; i < plan->peer_count; i++) link_detach_buffers(executor->links[plan->peers[i]]);
   executor->run.has_no_copy_sends = false;
 }
 
@@ -313,17 +300,39 @@ void executor_abandon(struct executor *executor) {
   if (executor->run.has_zero_copy_sends) {
     *executor->link_source.zero_copy_aborted = executor->topology.rank + 1;
     /* Without this, the program's next writes to its buffer could become visible before the flag.
-     * It pairs with the fence in is_complete. */
+     * It pairs with the fence in executor_may_finish. */
     atomic_thread_fence(memory_order_seq_cst);
   }
   executor->run.has_zero_copy_sends = false;
+}
+
+/* Returns whether it ran any step. */
+static bool advance_short(struct executor *executor) {
+  struct execution *run = &executor->run;
+  const struct call *call = run->call;
+  int before = run->first_unfinished;
+  struct short_run steps = {.header = &call->signature.header,
+                            .buffers = {[PLACE_INPUT] = call->input.base,
+                                        [PLACE_OUTPUT] = call->output.base,
+                                        [PLACE_SCRATCH] = executor->scratch},
+                            .sources = executor->sources,
+                            .steps_done = before};
+  short_call_advance(run->short_call, &steps);
+  run->first_unfinished = steps.steps_done;
+  run->previous_checked |= steps.steps_done > run->short_call->previous_step;
+  struct link_message message;
+  if (steps.rejected && link_peek(steps.rejected->link, &message))
+    step_reject(executor, steps.rejected->peer, &call->signature, &message, steps.rejected->bytes);
+  return steps.steps_done > before;
 }
 
 mcclResult_t executor_advance(struct executor *executor, bool *moved) {
   struct execution *run = &executor->run;
   if (run->signature_unsent) *moved |= send_signature(executor);
   if (!run->signature_unsent)
-    *moved |= run->is_short ? step_run_short(executor) : advance_steps(executor);
+    *moved |= run->short_call        ? advance_short(executor)
+              : run->plan->is_staged ? step_run_staged(executor)
+                                     : ready_steps_advance(executor);
   if (!run->previous_checked && run->result == mcclInProgress)
     *moved |= step_check_previous(executor);
   if (run->has_zero_copy_sends && (!*moved || run->first_unfinished == run->plan->step_count))
@@ -333,22 +342,23 @@ mcclResult_t executor_advance(struct executor *executor, bool *moved) {
   return run->result;
 }
 
+static int find_awaited_by_steps(const struct executor *executor) {
+  const struct execution *run = &executor->run;
+  if (run->plan->is_staged) return step_staged_awaited(executor);
+  if (!run->short_call) return ready_steps_awaited(executor);
+  int peer = -1;
+  for (int s = run->first_unfinished; peer < 0 && s < run->plan->step_count; s++)
+    peer = step_awaited(executor, &run->plan->steps[s]);
+  return peer;
+}
+
 int executor_awaited(const struct executor *executor) {
   const struct execution *run = &executor->run;
   int aborted_sender = find_aborted_sender(executor);
   if (aborted_sender >= 0) return aborted_sender;
   if (run->signature_unsent) return executor->next;
-  /* Only the step in the earliest chunk is sure to wait for a peer and not for another step. */
-  int first = run->first_unfinished;
-  for (int s = first + 1; s < run->plan->step_count && !run->by_round && !run->is_short; s++)
-    if (executor->cursors[s] / executor->chunk_tiles <
-        executor->cursors[first] / executor->chunk_tiles)
-      first = s;
-  for (int s = first; s < run->plan->step_count; s++) {
-    if (!run->is_short && executor->cursors[s] == run->tiles) continue;
-    int peer = step_awaited(executor, &run->plan->steps[s]);
-    if (peer >= 0) return peer;
-  }
+  int peer = find_awaited_by_steps(executor);
+  if (peer >= 0) return peer;
   if (!run->previous_checked) return executor->previous;
   return run->has_zero_copy_sends ? find_pending_reader(executor) : -1;
 }

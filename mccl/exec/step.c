@@ -4,7 +4,6 @@
 
 #include "mccl/base/error.h"
 #include "mccl/exec/buffer_codec.h"
-#include "mccl/kernels/mx.h"
 
 /* One tile of one step, on its way from sources to sinks. */
 struct step_tile {
@@ -13,11 +12,6 @@ struct step_tile {
   size_t bytes;        /* of what it writes */
   union signature signature;
 };
-
-static size_t message_bytes(const struct execution *run, enum value_kind kind, size_t count) {
-  mcclMxFormat_t wire = run->call->signature.wire;
-  return wire ? mx_encoded_bytes(wire, count) : count * run->value_bytes[kind];
-}
 
 /* A message with another sequence number shows only that ranks disagree somewhere. In that case two
  * neighbours on the ring disagree too, and their error can name the two calls that should have
@@ -77,10 +71,12 @@ static bool peek_source(struct executor *executor, struct operand operand,
   struct link_message message;
   if (!(destination && link->zero_copy
             ? link->zero_copy->peek_into(link, &message, destination, tile->bytes)
-            : link_peek(link, &message)))
+            : link_peek(link, &message))) {
+    if (link->wakes) run->blocked_on = &link->reader;
     return false;
+  }
   if (!step_accepts(executor, operand.index, &tile->signature, &message,
-                    message_bytes(run, operand.kind, tile->count)))
+                    step_message_bytes(run, operand.kind, tile->count)))
     return false;
   size_t element_bytes = run->value_bytes[operand.kind];
   *source = (struct reduce_source){message.payload, element_bytes != run->call->element_bytes};
@@ -137,7 +133,9 @@ static bool reserve_sinks(struct executor *executor, const struct operand *sinks
     struct link *link = executor->links[sinks[i].index];
     targets->needs_copy |= !can_read_in_place(executor, link, tile->bytes);
     targets->last_send_buffer = link_reserve(link, tile->bytes);
-    if (!targets->last_send_buffer) return false;
+    if (targets->last_send_buffer) continue;
+    if (link->wakes) executor->run.blocked_on = &link->writer;
+    return false;
   }
   return true;
 }
@@ -163,7 +161,7 @@ static const void *reduce(struct executor *executor, const struct step *step,
 }
 
 static void store(char *local, const void *value, size_t bytes, bool streaming) {
-  if (!local || local == value || bytes == 0) return;
+  if (!local || bytes == 0) return;
   if (streaming)
     reduce_copy_streaming(local, value, bytes);
   else
@@ -205,14 +203,43 @@ static void deliver(struct executor *executor, const struct step *step,
   const void *value = executor->sources[0].data;
   if (step->reduces && run->call->kernel && tile->count > 0)
     value = reduce(executor, step, tile, targets, streaming);
+  bool zero_copy = zero_copy_input || zero_copy_output;
+  char *unstored = targets->local == value ? NULL : targets->local;
   /* Send before storing, unless peers will read the output, or the value is in a link's buffer,
-   * which a commit gives away. */
-  bool stores_first = zero_copy_output || value == targets->last_send_buffer;
-  if (stores_first) store(targets->local, value, tile->bytes, streaming);
+   * which a commit gives away, or one pass can do both. */
+  if (zero_copy_output || value == targets->last_send_buffer) {
+    store(unstored, value, tile->bytes, streaming);
+    unstored = NULL;
+  } else if (unstored && targets->last_send_buffer && tile->bytes >= MIN_COPY_TWICE_BYTES &&
+             !zero_copy && !run->streams_to_peers) {
+    reduce_copy_twice(targets->last_send_buffer, unstored, value, tile->bytes, streaming);
+    value = targets->last_send_buffer;
+    unstored = NULL;
+  }
   if (targets->last_send_buffer)
     pass_to_peers(executor, sources + step->source_count, step->sink_count, tile,
-                  zero_copy_output ? targets->local : value, zero_copy_input || zero_copy_output);
-  if (!stores_first) store(targets->local, value, tile->bytes, streaming);
+                  zero_copy_output ? targets->local : value, zero_copy);
+  store(unstored, value, tile->bytes, streaming);
+}
+
+/* Returns the message for the peers. */
+static const void *convert(const struct executor *executor, const struct step *step,
+                           const struct operand *sources, const struct step_tile *tile,
+                           const struct targets *targets) {
+  struct codec_tile converted = {.call = executor->run.call,
+                                 .sources = executor->sources,
+                                 .source_count = step->source_count,
+                                 .own_source = -1,
+                                 .reduces = step->reduces,
+                                 .writes_output = targets->in_output,
+                                 .output_block = step->extent.index,
+                                 .start = tile->start,
+                                 .count = tile->count,
+                                 .local = targets->local,
+                                 .send_buffer = targets->last_send_buffer};
+  for (int i = 0; i < step->source_count; i++)
+    if (sources[i].place == PLACE_INPUT) converted.own_source = i;
+  return converted.call->codec(&converted);
 }
 
 bool step_try(struct executor *executor, const struct step *step, size_t number) {
@@ -225,7 +252,7 @@ bool step_try(struct executor *executor, const struct step *step, size_t number)
 
   size_t start = slice.offset + done;
   size_t count = slice.count - done < run->tile_elements ? slice.count - done : run->tile_elements;
-  struct step_tile tile = {number, start, count, message_bytes(run, step->kind, count),
+  struct step_tile tile = {number, start, count, step_message_bytes(run, step->kind, count),
                            run->call->signature};
   if (run->uneven) tile.signature.count = length;
   const struct operand *sources = &run->plan->operands[step->first];
@@ -238,9 +265,7 @@ bool step_try(struct executor *executor, const struct step *step, size_t number)
   if (call->signature.op == OPERATOR_PRE_MUL_SUM && count > 0)
     scale_input(executor, step, sources, &tile);
   if (call->codec && count > 0) {
-    const void *value =
-        call->codec(&(struct codec_tile){call, step, sources, executor->sources, start, count,
-                                         targets.local, targets.last_send_buffer});
+    const void *value = convert(executor, step, sources, &tile, &targets);
     pass_to_peers(executor, sinks, step->sink_count, &tile, value, false);
   } else {
     deliver(executor, step, sources, &tile, &targets);

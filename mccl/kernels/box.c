@@ -1,9 +1,15 @@
 #include "mccl/kernels/box.h"
 
+#include "mccl/kernels/cpu.h"
 #include "mccl/kernels/reduce.h"
 #include "mccl/kernels/types.h"
 
 #include <string.h>
+
+enum {
+  CACHE_BYTES = 32 << 20,   /* a usual last-level cache */
+  STREAMED_BYTES = 8 << 10, /* the least that pays for the fence after streaming stores */
+};
 
 static size_t clamp(__int128 value, size_t low, size_t high) {
   return value < (__int128)low ? low : value > (__int128)high ? high : (size_t)value;
@@ -28,6 +34,7 @@ void box_place(struct box *box, const struct tensor *tensor, const int64_t *coor
   size_t element_bytes = type_bytes(tensor->type);
   box->origin = tensor->base;
   box->fill = tensor->fill;
+  box->exceeds_cache = tensor->span_bytes > CACHE_BYTES;
   box->depth = 1;
   box->levels[0] = (struct box_level){element_bytes, 1, 0, element_bytes};
   for (int d = 0; d < tensor->dimensions; d++) {
@@ -64,10 +71,10 @@ bool box_overlaps_row(const struct tensor *tensor, const int64_t *coordinates,
 
 size_t box_span_bytes(const struct box *box) {
   if (!box->origin) return 0;
-  size_t group = 1;
+  size_t span = 1;
   for (int i = 0; i < box->depth; i++)
-    group += (box->levels[i].end - box->levels[i].first - 1) * box->levels[i].stride;
-  return group;
+    span += (box->levels[i].end - box->levels[i].first - 1) * box->levels[i].stride;
+  return span;
 }
 
 /* Consecutive rows of a box that are clipped in the same way. In each, `before` bytes lie outside
@@ -138,11 +145,21 @@ void box_read(const struct box *box, size_t offset, size_t bytes, void *to) {
   }
 }
 
+/* An ordinary store first reads its cache line from memory. A streaming store does not, but it is
+ * fast only if it fills the line. */
+static bool should_stream(const struct box *box, const struct row_run *run) {
+  return box->exceeds_cache && run->inside == run->width &&
+         run->rows * run->width >= STREAMED_BYTES &&
+         ((uintptr_t)run->address | run->stride | run->width) % CACHE_LINE_BYTES == 0;
+}
+
 void box_write(const struct box *box, size_t offset, size_t bytes, const void *from) {
   for (size_t done = 0; done < bytes;) {
     struct row_run run = run_at(box, offset + done, bytes - done);
     const char *dense = (const char *)from + done;
-    if (run.inside)
+    if (should_stream(box, &run))
+      reduce_stream_rows(run.address, run.stride, dense, run.width, run.rows);
+    else if (run.inside)
       reduce_copy_rows(run.address, run.stride, dense + run.before, run.width, run.inside,
                        run.rows);
     done += run.rows * run.width;
@@ -150,7 +167,8 @@ void box_write(const struct box *box, size_t offset, size_t bytes, const void *f
 }
 
 void box_copy(const struct box *to, const struct box *from, size_t offset, size_t bytes) {
-  char chunk[8192];
+  enum { STAGED_BYTES = 8192 }; /* which stay in the first-level cache */
+  char chunk[STAGED_BYTES];
   for (size_t done = 0; done < bytes; done += sizeof chunk) {
     size_t length = clamp(bytes - done, 0, sizeof chunk);
     box_read(from, offset + done, length, chunk);
@@ -158,7 +176,10 @@ void box_copy(const struct box *to, const struct box *from, size_t offset, size_
   }
 }
 
-/* ---- A swizzle permutes a row's chunks, through a few plain rows in the first-level cache ---- */
+/* ---- Swizzles ----
+ *
+ * A swizzle permutes the chunks of each row. The rows are staged unswizzled, a few at a time, so
+ * that they stay in the first-level cache. */
 
 enum { CHUNK_BYTES = 16, STAGED_ROWS = 32, SWIZZLE_PERIOD_BYTES = 128 };
 

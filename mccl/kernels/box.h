@@ -14,6 +14,7 @@ struct tensor {
   size_t shape[MCCL_TILE_MAX_DIMENSIONS];
   size_t strides[MCCL_TILE_MAX_DIMENSIONS];
   size_t box[MCCL_TILE_MAX_DIMENSIONS];
+  size_t span_bytes;    /* from the first byte to the last, gaps included */
   size_t swizzle_bytes; /* 0 for none */
   size_t rows;          /* of the box, each along dimension 0 */
   size_t box_bytes, buffer_bytes;
@@ -29,6 +30,7 @@ struct box_level {
 struct box {
   char *origin; /* of the first byte inside the tensor; NULL if there is none */
   uint64_t fill;
+  bool exceeds_cache; /* the tensor does, so what is written to it would not stay cached */
   int depth;
   struct box_level levels[MCCL_TILE_MAX_DIMENSIONS + 1];
 };

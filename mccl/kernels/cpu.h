@@ -7,6 +7,8 @@
 #include <fenv.h>
 #endif
 
+enum { CACHE_LINE_BYTES = 64 };
+
 /* Each level includes those before it. */
 enum cpu_level { CPU_PORTABLE, CPU_AVX2, CPU_AVX512 };
 

@@ -57,13 +57,43 @@ SIMD_INLINE vec read_codes(const uint8_t *packed, int first, int bits) {
   vec codes = (vec)_mm256_shuffle_epi8((__m256i)word, (__m256i)chosen);
   return bits == 8 ? codes : (codes >> position % 8) & ((1U << bits) - 1);
 }
+#elif defined(SIMD_NEON)
+SIMD_INLINE vec largest_of_pairs(vec a, vec b) {
+  return (vec)vpmaxq_s32((int32x4_t)a, (int32x4_t)b);
+}
+
+SIMD_INLINE uint32_t pair_bits(vec mask) {
+  return vaddvq_u32((uint32x4_t)(mask & (vec){1, 2, 4, 8}));
+}
+
+SIMD_INLINE vec spread_pairs(vec pairs, int half) {
+  uint32x4_t v = (uint32x4_t)pairs;
+  return (vec)(half ? vzip2q_u32(v, v) : vzip1q_u32(v, v));
+}
+
+SIMD_INLINE int8x16_t saturate_bytes(const vec *v) {
+  int16x8_t low = vqmovn_high_s32(vqmovn_s32((int32x4_t)v[0]), (int32x4_t)v[1]);
+  int16x8_t high = vqmovn_high_s32(vqmovn_s32((int32x4_t)v[2]), (int32x4_t)v[3]);
+  return vqmovn_high_s16(vqmovn_s16(low), high);
+}
+
+SIMD_INLINE vec gather_bytes(const vec *codes, uint8_t largest, const vec *signs, uint8_t sign) {
+  int8x16_t bytes = saturate_bytes(codes);
+  if (largest < INT8_MAX) bytes = vminq_s8(bytes, vdupq_n_s8((int8_t)largest));
+  return (vec)bytes | ((vec)vcltzq_s8(saturate_bytes(signs)) & sign * 0x01010101U);
+}
+
+SIMD_INLINE vec read_codes(const uint8_t *packed, int first, int bits) {
+  if (bits == 8) {
+    uint16x8_t eight = vmovl_u8(vld1_u8(packed + first / 8 * bits));
+    return (vec)(first % 8 ? vmovl_high_u16(eight) : vmovl_u16(vget_low_u16(eight)));
+  }
+  uint32_t word = (uint32_t)(word_load(packed + first / 8 * bits, 8) >> (first % 8 * bits));
+  return (vec_splat(word) >> (vec){0, 1, 2, 3} * (uint32_t)bits) & ((1U << bits) - 1);
+}
 #else
 SIMD_INLINE vec largest_of_pairs(vec a, vec b) {
   return vec_max((vec){a[0], a[2], b[0], b[2]}, (vec){a[1], a[3], b[1], b[3]});
-}
-
-SIMD_INLINE vec largest_of_each(const vec *v) {
-  return largest_of_pairs(largest_of_pairs(v[0], v[1]), largest_of_pairs(v[2], v[3]));
 }
 
 SIMD_INLINE uint32_t pair_bits(vec mask) {
@@ -78,17 +108,25 @@ SIMD_INLINE vec spread_pairs(vec pairs, int half) {
 
 SIMD_INLINE vec gather_bytes(const vec *codes, uint8_t largest, const vec *signs, uint8_t sign) {
   vec bytes = {0};
-  SIMD_UNROLL for (int i = 0; i < 4; i++) bytes[i] =
-      vec_to_u8((vec_min(codes[i], vec_splat(largest)) & 0xff) | (signs[i] >> 31) * sign)[0];
+  SIMD_UNROLL
+  for (int i = 0; i < 4; i++)
+    bytes[i] =
+        vec_to_u8((vec_min(codes[i], vec_splat(largest)) & 0xff) | (signs[i] >> 31) * sign)[0];
   return bytes;
 }
-
-SIMD_INLINE vec pair_numbers_as_bits(void) { return (vec){1, 1, 2, 2}; }
 
 SIMD_INLINE vec read_codes(const uint8_t *packed, int first, int bits) {
   uint32_t word = (uint32_t)(word_load(packed + first / 8 * bits, 8) >> (first % 8 * bits));
   return (vec){word, word >> bits, word >> 2 * bits, word >> 3 * bits} & ((1U << bits) - 1);
 }
+#endif
+
+#if SIMD_BYTES == 16
+SIMD_INLINE vec largest_of_each(const vec *v) {
+  return largest_of_pairs(largest_of_pairs(v[0], v[1]), largest_of_pairs(v[2], v[3]));
+}
+
+SIMD_INLINE vec pair_numbers_as_bits(void) { return (vec){1, 1, 2, 2}; }
 #endif
 
 /* Closes the gap between the two halves of each field of `width` bits, which hold `used` each. */

@@ -35,7 +35,16 @@ void reduce_copy_streaming(void *destination, const void *source, size_t bytes) 
   reduce_path_at(cpu_level())->copy_streaming(destination, source, bytes);
 }
 
+void reduce_copy_twice(void *first, void *second, const void *source, size_t bytes,
+                       bool streaming) {
+  reduce_path_at(cpu_level())->copy_twice(first, second, source, bytes, streaming);
+}
+
 void reduce_copy_rows(char *to, size_t to_stride, const char *from, size_t from_stride,
                       size_t width, size_t rows) {
   reduce_path_at(cpu_level())->copy_rows(to, to_stride, from, from_stride, width, rows);
+}
+
+void reduce_stream_rows(char *to, size_t to_stride, const char *from, size_t width, size_t rows) {
+  reduce_path_at(cpu_level())->stream_rows(to, to_stride, from, width, rows);
 }

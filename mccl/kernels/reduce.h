@@ -49,9 +49,17 @@ void reduce_scale(mcclDataType_t type, void *scaled, const void *input, const vo
 /* memcpy that bypasses the cache where the CPU can. */
 void reduce_copy_streaming(void *destination, const void *source, size_t bytes);
 
+/* Copies to two places, and reads the source once. With `streaming`, the second copy bypasses the
+ * cache where the CPU can. No two of the three overlap. */
+void reduce_copy_twice(void *first, void *second, const void *source, size_t bytes, bool streaming);
+
 /* Copies `rows` rows of `width` bytes, in order. Neither number is 0, and the source and the
  * destination do not overlap. */
 void reduce_copy_rows(char *to, size_t to_stride, const char *from, size_t from_stride,
                       size_t width, size_t rows);
+
+/* The same from adjacent rows, with stores that bypass the cache where the CPU can. Each row of
+ * the destination consists of whole cache lines. */
+void reduce_stream_rows(char *to, size_t to_stride, const char *from, size_t width, size_t rows);
 
 #endif

@@ -1,6 +1,5 @@
 /* The arithmetic of each type and operator on one vector. Operators are numbered as in
- * reduce_path.h.
- */
+ * reduce_path.h. */
 #ifndef MCCL_KERNELS_REDUCE_LANES_H
 #define MCCL_KERNELS_REDUCE_LANES_H
 

@@ -10,15 +10,17 @@ enum { REDUCE_INT16 = mcclNumTypes, REDUCE_TYPES };
 enum { REDUCE_AND = mcclNumOps, REDUCE_OR, REDUCE_XOR, REDUCE_OPERATORS };
 
 struct reduce_type {
-  void (*scale)(void *wide, const void *narrow, const void *scalar, size_t count);
+  void (*scale)(void *scaled, const void *input, const void *scalar, size_t count);
   struct reduce_kernel kernels[REDUCE_OPERATORS];
 };
 
 struct reduce_path {
   struct reduce_type types[REDUCE_TYPES];
   void (*copy_streaming)(void *destination, const void *source, size_t bytes);
+  void (*copy_twice)(char *first, char *second, const char *from, size_t bytes, bool streaming);
   void (*copy_rows)(char *to, size_t to_stride, const char *from, size_t from_stride, size_t width,
                     size_t rows);
+  void (*stream_rows)(char *to, size_t to_stride, const char *from, size_t width, size_t rows);
 };
 
 extern const struct reduce_path reduce_portable, reduce_avx2, reduce_avx512;

@@ -30,7 +30,8 @@ SIMD_INLINE void load_group(vec *values, const char *data, size_t element_bytes,
   if (group.vectors > 1)
     for (size_t line = 0; line < group.vectors * bytes; line += CACHE_LINE_BYTES)
       prefetch(data, line + PREFETCH_BYTES);
-  SIMD_UNROLL for (int i = 0; i < group.vectors; i++) values[i] = vec_load(data + i * bytes, bytes);
+  SIMD_UNROLL
+  for (int i = 0; i < group.vectors; i++) values[i] = vec_load(data + i * bytes, bytes);
 }
 
 SIMD_INLINE void load_accumulator(mcclDataType_t type, vec *values, struct reduce_source source,
@@ -40,7 +41,8 @@ SIMD_INLINE void load_accumulator(mcclDataType_t type, vec *values, struct reduc
     return;
   }
   load_group(values, source.data, input_bytes(type), group);
-  SIMD_UNROLL for (int i = 0; i < group.vectors; i++) values[i] = widen(type, values[i]);
+  SIMD_UNROLL
+  for (int i = 0; i < group.vectors; i++) values[i] = widen(type, values[i]);
 }
 
 SIMD_INLINE void store_group(char *data, const vec *values, size_t element_bytes,
@@ -48,11 +50,11 @@ SIMD_INLINE void store_group(char *data, const vec *values, size_t element_bytes
   size_t bytes = group.lanes * element_bytes;
   data += group.at * element_bytes;
   if (group.vectors > 1 && streaming) {
-    SIMD_UNROLL for (int i = 0; i < group.vectors; i++)
-        vec_stream(data + i * bytes, values[i], bytes);
+    SIMD_UNROLL
+    for (int i = 0; i < group.vectors; i++) vec_stream(data + i * bytes, values[i], bytes);
   } else {
-    SIMD_UNROLL for (int i = 0; i < group.vectors; i++)
-        vec_store(data + i * bytes, values[i], bytes);
+    SIMD_UNROLL
+    for (int i = 0; i < group.vectors; i++) vec_store(data + i * bytes, values[i], bytes);
   }
 }
 
@@ -62,10 +64,11 @@ SIMD_INLINE void reduce_group(mcclDataType_t type, int op, const struct reduce_j
   load_accumulator(type, totals, job->sources[0], group);
   for (int source = 1; source < job->source_count; source++) {
     load_accumulator(type, values, job->sources[source], group);
-    SIMD_UNROLL for (int i = 0; i < group.vectors; i++) totals[i] =
-        combine(type, op, totals[i], values[i]);
+    SIMD_UNROLL
+    for (int i = 0; i < group.vectors; i++) totals[i] = combine(type, op, totals[i], values[i]);
   }
-  SIMD_UNROLL for (int i = 0; i < group.vectors; i++) {
+  SIMD_UNROLL
+  for (int i = 0; i < group.vectors; i++) {
     if (op == mcclAvg && !job->partial) totals[i] = divide(type, totals[i], job->ranks);
     totals[i] = canonical_nan(type, totals[i]);
   }
@@ -73,7 +76,8 @@ SIMD_INLINE void reduce_group(mcclDataType_t type, int op, const struct reduce_j
     store_group(job->result, totals, accumulator_bytes(type), group, job->streaming);
     return;
   }
-  SIMD_UNROLL for (int i = 0; i < group.vectors; i++) totals[i] = narrow(type, totals[i]);
+  SIMD_UNROLL
+  for (int i = 0; i < group.vectors; i++) totals[i] = narrow(type, totals[i]);
   store_group(job->result, totals, input_bytes(type), group, job->streaming);
 }
 
@@ -130,15 +134,15 @@ SIMD_INLINE void reduce_sum(mcclDataType_t type, const struct reduce_job *job, b
   cpu_leave_ieee_mode(mode);
 }
 
-SIMD_INLINE void scale_group(mcclDataType_t type, void *wide, const void *from, vec factor,
+SIMD_INLINE void scale_group(mcclDataType_t type, void *scaled, const void *from, vec factor,
                              struct vector_group group) {
   vec value;
   load_accumulator(type, &value, (struct reduce_source){from, false}, group);
   value = canonical_nan(type, combine(type, mcclProd, value, factor));
-  store_group(wide, &value, accumulator_bytes(type), group, false);
+  store_group(scaled, &value, accumulator_bytes(type), group, false);
 }
 
-SIMD_INLINE void scale(mcclDataType_t type, void *wide, const void *from, const void *scalar,
+SIMD_INLINE void scale(mcclDataType_t type, void *scaled, const void *from, const void *scalar,
                        size_t count) {
   uint64_t mode = cpu_enter_ieee_mode();
   char repeated[SIMD_BYTES];
@@ -147,8 +151,8 @@ SIMD_INLINE void scale(mcclDataType_t type, void *wide, const void *from, const 
   vec factor = widen(type, vec_load(repeated, SIMD_BYTES));
   size_t at = 0;
   for (; count - at >= full_lanes(type); at += full_lanes(type))
-    scale_group(type, wide, from, factor, (struct vector_group){at, full_lanes(type), 1});
-  for (; at < count; at++) scale_group(type, wide, from, factor, (struct vector_group){at, 1, 1});
+    scale_group(type, scaled, from, factor, (struct vector_group){at, full_lanes(type), 1});
+  for (; at < count; at++) scale_group(type, scaled, from, factor, (struct vector_group){at, 1, 1});
   cpu_leave_ieee_mode(mode);
 }
 
@@ -171,8 +175,8 @@ SIMD_INLINE void scale(mcclDataType_t type, void *wide, const void *from, const 
     reduce_sum(mccl##type, job, sum_body_##type);                                                  \
   }                                                                                                \
   DEFINE_REDUCTION(prod, type, mcclProd)                                                           \
-  static void scale_##type(void *wide, const void *from, const void *scalar, size_t count) {       \
-    scale(mccl##type, wide, from, scalar, count);                                                  \
+  static void scale_##type(void *scaled, const void *from, const void *scalar, size_t count) {     \
+    scale(mccl##type, scaled, from, scalar, count);                                                \
   }
 #define DEFINE_FLOAT(type) DEFINE_ARITHMETIC(type) DEFINE_REDUCTION(avg, type, mcclAvg)
 #define DEFINE_INTEGER(type)                                                                       \
@@ -199,23 +203,16 @@ DEFINE_FLOAT(Float8e5m2)
 #define COMMON_KERNELS(type, like, bytes)                                                          \
   [mcclSum] = {sum_##like, bytes}, [mcclProd] = {prod_##like, bytes},                              \
   [mcclMax] = {max_##type, bytes}, [mcclMin] = {min_##type, bytes}
+// clang-format off
 #define FLOAT_ROW(type, bytes)                                                                     \
-  {                                                                                                \
-    scale_##type, {                                                                                \
-      COMMON_KERNELS(type, type, bytes), [mcclAvg] = { avg_##type, bytes }                         \
-    }                                                                                              \
-  }
+  {scale_##type, {COMMON_KERNELS(type, type, bytes), [mcclAvg] = {avg_##type, bytes}}}
 #define INTEGER_ROW(type, like, average, bytes)                                                    \
-  {                                                                                                \
-    scale_##like, {                                                                                \
-      COMMON_KERNELS(type, like, bytes), [mcclAvg] = {average, REDUCE_AVERAGE_BYTES(bytes)},       \
-                                         [REDUCE_AND] = {bit_and_##like, bytes},                   \
-                                         [REDUCE_OR] = {bit_or_##like, bytes}, [REDUCE_XOR] = {    \
-                                           bit_xor_##like,                                         \
-                                           bytes                                                   \
-                                         }                                                         \
-    }                                                                                              \
-  }
+  {scale_##like, {COMMON_KERNELS(type, like, bytes),                                               \
+                  [mcclAvg] = {average, REDUCE_AVERAGE_BYTES(bytes)},                              \
+                  [REDUCE_AND] = {bit_and_##like, bytes},                                          \
+                  [REDUCE_OR] = {bit_or_##like, bytes},                                            \
+                  [REDUCE_XOR] = {bit_xor_##like, bytes}}}
+// clang-format on
 
 const struct reduce_path REDUCE_PATH = {
     .types =
@@ -235,7 +232,9 @@ const struct reduce_path REDUCE_PATH = {
             [mcclFloat8e5m2] = FLOAT_ROW(Float8e5m2, 4),
         },
     .copy_streaming = copy_streaming,
+    .copy_twice = copy_twice,
     .copy_rows = copy_rows,
+    .stream_rows = stream_rows,
 };
 
 #endif

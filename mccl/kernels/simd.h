@@ -1,5 +1,5 @@
 /* One vector type, and the few operations on it that C's operators lack. The including file sets
- * SIMD_BYTES. Each operation has a plain definition, which the x86 intrinsics only speed up. */
+ * SIMD_BYTES. Each operation has a plain definition, which the intrinsics only speed up. */
 #ifndef MCCL_KERNELS_SIMD_H
 #define MCCL_KERNELS_SIMD_H
 
@@ -28,13 +28,16 @@ typedef __m256i x86_whole;
 typedef __m128i x86_half;
 #elif defined(__SSE2__)
 #include <emmintrin.h>
+#elif defined(__aarch64__) && defined(__ARM_NEON)
+#include <arm_neon.h>
+#define SIMD_NEON
 #endif
 
 /* Templates are functions with constant arguments, which inlining turns into straight code. */
 #define SIMD_INLINE static inline __attribute__((always_inline))
 #define SIMD_UNROLL _Pragma("GCC unroll 8")
 
-enum { SIMD_LANES = SIMD_BYTES / 4, CACHE_LINE_BYTES = 64 };
+enum { SIMD_LANES = SIMD_BYTES / 4 };
 
 typedef uint32_t vec __attribute__((vector_size(SIMD_BYTES)));
 typedef uint8_t vec_u8 __attribute__((vector_size(SIMD_BYTES)));
@@ -71,6 +74,8 @@ SIMD_INLINE x86_half x86_low_half(vec v) { return _mm256_castsi256_si128((x86_wh
 SIMD_INLINE __m128i x86_low_128(vec v) { return x86_low_half(v); }
 SIMD_INLINE vec x86_from_half(x86_half v) { return (vec)_mm256_zextsi128_si256(v); }
 SIMD_INLINE vec x86_from_128(__m128i v) { return x86_from_half(v); }
+#elif defined(SIMD_NEON)
+SIMD_INLINE vec neon_from_half(uint16x4_t v) { return (vec)vcombine_u16(v, vdup_n_u16(0)); }
 #endif
 
 /* ---- Memory. `bytes` is a power of two, and concerns the low end of the vector. ---- */
@@ -83,6 +88,9 @@ SIMD_INLINE uint64_t word_load(const void *from, size_t bytes) {
 
 /* The rest of the vector is zero. */
 SIMD_INLINE vec vec_load(const void *from, size_t bytes) {
+#ifdef SIMD_NEON
+  if (bytes == 8) return neon_from_half((uint16x4_t)vld1_u8(from));
+#endif
   if (bytes == 8) return (vec)(vec_u64){word_load(from, 8)};
   if (bytes == 4) return (vec){(uint32_t)word_load(from, 4)};
   if (bytes == 2) return (vec){(uint32_t)word_load(from, 2)};
@@ -166,6 +174,13 @@ SIMD_INLINE vec vec_max(vec a, vec b) {
 }
 SIMD_INLINE vec vec_from_u8(vec v) { return (vec)SIMD_X86(cvtepu8_epi32)(x86_low_128(v)); }
 SIMD_INLINE vec vec_from_u16(vec v) { return (vec)SIMD_X86(cvtepu16_epi32)(x86_low_half(v)); }
+#elif defined(SIMD_NEON)
+SIMD_INLINE vec vec_min(vec a, vec b) { return (vec)vminq_s32((int32x4_t)a, (int32x4_t)b); }
+SIMD_INLINE vec vec_max(vec a, vec b) { return (vec)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
+SIMD_INLINE vec vec_from_u16(vec v) { return (vec)vmovl_u16(vget_low_u16((uint16x8_t)v)); }
+SIMD_INLINE vec vec_from_u8(vec v) {
+  return vec_from_u16((vec)vmovl_u8(vget_low_u8((uint8x16_t)v)));
+}
 #else
 /* Of signed integers. */
 SIMD_INLINE vec vec_min(vec a, vec b) { return vec_select((vec)((vec_i32)a < (vec_i32)b), a, b); }
@@ -186,6 +201,11 @@ SIMD_INLINE vec vec_to_u16(vec v) {
 SIMD_INLINE vec vec_to_u8(vec v) {
   __m128i halves = x86_low_128(vec_to_u16(v));
   return x86_from_128(_mm_packus_epi16(halves, halves));
+}
+#elif defined(SIMD_NEON)
+SIMD_INLINE vec vec_to_u16(vec v) { return neon_from_half(vmovn_u32((uint32x4_t)v)); }
+SIMD_INLINE vec vec_to_u8(vec v) {
+  return neon_from_half((uint16x4_t)vmovn_u16((uint16x8_t)vec_to_u16(v)));
 }
 #else
 SIMD_INLINE vec vec_to_u16(vec v) {

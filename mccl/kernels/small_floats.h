@@ -84,8 +84,9 @@ SIMD_INLINE vec small_float_encode(struct small_float format, vec value, uint32_
   return code | (value ^ magnitude) >> (32 - format.bits);
 }
 
-/* ---- From and to packed values. A NaN to be narrowed is quiet, with zeros in its low half. ----
- */
+/* ---- From and to packed values ----
+ *
+ * A NaN that is to be narrowed must be quiet, with zeros in its low half. */
 
 SIMD_INLINE vec bfloat16_widen(vec packed) {
 #if SIMD_BYTES == 32
@@ -103,6 +104,8 @@ SIMD_INLINE vec bfloat16_narrow(vec v) { return vec_to_u16((v + 0x7fff + ((v >> 
 SIMD_INLINE vec float16_widen(vec packed) {
 #ifdef SIMD_X86
   return (vec)SIMD_X86(cvtph_ps)(x86_low_half(packed));
+#elif defined(SIMD_NEON)
+  return (vec)vcvt_f32_f16((float16x4_t)vget_low_u16((uint16x8_t)packed));
 #else
   return small_float_decode(FLOAT_E5M10, vec_from_u16(packed));
 #endif
@@ -113,6 +116,8 @@ SIMD_INLINE vec float16_narrow(vec v) {
   return x86_from_half(_mm512_cvtps_ph((__m512)v, _MM_FROUND_TO_NEAREST_INT));
 #elif SIMD_BYTES == 32
   return x86_from_half(_mm256_cvtps_ph((__m256)v, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(SIMD_NEON)
+  return neon_from_half((uint16x4_t)vcvt_f16_f32((float32x4_t)v));
 #else
   return vec_to_u16(small_float_encode(FLOAT_E5M10, v, FLOAT_E5M10.infinity));
 #endif

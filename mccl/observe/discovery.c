@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -56,7 +55,8 @@ static void visit_pages(int file, int process, int pid, const struct visitor *vi
   for (off_t index = 0; read_page(file, index, &page); index++) {
     if (page.ranks <= 0) continue;
     mcclStatus_t status;
-    page_describe(&page, &status);
+    mcclPathStatus_t paths[MCCL_STATUS_PATHS];
+    page_describe(&page, &status, paths);
     status.pid = pid;
     status.stopped = is_stopped(process);
     visitor->visit(&status, visitor->context);

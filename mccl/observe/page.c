@@ -37,14 +37,38 @@ _Static_assert(RECORDED_CALLS *(sizeof(struct signature_text) + sizeof ": finish
                    sizeof((mcclStatus_t){0}.recentCalls),
                "every line fits");
 
-void page_describe(const struct page *page, mcclStatus_t *status) {
+static void describe_paths(const struct path_list *list, mcclStatus_t *status) {
+  static const mcclPathLimit_t limits[BOTTLENECKS] = {[BOTTLENECK_WINDOW] = mcclLimitWindow,
+                                                      [BOTTLENECK_PEER] = mcclLimitPeer,
+                                                      [BOTTLENECK_SOCKET_BUFFER] =
+                                                          mcclLimitSocketBuffer,
+                                                      [BOTTLENECK_PROCESSOR] = mcclLimitProcessor};
+  status->pathCount = list->count < MCCL_STATUS_PATHS ? (int)list->count : MCCL_STATUS_PATHS;
+  for (int i = 0; i < status->pathCount; i++) {
+    const struct path_report *report = &list->reports[i];
+    mcclPathStatus_t *path = &status->paths[i];
+    *path = (mcclPathStatus_t){
+        .peer = list->peers[i],
+        .limit = report->bottleneck < BOTTLENECKS ? limits[report->bottleneck] : mcclLimitNone,
+        .bytesPerSecond = (double)report->bytes_per_s,
+        .roundTripSeconds = (double)report->round_trip_ns / (double)NS_PER_S,
+        .loss =
+            report->resolved_packets ? (double)report->lost_packets / report->resolved_packets : 0};
+    snprintf(path->transport, sizeof path->transport, "%s", port_kind_name(report->kind));
+    memcpy(path->device, report->device, sizeof path->device - 1);
+  }
+}
+
+void page_describe(const struct page *page, mcclStatus_t *status, mcclPathStatus_t *paths) {
   *status = (mcclStatus_t){.size = sizeof *status,
                            .id = page->id,
                            .rank = page->rank,
                            .ranks = page->ranks,
-                           .shmPeers = page->shm_peers,
-                           .udpPeers = page->udp_peers,
-                           .verbsPeers = page->verbs_peers,
+                           .shmPeers = page->peers.shm,
+                           .udpPeers = page->peers.udp,
+                           .verbsPeers = page->peers.verbs,
+                           .tcpPeers = page->peers.tcp,
+                           .paths = paths,
                            .waitsFor = -1,
                            .deadRank = page->failure[0] ? page->dead_rank : -1,
                            .calls = page->calls,
@@ -58,6 +82,7 @@ void page_describe(const struct page *page, mcclStatus_t *status) {
   memcpy(status->name, page->name, sizeof status->name - 1);
   memcpy(status->failure, page->failure, sizeof status->failure - 1);
   describe_calls(page, status);
+  if (paths) describe_paths(&page->paths, status);
   uint64_t now_ns = clock_now_ns();
   if (page->waiting_since_ns == 0 || page->waiting_since_ns > now_ns) return;
   memcpy(status->call, call_record_format(&page->stalled).text, sizeof status->call);

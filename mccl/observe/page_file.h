@@ -8,7 +8,7 @@
 #include "mccl/observe/page.h"
 
 /* The name changes with the layout, so that versions pass over each other's pages. */
-#define PAGE_FILE_NAME "mccl-status-2"
+#define PAGE_FILE_NAME "mccl-status-3"
 
 enum {
   PAGE_CHUNK_BYTES = 64 << 10, /* a multiple of the memory page size on any machine */

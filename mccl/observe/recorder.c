@@ -47,11 +47,8 @@ void recorder_note_finish(struct recorder *recorder, struct recorded_call call,
   if (recorder->track) trace_call(recorder->track, record, call.started_ns, payload_bytes, failure);
 }
 
-void recorder_count_peer(struct recorder *recorder, const char *kind) {
-  struct page *page = recorder->page;
-  page->shm_peers += strcmp(kind, "shm") == 0;
-  page->udp_peers += strcmp(kind, "udp") == 0;
-  page->verbs_peers += strcmp(kind, "verbs") == 0;
+void recorder_set_peers(struct recorder *recorder, struct peer_counts peers) {
+  recorder->page->peers = peers;
 }
 
 static void publish_failure(struct recorder *recorder, const struct error *failure) {
@@ -62,7 +59,7 @@ static void publish_failure(struct recorder *recorder, const struct error *failu
   for (uint64_t i = 0; i < page->calls && i < RECORDED_CALLS; i++)
     if (page->recent[i].state == CALL_RUNNING) page->recent[i].state = CALL_FAILED;
   mcclStatus_t status;
-  page_describe(page, &status);
+  page_describe(page, &status, NULL);
   char *rest = NULL;
   for (char *line = strtok_r(status.recentCalls, "\n", &rest); line;
        line = strtok_r(NULL, "\n", &rest))
@@ -72,6 +69,7 @@ static void publish_failure(struct recorder *recorder, const struct error *failu
 void recorder_publish(struct recorder *recorder, const struct status_snapshot *snapshot) {
   struct page *page = recorder->page;
   if (snapshot->network) page->network = *snapshot->network;
+  if (snapshot->paths) page->paths = *snapshot->paths;
   if (snapshot->waiting_since_ns) {
     page->stalled = snapshot->stalled;
     page->waits_for = snapshot->waits_for;

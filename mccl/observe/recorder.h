@@ -39,12 +39,12 @@ void recorder_note_finish(struct recorder *recorder, struct recorded_call call,
                           const struct call_record *record, size_t payload_bytes,
                           const char *failure);
 
-/* Counts one peer that is reached by this kind of transport, such as "shm" or "udp". */
-void recorder_count_peer(struct recorder *recorder, const char *kind);
+void recorder_set_peers(struct recorder *recorder, struct peer_counts peers);
 
 /* The part of the page that changes without a call starting or ending. */
 struct status_snapshot {
   const struct network_counters *network; /* NULL if there is no network */
+  const struct path_list *paths;          /* likewise */
   const struct error *failure;            /* NULL unless the communicator has failed */
   uint64_t waiting_since_ns;              /* 0 unless `stalled` is making no progress */
   struct call_record stalled;

@@ -4,7 +4,6 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "mccl/base/log.h"
@@ -19,6 +18,7 @@ enum {
   FIRST_TRACK = 1 << 23, /* above any thread's id */
   NAME_BYTES = 128,
 };
+/* This bounds what is lost if a busy process is killed. */
 static const uint64_t FLUSH_EVERY_NS = NS_PER_S;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -1,5 +1,7 @@
 /* A trace in the JSON Trace Event Format, to which many processes add. After each addition it is a
- * whole JSON document, so that a job that is killed leaves one that opens. */
+ * whole JSON document, so that a job that is killed leaves one that opens.
+ *
+ * One thread at a time may call. The file stays open until the process ends. */
 #ifndef MCCL_OBSERVE_TRACE_FILE_H
 #define MCCL_OBSERVE_TRACE_FILE_H
 

@@ -4,24 +4,29 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "mccl/oob/tcp_watch.h"
 #include "transport/os/fork_guard.h"
+#include "transport/os/socket_option.h"
 
 enum {
   FRAME_HEADER_BYTES = 2,
-  READS_PER_TURN = 8, /* so that one peer cannot keep the others waiting */
-  MAX_HANDSHAKE_BYTES = 8192,
+  READS_PER_TURN = 8,         /* so that one peer cannot keep the others waiting */
+  MAX_HANDSHAKE_BYTES = 8192, /* A handshake without certificates needs far less. */
 };
 
 struct channel {
   struct poller *poller; /* NULL once closed */
   int socket;
   union address own_address;
+  struct tcp_watch watch;
   enum handshake_role role;
   struct handshake *tls;
   const struct channel_handlers *handlers;
   void *context;
 
   bool open, has_sent, backlog, finishing;
+  bool had_backlog; /* since on_drained was last called; any later send may have cleared it */
+  bool awaits_preface;
   bool in_turn; /* on_ready is running, and frees the channel if it is closed meanwhile */
   int send_errno;
   size_t handshake_bytes;
@@ -64,9 +69,10 @@ static void flush(struct channel *channel) {
     handshake_output_sent(channel->tls, sent < 0 ? size : (size_t)sent);
   }
   channel->backlog = size > 0;
+  channel->had_backlog |= channel->backlog;
   /* A finishing channel on a Unix socket ends in on_ready, so ask for one more call of it. */
   bool local = channel->own_address.any.sa_family == AF_UNSPEC;
-  poller_want(channel->poller, true, channel->backlog || (channel->finishing && local));
+  poller_want(channel->poller, true, channel->had_backlog || (channel->finishing && local));
   if (channel->finishing && !channel->backlog) shutdown(channel->socket, SHUT_WR);
 }
 
@@ -150,18 +156,44 @@ static void receive(struct channel *channel, bool failed) {
   }
 }
 
+/* Returns whether the first bytes are, or may yet become, the preface of a data stream. */
+static bool divert_stream(struct channel *channel, bool failed) {
+  if (!channel->handlers->on_stream || channel->handshake_bytes > 0 || failed) return false;
+  uint8_t preface[TCP_PREFACE_BYTES];
+  ssize_t size = recv(channel->socket, preface, sizeof preface, MSG_PEEK);
+  if (size < 0) return errno == EAGAIN || errno == EINTR;
+  if (size == 0 || preface[0] != TCP_PREFACE_MARK) return false;
+  /* The socket is ready again only once the preface is whole, or the client has closed. */
+  int wanted = size < TCP_PREFACE_BYTES ? TCP_PREFACE_BYTES : 1;
+  socket_option_set(channel->socket, SOL_SOCKET, SO_RCVLOWAT, wanted);
+  if (size == TCP_PREFACE_BYTES && recv(channel->socket, preface, sizeof preface, 0) == size) {
+    channel->handlers->on_stream(channel->context, channel->socket, preface);
+    poller_close(channel->poller);
+    channel->poller = NULL;
+  } else if (channel->awaits_preface) {
+    end(channel, CHANNEL_JUNK);
+  }
+  channel->awaits_preface = true;
+  return true;
+}
+
+static void announce_drained(struct channel *channel) {
+  channel->had_backlog = false;
+  poller_want(channel->poller, true, false);
+  if (channel->handlers->on_drained) channel->handlers->on_drained(channel->context);
+}
+
 static void on_ready(void *context, bool failed) {
   struct channel *channel = context;
-  bool had_backlog = channel->backlog;
   channel->in_turn = true;
-  receive(channel, failed);
+  if (!divert_stream(channel, failed)) receive(channel, failed);
   if (channel->poller) flush(channel);
   if (channel->poller && !channel->backlog) {
     /* On TCP, a close with input unread would discard what is still to be retransmitted. */
     if (channel->finishing && channel->own_address.any.sa_family == AF_UNSPEC)
       end(channel, CHANNEL_CLOSED);
-    else if (had_backlog && channel->handlers->on_drained)
-      channel->handlers->on_drained(channel->context);
+    else if (channel->had_backlog)
+      announce_drained(channel);
   }
   channel->in_turn = false;
   if (!channel->poller) destroy(channel);
@@ -217,8 +249,25 @@ void channel_finish(struct channel *channel) {
 
 bool channel_has_sent(const struct channel *channel) { return channel->has_sent; }
 
+bool channel_is_answered(struct channel *channel) {
+  return channel->own_address.any.sa_family == AF_UNSPEC ||
+         tcp_watch_is_answered(&channel->watch, channel->socket);
+}
+
+uint64_t channel_round_trip_ns(const struct channel *channel) {
+  return tcp_watch_round_trip_ns(channel->socket);
+}
+
+bool channel_is_acknowledged(const struct channel *channel) {
+  return tcp_watch_is_acknowledged(channel->socket);
+}
+
 bool channel_has_job(const struct channel *channel) { return handshake_has_job(channel->tls); }
 
 const union address *channel_own_address(const struct channel *channel) {
   return &channel->own_address;
+}
+
+union address channel_peer_address(const struct channel *channel) {
+  return address_of_peer(channel->socket);
 }

@@ -9,6 +9,7 @@
 #include "crypto/handshake.h"
 #include "mccl/oob/loop.h"
 #include "mccl/oob/messages.h"
+#include "transport/ports/tcp/tcp_preface.h"
 
 /* Why a channel ended: one of these, which follow the states of its handshake, or else an errno. */
 enum {
@@ -27,6 +28,9 @@ struct channel_handlers {
   void (*on_message)(void *context, const struct message *message);
   void (*on_drained)(void *context);      /* all queued output has been sent */
   void (*on_end)(void *context, int why); /* the channel is closed already */
+  /* The client is a TCP port, and not a TLS client. The socket is closed after this returns, and
+   * no other handler runs. */
+  void (*on_stream)(void *context, int socket, const uint8_t preface[TCP_PREFACE_BYTES]);
 };
 
 /* Takes ownership of the socket, even if it fails and returns NULL. */
@@ -49,9 +53,15 @@ void channel_close(struct channel *channel);
 /* Whether any byte has been sent. For a client this means that TCP has connected, and for a server
  * that the client's first TLS message was valid. */
 bool channel_has_sent(const struct channel *channel);
+/* See tcp_watch.h. Both are true of a Unix socket. */
+bool channel_is_answered(struct channel *channel);
+bool channel_is_acknowledged(const struct channel *channel);
+/* It is 0 for a Unix socket. */
+uint64_t channel_round_trip_ns(const struct channel *channel);
 /* Whether the client presented a job's id. */
 bool channel_has_job(const struct channel *channel);
-/* The IP address of this end; AF_UNSPEC for a Unix socket. */
+/* The IP addresses of the two ends; AF_UNSPEC for a Unix socket. */
 const union address *channel_own_address(const struct channel *channel);
+union address channel_peer_address(const struct channel *channel);
 
 #endif

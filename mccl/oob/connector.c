@@ -14,6 +14,7 @@ static const uint64_t all_started_ns = NS_PER_S;
  * to resend one lost SYN. */
 static const uint64_t connect_limit_ns = 20 * NS_PER_S;
 static const uint64_t late_address_limit_ns = 1500 * NS_PER_MS;
+/* The pause between two rounds grows by half each time, within these limits. */
 static const uint64_t max_local_pause_ns = 20 * NS_PER_MS;
 static const uint64_t max_remote_pause_ns = 200 * NS_PER_MS;
 static const uint64_t first_speculative_pause_ns = 20 * NS_PER_MS;
@@ -139,7 +140,10 @@ static void start_round(struct connector *connector) {
   connector->targets = connector->options.endpoint;
   connector->next_target = 0;
   connector->next_target_ns = 0;
-  connector->connect_deadline_ns = deadline_after(connect_limit_ns);
+  connector->connect_deadline_ns = deadline_after(
+      connector->options.is_brief
+          ? late_address_limit_ns + (connector->targets.count > 1 ? all_started_ns : 0)
+          : connect_limit_ns);
 
   bool skips_local = connector->options.speculative && connector->targets.count > 0;
   int socket = skips_local ? -1 : endpoint_connect_local(&connector->targets);
@@ -242,6 +246,15 @@ struct connector *connector_start(struct loop *loop, const struct connector_opti
   }
   timer_set(connector->timer, deadline_after(connector->pause_ns));
   return connector;
+}
+
+bool connector_is_answered(struct connector *connector) {
+  bool answered = false;
+  for (int i = 0; i < MAX_ATTEMPTS; i++) {
+    struct channel *channel = connector->attempts[i].channel;
+    answered |= channel && channel_has_sent(channel) && channel_is_answered(channel);
+  }
+  return answered;
 }
 
 struct connector_failure connector_progress(const struct connector *connector) {

@@ -34,6 +34,8 @@ struct connector_options {
   /* This is one of several guesses. It starts a moment late, tries less often, and skips the Unix
    * socket if the endpoint has addresses. */
   bool speculative;
+  /* Give up on a silent address soon, because the caller will try again. */
+  bool is_brief;
   /* Connect even to a listener of release 0.1, which knows no jobs, if it has the same key. */
   bool accept_release_0_1;
   void *context;
@@ -49,6 +51,8 @@ struct connector *connector_start(struct loop *loop, const struct connector_opti
 /* Accepts NULL. */
 void connector_cancel(struct connector *connector);
 
+/* Whether a kernel has accepted one of its attempts, and still answers. See channel_is_answered. */
+bool connector_is_answered(struct connector *connector);
 /* Why it has not connected so far. */
 struct connector_failure connector_progress(const struct connector *connector);
 /* The cause and how to fix it, as the end of an error message. */

@@ -4,9 +4,18 @@
 
 #include "mccl/oob/rank_set.h"
 
+enum {
+  PURPOSE_FAILED_RANKS,
+  PURPOSE_SHRINK,
+  PURPOSE_CONFIRM_GROW,
+  /* This value and all higher ones. A rank that was late stays listed, so the next grow takes the
+   * next value. */
+  PURPOSE_GROW,
+};
+
 /* Consensus instances are independent unless they have the same purpose and the same members. */
 struct consensus_group {
-  enum { PURPOSE_FAILED_RANKS, PURPOSE_SHRINK } purpose;
+  int purpose;
   struct rank_set members;
 };
 
@@ -16,12 +25,17 @@ struct vote {
   mcclUniqueId note;
 };
 
+static inline bool note_is_empty(const mcclUniqueId *note) {
+  return memcmp(note, &(mcclUniqueId){0}, sizeof *note) == 0;
+}
+
 /* A rank that is in one of the sets stays there in all later rounds. */
 struct decision {
-  struct rank_set gone; /* dead, or left */
+  struct rank_set gone; /* dead, left, or unreachable */
   struct rank_set late; /* did not call in time */
-  bool unanimous;       /* all others had the same vote */
-  mcclUniqueId note;    /* from the vote of the lowest of them */
+  bool unanimous;       /* all others had the same vote, and no two had different notes */
+  int highest_vote;     /* of them, or 0 if that is higher */
+  mcclUniqueId note;    /* from the lowest of them that had one */
 };
 
 static inline bool decision_lists(const struct decision *decision, int rank) {
@@ -35,6 +49,7 @@ struct consensus_message {
   int ballot; /* modulo the number of ranks, it names the coordinator */
   bool called;
   struct vote vote;
+  struct rank_set unreachable; /* the ranks that the sender wants to be listed as gone */
   uint64_t remaining_ns;
   int accepted_ballot; /* -1: nothing in this round */
   struct decision accepted;

@@ -8,15 +8,17 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "crypto/keys.h"
 #include "mccl/base/error.h"
-#include "transport/os/clock.h"
+#include "mccl/base/machine.h"
 #include "transport/os/fork_guard.h"
+#include "transport/os/socket_option.h"
+#include "transport/os/tcp_dial.h"
 
-enum { MAX_INTERFACES = 64, MAX_SOURCE_PORT_TRIES = 64, MAX_SHOWN_ADDRESSES = 3 };
+enum { MAX_SHOWN_ADDRESSES = 3 };
 
-/* Control connections can be idle for days, and firewalls drop idle connections. Only MCCL's
- * timeout should decide that a peer is dead, so use the most probes that Linux allows, about two
- * hours of them. */
+/* Connections can be idle for long, and firewalls drop idle connections. Only MCCL's timeouts
+ * should decide that a peer is dead, so use the most probes that Linux allows. */
 enum { KEEPALIVE_SECONDS = 60, KEEPALIVE_PROBES = 127 };
 
 void endpoint_code(struct codec *codec, struct endpoint *endpoint) {
@@ -66,6 +68,17 @@ void endpoint_add(struct endpoint *endpoint, const union address *address) {
   if (!is_encodable(*endpoint)) endpoint->count--;
 }
 
+void endpoint_add_forward(struct endpoint *endpoint, const union address *outside,
+                          const union address *inside) {
+  if (outside->any.sa_family == AF_UNSPEC || address_is_loopback(outside) ||
+      endpoint_has(endpoint, outside) || !endpoint_has(endpoint, inside))
+    return;
+  struct endpoint before = *endpoint;
+  endpoint->count = 0;
+  endpoint_add(endpoint, outside);
+  for (int i = 0; i < before.count; i++) endpoint_add(endpoint, &before.addresses[i]);
+}
+
 static bool is_listed(const struct interface *list, int count, const union address *address) {
   for (int i = 0; i < count; i++)
     if (address_same_ip(&list[i].address, address)) return true;
@@ -74,9 +87,9 @@ static bool is_listed(const struct interface *list, int count, const union addre
 
 mcclResult_t endpoint_add_interfaces(struct endpoint *endpoint, const char *filter,
                                      const union address *first) {
-  struct interface list[MAX_INTERFACES];
+  struct interface list[INTERFACES_MAX_LISTED];
   struct error_text reason;
-  int count = interfaces_list_from(first, filter, list, MAX_INTERFACES, &reason);
+  int count = interfaces_list_from(first, filter, list, INTERFACES_MAX_LISTED, &reason);
   if (count == 0) return error_raise(mcclInvalidArgument, "%s", reason.text);
 
   for (int i = 0; i < count; i++)
@@ -84,11 +97,21 @@ mcclResult_t endpoint_add_interfaces(struct endpoint *endpoint, const char *filt
   return mcclSuccess;
 }
 
+mcclResult_t endpoint_add_local_interface(struct endpoint *endpoint, const char *filter,
+                                          const union address *first) {
+  struct interface list[INTERFACES_MAX_LISTED];
+  struct error_text reason;
+  int count = interfaces_list_from(first, filter, list, INTERFACES_MAX_LISTED, &reason);
+  if (count == 0) return error_raise(mcclSystemError, "%s", reason.text);
+  endpoint_add(endpoint, &list[interfaces_choose_local(list, count)].address);
+  return mcclSuccess;
+}
+
 void endpoint_keep(struct endpoint *endpoint, bool own) {
   if (endpoint->count == 0) return;
-  struct interface list[MAX_INTERFACES];
+  struct interface list[INTERFACES_MAX_LISTED];
   struct error_text reason;
-  int listed = interfaces_list("", list, MAX_INTERFACES, &reason);
+  int listed = interfaces_list("", list, INTERFACES_MAX_LISTED, &reason);
   uint8_t kept = 0;
   for (int i = 0; i < endpoint->count; i++)
     if (is_listed(list, listed, &endpoint->addresses[i]) == own)
@@ -110,25 +133,38 @@ void endpoint_add_scopes(struct endpoint *endpoint) {
   }
 }
 
+/* Machines that were restored from one snapshot differ only in the address. */
+uint64_t endpoint_own_host(void) {
+  struct machine machine = machine_identify();
+  struct interface first;
+  struct error_text reason;
+  bool has_address = interfaces_list("", &first, 1, &reason) > 0;
+  char text[256];
+  snprintf(text, sizeof text, "%s %llu %s", machine.boot_id,
+           (unsigned long long)machine.network_namespace,
+           has_address ? address_format(&first.address).text : "");
+  struct secret digest = {{0}};
+  if (!fork_guard_is_exiting()) keys_extract(&digest, NULL, text, strlen(text));
+  uint64_t host;
+  memcpy(&host, digest.bytes, sizeof host);
+  return host;
+}
+
 struct port_range endpoint_spare_ports(struct port_range ports) {
   if (ports.low < ports.high) ports.low++;
   return ports;
-}
-
-static void set_option(int socket, int level, int option, int value) {
-  setsockopt(socket, level, option, &value, sizeof value);
 }
 
 static int open_socket(int family) {
   int made = fork_guard_own(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (made < 0 || family == AF_UNIX) return made;
   /* Accepted sockets inherit these. */
-  set_option(made, SOL_SOCKET, SO_REUSEADDR, 1);
-  set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(made, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(made, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
-  set_option(made, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
-  set_option(made, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+  socket_option_set(made, SOL_SOCKET, SO_REUSEADDR, 1);
+  socket_option_set(made, IPPROTO_TCP, TCP_NODELAY, 1);
+  socket_option_set(made, SOL_SOCKET, SO_KEEPALIVE, 1);
+  socket_option_set(made, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+  socket_option_set(made, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
+  socket_option_set(made, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
   return made;
 }
 
@@ -185,7 +221,7 @@ static int listen_on_port(union address address, uint16_t *port) {
   address_set_port(&address, *port);
   int made = open_socket(address.any.sa_family);
   if (made >= 0 && address.any.sa_family == AF_INET6)
-    set_option(made, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    socket_option_set(made, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   made = listen_at(made, &address.any, address_size(&address));
   socklen_t size = sizeof address;
   if (made >= 0 && getsockname(made, &address.any, &size) == 0) *port = address_port(&address);
@@ -198,27 +234,9 @@ int endpoint_listen_tcp(const union address *address, uint16_t *port) {
   return made >= 0 || errno == EADDRINUSE ? made : listen_on_port(wildcard(AF_INET), port);
 }
 
-static int connect_from(uint16_t port, const union address *address) {
-  int made = open_socket(address->any.sa_family);
-  if (made < 0) return -1;
-  union address source = wildcard(address->any.sa_family);
-  address_set_port(&source, port);
-  if (port != 0 && bind(made, &source.any, address_size(&source)) != 0) return keep_if(false, made);
-  return keep_if(connect(made, &address->any, address_size(address)) == 0 || errno == EINPROGRESS,
-                 made);
-}
-
 int endpoint_connect_tcp(const union address *address, struct port_range ports) {
-  ports = endpoint_spare_ports(ports);
-  unsigned span = ports.low ? ports.high - ports.low + 1U : 0;
-  uint64_t start = clock_now_ns() / NS_PER_US;
-  for (unsigned i = 0; i < span && i < MAX_SOURCE_PORT_TRIES; i++) {
-    uint16_t port = (uint16_t)(ports.low + (start + i) % span);
-    if (port == address_port(address)) continue; /* on one host it would connect to itself */
-    int made = connect_from(port, address);
-    if (made >= 0 || (errno != EADDRINUSE && errno != EADDRNOTAVAIL)) return made;
-  }
-  return connect_from(0, address);
+  union address anywhere = wildcard(address->any.sa_family);
+  return tcp_dial(open_socket, &anywhere, endpoint_spare_ports(ports), address);
 }
 
 int endpoint_accept(int listener) {
@@ -230,15 +248,7 @@ int endpoint_accept(int listener) {
 }
 
 union address endpoint_own_address(int socket) {
-  union address own = wildcard(AF_UNSPEC);
-  socklen_t size = sizeof own;
-  if (getsockname(socket, &own.any, &size) != 0 || own.any.sa_family == AF_UNIX)
-    return wildcard(AF_UNSPEC);
-  if (own.any.sa_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&own.v6.sin6_addr)) {
-    union address mapped = own;
-    own = wildcard(AF_INET);
-    memcpy(&own.v4.sin_addr, &mapped.v6.sin6_addr.s6_addr[12], sizeof own.v4.sin_addr);
-  }
+  union address own = address_of_socket(socket);
   address_set_port(&own, 0);
   return own;
 }

@@ -1,12 +1,13 @@
 /* Where a listener can be reached: at an abstract Unix socket from its own network namespace, and
  * over TCP from outside. The sockets made here are non-blocking, and registered with the fork
- * guard. */
+ * guard. The caller closes them with fork_guard_close. Any thread may call. */
 #ifndef MCCL_OOB_ENDPOINT_H
 #define MCCL_OOB_ENDPOINT_H
 
 #include <mccl.h>
 
 #include "mccl/oob/codec.h"
+#include "transport/os/interfaces.h"
 
 enum {
   ENDPOINT_NAME_BYTES = 16,
@@ -34,10 +35,17 @@ struct endpoint_text endpoint_format(const struct endpoint *endpoint);
 bool endpoint_has(const struct endpoint *endpoint, const union address *address);
 /* Appends an address, unless it is there already or the list is full. */
 void endpoint_add(struct endpoint *endpoint, const union address *address);
+/* A NAT forwards `outside` to `inside`. If the endpoint has only the second, this puts the first
+ * at the head of its list. */
+void endpoint_add_forward(struct endpoint *endpoint, const union address *outside,
+                          const union address *inside);
 /* Appends this host's addresses that MCCL_SOCKET_IFNAME's `filter` takes, with `first` ahead if it
  * is one of them. Loopback is added only if there is nothing else. */
 mcclResult_t endpoint_add_interfaces(struct endpoint *endpoint, const char *filter,
                                      const union address *first);
+/* Appends the one address that ranks use if they all share this network namespace. */
+mcclResult_t endpoint_add_local_interface(struct endpoint *endpoint, const char *filter,
+                                          const union address *first);
 /* Keeps only the addresses that this host has, or only those that it has not. */
 void endpoint_keep(struct endpoint *endpoint, bool own);
 
@@ -57,6 +65,9 @@ int endpoint_accept(int listener);
 
 /* The IP address of this end; AF_UNSPEC for a Unix socket. */
 union address endpoint_own_address(int socket);
+
+/* A number that differs between network namespaces, even if they have the same addresses. */
+uint64_t endpoint_own_host(void);
 
 /* MCCL_PORT_RANGE without its first port, which is kept free for the rendezvous of
  * mcclCommInitFromEnv. */

@@ -15,7 +15,7 @@
 enum {
   MAX_SOCKETS = 2 + ENDPOINT_MAX_ADDRESSES,
   ACCEPTS_PER_TURN = 16, /* well under LISTENER_MAX_STRAYS, so each is read before it is dropped */
-  ANY_PORT_TRIES = 16,
+  ANY_PORT_TRIES = 16,   /* The port that the kernel gives one address may be taken on another. */
 };
 
 /* A rank that is dropped for a slow handshake simply connects again. */
@@ -24,7 +24,11 @@ static const uint64_t handshake_limit_ns = 5 * NS_PER_S;
  * them all start again. So the limit is renewed this often for a client whose first TLS message was
  * valid. */
 enum { MAX_RENEWALS = 11 };
+/* A listener that is busy, or has no descriptors, stops accepting for this long. */
 static const uint64_t pause_ns = 20 * NS_PER_MS;
+/* A busy listener still accepts this often, so that clients that stall cannot shut the others
+ * out. */
+static const uint64_t busy_limit_ns = 250 * NS_PER_MS;
 
 struct listen_socket {
   struct listener *listener;
@@ -48,6 +52,8 @@ struct listener {
   int socket_count;
   TAILQ_HEAD(, pending_connection) pending; /* by deadline */
   int pending_count, expected;
+  uint64_t accepted_ns;
+  bool is_paused; /* until the timer expires */
   struct loop_timer *timer;
   struct listener_counters counters;
 };
@@ -86,7 +92,16 @@ static void on_handshake_failed(void *context, int why) {
   remove_pending(listener, context);
 }
 
+static void on_stream(void *context, int socket, const uint8_t preface[TCP_PREFACE_BYTES]) {
+  struct listener *listener = ((struct pending_connection *)context)->listener;
+  const struct listener_options *options = &listener->options;
+  remove_pending(listener, context);
+  if (!options->on_stream || !options->on_stream(options->context, socket, preface))
+    listener->counters.strays++;
+}
+
 static void set_accepting(struct listener *listener, bool open) {
+  listener->is_paused = !open;
   for (int i = 0; i < listener->socket_count; i++)
     poller_want(listener->sockets[i].poller, open, false);
 }
@@ -111,8 +126,8 @@ static void on_timer(void *context) {
 }
 
 static void start_handshake(struct listener *listener, int socket) {
-  static const struct channel_handlers handlers = {.on_open = on_handshake_done,
-                                                   .on_end = on_handshake_failed};
+  static const struct channel_handlers handlers = {
+      .on_open = on_handshake_done, .on_end = on_handshake_failed, .on_stream = on_stream};
   if (listener->pending_count >= LISTENER_MAX_STRAYS + listener->expected) {
     struct pending_connection *victim = oldest_unauthenticated(listener);
     drop(listener, victim ? victim : TAILQ_FIRST(&listener->pending));
@@ -130,8 +145,23 @@ static void start_handshake(struct listener *listener, int socket) {
     free(pending);
     return;
   }
-  if (listener->pending_count++ == 0) timer_set(listener->timer, pending->deadline_ns);
+  if (listener->pending_count++ == 0 && !listener->is_paused)
+    timer_set(listener->timer, pending->deadline_ns);
   TAILQ_INSERT_TAIL(&listener->pending, pending, link);
+}
+
+static void pause_accepting(struct listener *listener) {
+  set_accepting(listener, false);
+  timer_set(listener->timer, deadline_after(pause_ns));
+}
+
+static bool should_pause(const struct listener *listener) {
+  if (!listener->options.is_busy || clock_now_ns() - listener->accepted_ns > busy_limit_ns)
+    return false;
+  int handshakes = 0;
+  struct pending_connection *pending;
+  TAILQ_FOREACH(pending, &listener->pending, link) handshakes += channel_has_sent(pending->channel);
+  return listener->options.is_busy(listener->options.context, handshakes);
 }
 
 /* Frees a descriptor by dropping a connection that has sent nothing valid, or else stops accepting
@@ -143,8 +173,7 @@ static void on_accept_failed(struct listener *listener) {
     drop(listener, victim);
     return;
   }
-  set_accepting(listener, false);
-  timer_set(listener->timer, deadline_after(pause_ns));
+  pause_accepting(listener);
   if (listener->pending_count == 0 && listener->options.on_no_descriptors)
     listener->options.on_no_descriptors(listener->options.context);
 }
@@ -152,6 +181,11 @@ static void on_accept_failed(struct listener *listener) {
 static void on_acceptable(void *context, bool failed) {
   (void)failed;
   struct listen_socket *listening = context;
+  if (should_pause(listening->listener)) {
+    pause_accepting(listening->listener);
+    return;
+  }
+  listening->listener->accepted_ns = clock_now_ns();
   for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
     int socket = endpoint_accept(listening->socket);
     if (socket >= 0) {

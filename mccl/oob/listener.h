@@ -19,7 +19,12 @@ struct listener_options {
   void *context;
   /* Passes ownership of an open channel. Either callback may close the listener. */
   void (*on_channel)(void *context, struct channel *channel);
+  /* May be NULL. Returns whether it has accepted a data stream, for which it copies the socket. */
+  bool (*on_stream)(void *context, int socket, const uint8_t preface[TCP_PREFACE_BYTES]);
   void (*on_no_descriptors)(void *context); /* may be NULL; the listener tries again by itself */
+  /* May be NULL. While it returns true, new connections are accepted only slowly, and wait in the
+   * kernel's queue. `handshakes` counts the unfinished ones whose first message was valid. */
+  bool (*is_busy)(void *context, int handshakes);
 };
 
 struct listener_counters {

@@ -26,8 +26,8 @@ void loop_close(struct loop *loop);
  * library's own threads may call. */
 bool loop_turn(struct loop *loop, uint64_t deadline_ns);
 /* For any thread: runs at least one iteration, and more until a callback has set `*done` or until
- * the deadline. The callbacks run on another thread, while this one waits with the guard released.
- */
+ * the deadline. The callbacks run on another thread, while this one waits with the guard
+ * released. */
 mcclResult_t loop_run(struct loop *loop, const bool *done, uint64_t deadline_ns);
 /* Ends the current or the next turn. Any thread may call. */
 void loop_wake(struct loop *loop);

@@ -21,6 +21,17 @@ static void code_failure(struct codec *codec, struct error *failure) {
   codec_text(codec, failure->text, sizeof failure->text);
 }
 
+static void code_group_failure(struct codec *codec, struct error *failure) {
+  code_failure(codec, failure);
+  codec_bool(codec, &failure->is_death);
+  if (failure->is_death) code_rank(codec, &failure->dead_rank);
+}
+
+static void code_relay(struct codec *codec, struct endpoint *relay) {
+  codec_bytes(codec, relay->name, sizeof relay->name);
+  endpoint_code(codec, relay);
+}
+
 static void code_hello(struct codec *codec, struct hello *hello) {
   codec_int(codec, &hello->version, 0, INT_MAX);
   code_rank(codec, &hello->rank);
@@ -30,11 +41,14 @@ static void code_hello(struct codec *codec, struct hello *hello) {
     return;
   }
   codec_int(codec, &hello->ranks, hello->rank + 1, MCCL_MAX_RANKS);
-  codec_int(codec, &hello->transport, TRANSPORT_AUTO, TRANSPORT_VERBS);
+  codec_int(codec, &hello->transport, TRANSPORT_AUTO, TRANSPORT_TCP);
   codec_int(codec, &hello->algorithm, ALGORITHM_AUTO, ALGORITHM_MESH);
   codec_u64(codec, &hello->tile_bytes);
   codec_u64(codec, &hello->remaining_ns);
   codec_u64(codec, &hello->timeout_ns);
+  codec_int(codec, &hello->role, ROLE_FOUNDER, ROLE_NEW_RANK);
+  codec_bool(codec, &hello->can_relay);
+  if (hello->can_relay) code_relay(codec, &hello->relay);
 }
 
 static void code_welcome(struct codec *codec, struct welcome *welcome) {
@@ -58,14 +72,13 @@ static void code_decision(struct codec *codec, struct decision *decision) {
   code_rank_set(codec, &decision->gone);
   code_rank_set(codec, &decision->late);
   codec_bool(codec, &decision->unanimous);
+  codec_int(codec, &decision->highest_vote, INT_MIN, INT_MAX);
   codec_bytes(codec, &decision->note, sizeof decision->note);
 }
 
 static void code_consensus(struct codec *codec, struct consensus_message *consensus) {
   const int most = INT_MAX / 2; /* so that incrementing cannot overflow */
-  int purpose = (int)consensus->group.purpose;
-  codec_int(codec, &purpose, PURPOSE_FAILED_RANKS, PURPOSE_SHRINK);
-  consensus->group.purpose = purpose;
+  codec_int(codec, &consensus->group.purpose, PURPOSE_FAILED_RANKS, most);
   code_rank_set(codec, &consensus->group.members);
   codec_int(codec, &consensus->round, 0, most);
   code_decision(codec, &consensus->decided);
@@ -73,6 +86,7 @@ static void code_consensus(struct codec *codec, struct consensus_message *consen
   codec_bool(codec, &consensus->called);
   codec_int(codec, &consensus->vote.vote, INT_MIN, INT_MAX);
   codec_bytes(codec, &consensus->vote.note, sizeof consensus->vote.note);
+  code_rank_set(codec, &consensus->unreachable);
   codec_u64(codec, &consensus->remaining_ns);
   codec_int(codec, &consensus->accepted_ballot, -1, consensus->ballot);
   code_decision(codec, &consensus->accepted);
@@ -102,6 +116,15 @@ static void code_closed_groups(struct codec *codec, struct closed_groups *closed
   codec_require(codec, closed->ids.first <= closed->ids.last);
 }
 
+static void code_relayed(struct codec *codec, struct relayed_message *relayed) {
+  code_rank(codec, &relayed->origin);
+  code_rank(codec, &relayed->destination);
+  codec_u64(codec, &relayed->serial);
+  codec_u32(codec, &relayed->sequence);
+  codec_u32(codec, &relayed->acknowledged);
+  code_payload(codec, &relayed->sealed, MESSAGE_MAX_PAYLOAD_BYTES);
+}
+
 static void code_message(struct codec *codec, struct message *message) {
   uint8_t type = (uint8_t)message->type;
   codec_bytes(codec, &type, sizeof type);
@@ -109,10 +132,25 @@ static void code_message(struct codec *codec, struct message *message) {
   message->type = type;
   if (message_is_for_group(message)) code_group_header(codec, &message->group);
   switch (message->type) {
-  case MESSAGE_FAILURE:
-  case MESSAGE_GROUP_FAILURE: code_failure(codec, &message->failure); break;
+  case MESSAGE_FAILURE: code_failure(codec, &message->failure); break;
+  case MESSAGE_GROUP_FAILURE: code_group_failure(codec, &message->failure); break;
+  case MESSAGE_LIVENESS:
+    codec_u32(codec, &message->liveness.round);
+    code_payload(codec, &message->liveness.entries, MCCL_MAX_RANKS);
+    break;
+  case MESSAGE_RELAYED: code_relayed(codec, &message->relayed); break;
   case MESSAGE_HELLO: code_hello(codec, &message->hello); break;
   case MESSAGE_WELCOME: code_welcome(codec, &message->welcome); break;
+  case MESSAGE_REFERRAL:
+    code_rank(codec, &message->referral.rank);
+    code_relay(codec, &message->referral.relay);
+    break;
+  case MESSAGE_FORWARDED:
+    code_rank(codec, &message->forwarded.rank);
+    codec_int(codec, &message->forwarded.event, CHILD_SENT, CHILD_SILENT);
+    code_payload(codec, &message->forwarded.message, MESSAGE_MAX_PAYLOAD_BYTES);
+    break;
+  case MESSAGE_SIGNAL:
   case MESSAGE_GATHER_PART: code_payload(codec, &message->payload, PART_MAX_BYTES); break;
   case MESSAGE_CONSENSUS: code_consensus(codec, &message->consensus); break;
   case MESSAGE_GATHER_RESULT:
@@ -125,9 +163,14 @@ static void code_message(struct codec *codec, struct message *message) {
     for (int i = 0; i < REPORT_WORDS; i++) codec_u64(codec, &message->report[i]);
     break;
   case MESSAGE_RETRY:
+  case MESSAGE_MOVED:
+  case MESSAGE_STAYED:
   case MESSAGE_GOODBYE:
   case MESSAGE_HANG_UP:
+  case MESSAGE_KEEP:
+  case MESSAGE_PING:
   case MESSAGE_GROUP_LEFT:
+  case MESSAGE_GROUP_LOST:
   case MESSAGE_QUERY: break;
   }
 }
@@ -149,6 +192,8 @@ bool message_parse(struct message *message, const void *bytes, size_t size) {
 static bool code_control_address(struct codec codec, struct control_address *address) {
   code_process(&codec, &address->process);
   endpoint_code(&codec, &address->endpoint);
+  codec_u64(&codec, &address->host);
+  codec_bytes(&codec, &address->key, sizeof address->key);
   return !codec.failed;
 }
 

@@ -1,5 +1,4 @@
-/* Names ranks and processes in error messages, and checks that ranks are compatible. Any thread may
- * call. */
+/* Names ranks and processes in error messages. Any thread may call. */
 #ifndef MCCL_OOB_RANK_NAMES_H
 #define MCCL_OOB_RANK_NAMES_H
 
@@ -16,9 +15,5 @@ bool process_name_equal(const struct process_name *a, const struct process_name 
 struct rank_text rank_name(int rank, const struct process_name *process);
 /* "rank 2", "ranks 2, 5", "ranks 2, 5, ... and 40 more". */
 struct rank_text rank_names(const struct rank_set *set);
-
-/* Raises an error unless a newcomer has our version, and agrees with `earlier`, which may be NULL,
- * on the number of ranks and the settings. */
-mcclResult_t check_hello(const struct hello *newcomer, const struct hello *earlier);
 
 #endif

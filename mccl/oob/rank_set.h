@@ -26,6 +26,10 @@ static inline int rank_set_count_below(const struct rank_set *set, int rank) {
   return count;
 }
 
+static inline void rank_set_unite(struct rank_set *set, const struct rank_set *other) {
+  for (size_t i = 0; i < sizeof set->bits; i++) set->bits[i] |= other->bits[i];
+}
+
 static inline bool rank_set_equal(const struct rank_set *a, const struct rank_set *b) {
   return memcmp(a, b, sizeof *a) == 0;
 }

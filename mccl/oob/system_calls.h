@@ -1,5 +1,6 @@
 /* Finds a system call that start-up needs and a seccomp filter denies. Without this, libuv would
- * abort on some of them, and others would look like a peer that never answers. */
+ * abort on some of them, and others would look like a peer that never answers. Any thread may
+ * call. */
 #ifndef MCCL_OOB_SYSTEM_CALLS_H
 #define MCCL_OOB_SYSTEM_CALLS_H
 

@@ -1,11 +1,9 @@
 #include "mccl/plan/signature.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "mccl/base/error.h"
+#include "mccl/base/text.h"
 #include "mccl/kernels/mx.h"
 #include "mccl/kernels/types.h"
 
@@ -48,30 +46,22 @@ bool collective_is_uneven(enum collective collective) {
   return (collectives[known(collective)].fields & EVEN) == HAS_TYPE;
 }
 
-__attribute__((format(printf, 2, 3))) static void append(struct signature_text *out,
-                                                         const char *format, ...) {
-  size_t used = strlen(out->text);
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(out->text + used, sizeof out->text - used, format, arguments);
-  va_end(arguments);
-}
-
 struct signature_text signature_format(const union signature *signature) {
   unsigned fields = collectives[known(signature->collective)].fields;
   struct signature_text out = {""};
-  append(&out, "%s #%" PRIu32, collective_name(signature->collective), signature->sequence);
+  TEXT_APPEND(out.text, "%s #%" PRIu32, collective_name(signature->collective),
+              signature->sequence);
   if (!fields) return out;
-  append(&out, " (");
-  if (fields & HAS_COUNT) append(&out, "count %" PRIu64 ", ", signature->count);
-  append(&out, "%s", type_name(signature->type));
+  TEXT_APPEND(out.text, " (");
+  if (fields & HAS_COUNT) TEXT_APPEND(out.text, "count %" PRIu64 ", ", signature->count);
+  TEXT_APPEND(out.text, "%s", type_name(signature->type));
   if (fields & HAS_OPERATOR)
-    append(&out, ", %s",
-           signature->op == OPERATOR_PRE_MUL_SUM ? "premulsum" : operator_name(signature->op));
-  if (fields & HAS_ROOT) append(&out, ", root %u", signature->root);
+    TEXT_APPEND(out.text, ", %s",
+                signature->op == OPERATOR_PRE_MUL_SUM ? "premulsum" : operator_name(signature->op));
+  if (fields & HAS_ROOT) TEXT_APPEND(out.text, ", root %u", signature->root);
   const struct mx_format *wire = mx_format_find(signature->wire);
-  if (wire) append(&out, ", as %s", wire->name);
-  append(&out, ")");
+  if (wire) TEXT_APPEND(out.text, ", as %s", wire->name);
+  TEXT_APPEND(out.text, ")");
   return out;
 }
 

@@ -21,6 +21,7 @@ bool topology_init(struct topology *topology, int rank, int ranks, const int *le
   }
   *topology = (struct topology){.rank = rank,
                                 .ranks = ranks,
+                                .owners = ranks,
                                 .hosts = hosts,
                                 .host_of = host_of,
                                 .by_host = by_host,

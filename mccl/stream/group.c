@@ -8,7 +8,6 @@
 #include "mccl/comm/comm.h"
 #include "mccl/comm/driver.h"
 #include "mccl/stream/overlap.h"
-#include "mccl/stream/stream.h"
 
 /* The operations that a group has recorded for one stream, which may be NULL. */
 struct batch {
@@ -179,8 +178,16 @@ __attribute__((noinline)) static mcclResult_t defer(struct operation *operation,
   return result != mcclSuccess ? result : launched;
 }
 
+bool group_lets_run(mcclComm_t comm) { return comm->config.bypasses_groups || depth == 0; }
+
+bool group_is_bypassed(const struct operation *operation, mcclStream_t stream) {
+  return !stream && !operation->is_transfer && operation->comm &&
+         operation->comm->config.bypasses_groups;
+}
+
 mcclResult_t group_submit(struct operation *operation, mcclStream_t stream) {
-  if (stream || depth > 0) return defer(operation, stream);
+  if (stream || (depth > 0 && !group_is_bypassed(operation, stream)))
+    return defer(operation, stream);
   comm_ref(operation->comm);
   mcclResult_t result = driver_run(&operation->comm->progress, operation);
   comm_unref(operation->comm);
@@ -194,7 +201,7 @@ mcclResult_t group_submit(struct operation *operation, mcclStream_t stream) {
 }
 
 mcclResult_t group_submit_job(struct job job, size_t state_bytes) {
-  if (depth == 0) return job.run(job.state);
+  if (depth == 0 || (job.parent && job.parent->config.bypasses_groups)) return job.run(job.state);
   struct group *group = &open_group;
   mcclResult_t result = count_call(group);
   if (result != mcclSuccess) return group_refuse(result);

@@ -11,6 +11,11 @@
 void group_start(void);
 mcclResult_t group_end(void);
 
+/* Whether a collective on `comm` without a stream runs now, and does not wait for mcclGroupEnd. */
+bool group_lets_run(mcclComm_t comm);
+/* Whether the operation's communicator keeps it out of an open group. */
+bool group_is_bypassed(const struct operation *operation, mcclStream_t stream);
+
 /* Takes what the operation owns, and copies it if it has to outlive this call. */
 mcclResult_t group_submit(struct operation *operation, mcclStream_t stream);
 
@@ -18,12 +23,10 @@ mcclResult_t group_submit(struct operation *operation, mcclStream_t stream);
 mcclResult_t group_submit_task(mcclStream_t stream, const struct task_type *type, void *state,
                                size_t state_bytes);
 
-/* Runs a job now or, in a group, with the others at its end. The group takes a copy of its state.
- */
+/* Runs a job now or, in a group, with the others at its end. The group copies its state. */
 mcclResult_t group_submit_job(struct job job, size_t state_bytes);
 
-/* Marks the open group, if any, as one that must not run. Returns `result`, which has been raised.
- */
+/* Keeps the open group, if any, from running. Returns `result`, which has been raised. */
 mcclResult_t group_refuse(mcclResult_t result);
 
 /* Raises an error if the open group has recorded a call on this communicator or on this stream.

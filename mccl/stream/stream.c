@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mccl/base/arguments.h"
 #include "mccl/base/process.h"
 #include "mccl/base/thread.h"
 #include "mccl/comm/comm.h"
@@ -316,7 +315,6 @@ mcclStream_t stream_create(void) {
   if (!made) return NULL;
   made->generation = process_generation();
   pthread_mutex_init(&made->lock, NULL);
-
   thread_cond_init(&made->task_due);
   STAILQ_INIT(&made->commands);
   return made;

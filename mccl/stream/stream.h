@@ -32,13 +32,11 @@ mcclResult_t stream_check_waitable(mcclStream_t stream);
  * error. Returns mcclInProgress at the deadline. A deadline of 0 asks for one poll. */
 mcclResult_t stream_wait(mcclStream_t stream, uint64_t deadline_ns, bool clear);
 
-/* Queues a task with a copy of `state`. If this fails, neither of the task's functions is called.
- */
+/* Queues a task with a copy of `state`. If this fails, none of its functions is called. */
 mcclResult_t stream_queue_task(mcclStream_t stream, const struct task_type *type, const void *state,
                                size_t state_bytes);
 
-/* Room in a stream for one batch. Taking it first means that an operation, once issued, is queued.
- */
+/* Room in a stream for one batch. It is taken first, so that queuing cannot fail later. */
 struct command;
 mcclResult_t stream_reserve(mcclStream_t stream, struct command **command);
 

@@ -18,6 +18,6 @@ if ! can_install guest emulator; then
 fi
 need build optional test guest emulator
 configure release
-quietly cmake --build "$work/release" --parallel "$cores" --target guest_tests mccl_cli
+build_targets release guest_tests mccl_cli
 RXE_TIMEOUT=600 check "soft-RoCE" scripts/rxe-guest tests/guest/run "$work/release/bin"
 check "intel-ipsec-mb with AVX turned off" job_runs_with_avx_turned_off

@@ -1,5 +1,6 @@
 # Format and static checks of all C, shell and Python.
 need build optional test lint
+if can_install mpi; then need mpi; fi
 
 # files FIND_TEST...
 files() {
@@ -14,7 +15,10 @@ shell_scripts() {
 
 tidy() {
   configure release
-  files -name '*.c' | xargs -P "$cores" -n 1 clang-tidy --quiet -p "$work/release" \
+  local chosen=(-name '*.c')
+  grep -q mccl/mpi/ "$work/release/compile_commands.json" || chosen+=(! -path '*/mpi/*')
+  files "${chosen[@]}" | xargs -P "$cores" -n 1 clang-tidy --quiet -p "$work/release" \
+    --extra-arg="-I$PWD/include/mccl" \
     --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
 }
 

@@ -26,8 +26,15 @@ class WaitingJobTest(CommandTest):
         )
         self.addCleanup(job.__exit__, None, None, None)
         self.addCleanup(job.kill)
-        self.wait_until(lambda: any(rank["waits_for"] == 0 for rank in self.ranks()))
+        self.wait_until(self.has_settled)
         return job
+
+    def has_settled(self):
+        """Rank 1 may also be seen to wait for a slow rank 0 in an earlier call."""
+        seen = [
+            (rank["call"], rank["waits_for"], len(rank["recent_calls"])) for rank in self.ranks()
+        ]
+        return len(seen) == 2 and seen[0] == (None, None, 2) and seen[1][:2] == (ALL_REDUCE, 0)
 
     def finish(self, job, status=0):
         _, errors = job.communicate(timeout=TIMEOUT_SECONDS)
@@ -52,6 +59,13 @@ class SmiTest(WaitingJobTest):
             self.assertGreater(waiting["waited_s"], 0.1)
             self.assertEqual(waiting["peers"][transport], 1)
             self.assertEqual(waiting["packets_sent"] > 0, transport == "udp")
+            paths = [(path["peer"], path["transport"], path["device"]) for path in waiting["paths"]]
+            self.assertEqual(paths, [(0, "udp", "lo")] if transport == "udp" else [])
+            for command in ("smi", "info") if paths else ():
+                self.assertRegex(
+                    self.mccl(command).stdout,
+                    r"to rank 0 by udp on lo: \d+ Mb/s, round trip [\d.]+ ms, [\d.]+% lost",
+                )
             self.assertEqual(
                 late["recent_calls"], ["barrier #1: finished", "send to rank 1 (tag 0): finished"]
             )

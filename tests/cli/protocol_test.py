@@ -40,7 +40,7 @@ class ScriptTest(CommandTest):
     def test_each_kind_of_change_needs_a_new_version(self):
         self.edit("transport/reliable/packet.h", r"PACKET_HEADER_BYTES = ", r"\g<0>8 + ")
         self.edit("transport/shm/ring.c", r"INLINE_BYTES = ", r"\g<0>8 + ")
-        self.edit("mccl/plan/tuning.c", r"MAX_DIRECT_PEERS = ", r"\g<0>1 + ")
+        self.edit("mccl/plan/tuning.c", r"MIN_MESSAGES = ", r"\g<0>1 + ")
         for options in [], ["--record"]:
             status, complaint = check(self.folder, *options)
             self.assertEqual(status, 1)

@@ -90,6 +90,53 @@ class RunTest(CommandTest):
         self.mccl("run", "-kn2", "sh", "-c", "kill -9 $$", status=137)
         self.mccl("run", "-kn2", "sh", "-c", "exit $RANK", status=1)
 
+    def test_a_replacement_has_the_dead_ranks_variables_and_its_own_number(self):
+        script = """echo $RANK:$WORLD_SIZE:$MCCL_RESPAWNED
+        case $RANK:$MCCL_RESPAWNED in 1:) kill -9 $$;; 1:1) exit 3;; esac"""
+        done = self.mccl(
+            "run", "-n2", "--respawn", 5, "sh", "-c", script, env={"MCCL_RESPAWNED": "9"}
+        )
+        self.assertEqual(sorted(done.stdout.split()), ["0:2:", "1:2:", "1:2:1", "1:2:2"])
+        self.assertIn("rank 1 exited with status 3; starting replacement 2 of 5", done.stderr)
+
+    def test_replacements_are_limited_for_the_whole_job(self):
+        script = "echo x$MCCL_RESPAWNED; exit 4"
+        done = self.mccl("run", "-n3", "--respawn", 2, "sh", "-c", script, status=4)
+        self.assertEqual(sorted(done.stdout.split()), ["x", "x", "x", "x1", "x2"])
+        self.mccl("run", "-n1", "--respawn", 2, "sh", "-c", "kill -9 $$", status=137)
+        self.assert_refused("run -n1 --respawn -1 true", "--respawn")
+
+    def test_a_replacement_that_cannot_start_fails_the_job(self):
+        program = self.folder / "once"
+        program.write_text('#!/bin/sh\nrm "$0"; exit 1\n')
+        program.chmod(0o700)
+        self.assert_refused(f"run -n1 --respawn 1 {program}", "cannot start", status=127)
+
+    def test_ranks_that_are_told_to_stop_are_not_replaced(self):
+        job, _ = self.start("echo $$; exec sleep 300", "--respawn", "9")
+        job.terminate()
+        self.assertEqual(job.wait(TIMEOUT_SECONDS), 143)
+        self.assertEqual(job.stdout.read(), "")
+
+    def test_the_run_folder_is_private_shared_and_removed(self):
+        (self.folder / "kept").mkdir()
+        (self.folder / "kept/file").touch()
+        script = """cd / && cd "$MCCL_RUN_DIR" || exit
+        if [ "$MCCL_RESPAWNED" ]; then stat -c %a .; cat inner/id; exit; fi
+        mkdir inner; echo id >inner/id; ln -s ../kept link; exit 1"""
+        done = self.mccl("run", "-n1", "--respawn", 1, "sh", "-c", script, env={"TMPDIR": "."})
+        self.assertEqual(done.stdout.split(), ["700", "id"])
+        self.assertEqual(sorted(path.name for path in self.folder.rglob("*")), ["file", "kept"])
+        self.assert_refused("run -n1 --respawn 1 true", "TMPDIR", 1, env={"TMPDIR": "missing"})
+
+    def test_the_run_folder_is_removed_after_a_kill(self):
+        environment = os.environ | {"TMPDIR": str(self.folder)}
+        for victim in ("launcher", "supervisor"):
+            job, pids = self.start("echo $PPID; exec sleep 300", "--respawn", "1", env=environment)
+            self.assertEqual(len(list(self.folder.iterdir())), 1)
+            os.kill(job.pid if victim == "launcher" else pids[0], signal.SIGKILL)
+            self.wait_until(lambda: not any(self.folder.iterdir()))
+
     def test_signals_reach_every_rank_once(self):
         script = "trap 'echo USR1' USR1; trap 'exit 5' TERM; echo $$; while :; do sleep 0.05; done"
         job, _ = self.start(script)

@@ -1,6 +1,7 @@
-"""Times MCCL beside Open MPI and MPICH, or beside Gloo, in turns on the same work.
+"""Times MCCL beside Open MPI, MPICH and Intel MPI, or beside Gloo, in turns on the same work.
 
-Each library runs in a network namespace of its own, which holds only a loopback device.
+Each library runs in a private network: on loopback, or with --round-trip on hosts that are far
+apart and have a stock host's socket buffers. The peers are tuned for speed.
 """
 
 import argparse
@@ -15,32 +16,20 @@ from pathlib import Path
 
 import chart
 from comparison import Comparison, load, save, size_name, time_name
-from libraries import Paths, commands
+from libraries import TUNING, Paths, commands
 
 SIZES = [8, 1 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20]
+FAR_SIZES = [8, 1 << 20, 32 << 20]
 OPS = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all"]
-
-
-def in_namespace(comparison: Comparison) -> list[str]:
-    steps = [f"ip link set lo up mtu {comparison.mtu}"]
-    if comparison.loss_percent is not None:  # offloads off, or a drop would take a whole batch
-        drop = f"numgen random mod 10000 lt {round(comparison.loss_percent * 100)} drop"
-        steps += [
-            "ethtool -K lo tso off tx-udp-segmentation off >/dev/null",
-            "nft add table inet loss",
-            "nft add chain inet loss in '{ type filter hook input priority 0; }'",
-            f"nft add rule inet loss in {drop}",
-        ]
-    as_root = ["--map-root-user"] if os.geteuid() else []
-    return ["unshare", "--net", *as_root, "sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh"]
 
 
 def time_once(name: str, command: list[str], comparison: Comparison, seconds: int) -> list[float]:
     limit = ["timeout", "--kill-after=10", str(seconds)]
     settings = {"MCCL_TRANSPORT": comparison.link, "MCCL_CIPHER": comparison.cipher}
+    settings |= {"MCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(
-        [*limit, *in_namespace(comparison), *command, comparison.op, *map(str, comparison.sizes)],
-        env=os.environ | settings | {"MCCL_SOCKET_IFNAME": "lo", "GLOO_SOCKET_IFNAME": "lo"},
+        [*limit, *command, comparison.op, *map(str, comparison.sizes)],
+        env=os.environ | settings | TUNING,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -83,8 +72,11 @@ def print_table(comparison: Comparison) -> None:
     rows = {"Microseconds": [size_name(size) for size in comparison.sizes]}
     rows |= {name: list(map(time_name, times)) for name, times in comparison.microseconds.items()}
     rows["Speed-up"] = [f"{speedup:.2f}" for speedup in comparison.speedups()]
-    lines = [f"| {name:12} |" + "".join(f" {c:>8} |" for c in row) for name, row in rows.items()]
-    lines.insert(1, f"|{'-' * 14}|" + f"{'-' * 9}:|" * len(comparison.sizes))
+    if comparison.far:
+        for name in comparison.microseconds:
+            rows[f"{name}, rate"] = [f"{share:.0%}" for share in comparison.shares_of_rate(name)]
+    lines = [f"| {name:14} |" + "".join(f" {c:>8} |" for c in row) for name, row in rows.items()]
+    lines.insert(1, f"|{'-' * 16}|" + f"{'-' * 9}:|" * len(comparison.sizes))
     print(f"{comparison.title()}: {comparison.summary()}", "", *lines, "", sep="\n", flush=True)
 
 
@@ -101,17 +93,36 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def milliseconds(text: str) -> float:
+    if not 0 < float(text) <= 10_000:
+        raise ValueError
+    return float(text)
+
+
+def percent(text: str) -> float:
+    if not 0 <= float(text) < 100:
+        raise ValueError
+    return float(text)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
     add = parser.add_argument
     add("--op", choices=OPS, nargs="+", default=["all_reduce"])
-    add(
-        "--link", choices=["shm", "udp"], nargs="+", default=["shm", "udp"], help="udp: against TCP"
-    )
+    add("--link", choices=["shm", "udp"], nargs="+", help="udp: against TCP")
     add("--ranks", type=positive, nargs="+", default=[2])
-    add("--sizes", type=positive, nargs="+", default=SIZES, metavar="BYTES")
-    add("--mtu", type=positive, default=9000)
-    add("--loss", type=float, metavar="PERCENT", help="drop packets, with offloads off")
+    add("--sizes", type=positive, nargs="+", metavar="BYTES")
+    add("--mtu", type=positive, help="9000 on loopback, and 1500 between far hosts")
+    add(
+        "--round-trip",
+        type=milliseconds,
+        default=0,
+        metavar="MS",
+        help="put each rank on a far host",
+    )
+    add("--rate", type=positive, metavar="MBIT", help="into each far host (1000)")
+    add("--jitter", type=milliseconds, default=0, metavar="MS", help="each way between far hosts")
+    add("--loss", type=percent, metavar="PERCENT", help="drop packets, with offloads off")
     add("--busy", type=positive, default=0, metavar="COUNT", help="run beside busy processes")
     add("--cipher", choices=["auto", "openssl", "ipsec-mb"], default="auto")
     add("--torch", metavar="PYTHON", help="compare with Gloo in a Python with torch and mccl_torch")
@@ -122,11 +133,20 @@ def parse_arguments() -> argparse.Namespace:
     add("--load", type=Path, nargs="+", metavar="FILE", help="take saved results; run nothing")
     work = Path(__file__).resolve().parents[2] / "build-compare"
     add("--mccl", type=Path, metavar="PREFIX", default=work / "mccl", help="an install of MCCL")
-    add("--peers", type=Path, metavar="FOLDER", default=work / "peers", help="has openmpi/, mpich/")
+    add("--peers", type=Path, metavar="FOLDER", default=work / "peers", help="holds the MPIs")
     arguments = parser.parse_args()
     for output in filter(None, (arguments.json, arguments.chart)):
         if not output.parent.is_dir():
             parser.error(f"there is no folder {output.parent}")
+    far = bool(arguments.round_trip)
+    if far and "shm" in (arguments.link or []):
+        parser.error("far hosts share no memory: leave out --link or --round-trip")
+    if not far and (arguments.rate or arguments.jitter):
+        parser.error("--rate and --jitter need --round-trip")
+    arguments.link = arguments.link or (["udp"] if far else ["shm", "udp"])
+    arguments.sizes = arguments.sizes or (FAR_SIZES if far else SIZES)
+    arguments.mtu = arguments.mtu or (1500 if far else 9000)
+    arguments.rate = arguments.rate or (1000 if far else 0)
     return arguments
 
 
@@ -145,6 +165,9 @@ def measure(arguments: argparse.Namespace) -> list[Comparison]:
             sizes=arguments.sizes,
             machine=describe_machine(),
             busy=arguments.busy,
+            round_trip_ms=arguments.round_trip,
+            mbit=arguments.rate,
+            jitter_ms=arguments.jitter,
         )
         run(comparison, paths, arguments.rounds, arguments.timeout)
         print_table(comparison)

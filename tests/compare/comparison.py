@@ -21,6 +21,13 @@ class Comparison:
     machine: str
     microseconds: dict[str, list[float]] = field(default_factory=dict)  # by library and size
     busy: int = 0  # processes that compute beside the ranks
+    round_trip_ms: float = 0  # between far hosts, which alone have the next two
+    mbit: int = 0
+    jitter_ms: float = 0
+
+    @property
+    def far(self) -> bool:
+        return self.round_trip_ms > 0
 
     def peers(self) -> list[str]:
         return [name for name in self.microseconds if name != "MCCL"]
@@ -33,17 +40,29 @@ class Comparison:
         pairs = zip(self.best_peer(), self.microseconds["MCCL"], strict=True)
         return [theirs / ours for theirs, ours in pairs]
 
+    def shares_of_rate(self, name: str) -> list[float]:
+        """Counts the fewest bytes that a rank has to send."""
+        sent = (self.ranks - 1) / self.ranks * (2 if self.op == "all_reduce" else 1)
+        pairs = zip(self.sizes, self.microseconds[name], strict=True)
+        return [size * sent * 8 / time / self.mbit for size, time in pairs]
+
     def title(self) -> str:
         parts = [self.op, f"{self.ranks} ranks"]
-        parts += ["shared memory"] if self.link == "shm" else ["encrypted UDP", f"MTU {self.mtu}"]
+        parts += ["shared memory" if self.link == "shm" else "encrypted UDP"]
+        if self.far:
+            parts += [f"{self.mbit} Mb/s", f"{self.round_trip_ms:g} ms round trip"]
+        elif self.link == "udp":
+            parts += [f"MTU {self.mtu}"]
+        parts += [f"{self.jitter_ms:g} ms jitter"] if self.jitter_ms else []
         parts += [f"{self.loss_percent:g}% loss"] if self.loss_percent else []
         parts += [f"beside {self.busy} busy processes"] if self.busy else []
         parts += [self.cipher] if self.link == "udp" and self.cipher != "auto" else []
         return ", ".join(parts + ["PyTorch"] * self.torch)
 
     def summary(self) -> str:
-        peers = self.peers()
-        peer = peers[0] if len(peers) == 1 else f"the faster of {' and '.join(peers)}"
+        *others, peer = self.peers()
+        if others:
+            peer = f"the best of {', '.join(others)} and {peer}"
         peer += " on plaintext TCP" if self.link == "udp" else ""
         return f"{statistics.geometric_mean(self.speedups()):.2f}x the speed of {peer}"
 

@@ -9,9 +9,8 @@ endif()
 
 # Only the parsers and what they call: the rest would take most of the time to build.
 get_target_property(library_sources mccl_objects SOURCES)
-list(FILTER library_sources INCLUDE REGEX "/(crypto/|transport/(os|ports/[a-z]+|reliable|net)/|\
-mccl/base/(error|log|process|setting|spelling|text)|mccl/oob/(codec|endpoint|messages|rank_names)|\
-mccl/bootstrap/(key_file|unique_id)|mccl/control/consensus\\.c$)")
+list(FILTER library_sources INCLUDE REGEX "/(crypto/|transport/(os|ports|reliable|net)/|\
+mccl/(base|oob)/|mccl/bootstrap/(key_file|unique_id)|mccl/control/consensus\\.c$)")
 target_sources(fuzz_support PRIVATE ${library_sources})
 set_target_properties(fuzz_support PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_link_libraries(fuzz_support PUBLIC $<TARGET_PROPERTY:mccl_objects,INTERFACE_LINK_LIBRARIES>)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "mccl/control/consensus.h"
+#include "mccl/oob/hello.h"
 #include "mccl/oob/rank_names.h"
 #include "tests/fuzz/fuzz.h"
 #include "transport/os/clock.h"
@@ -24,7 +25,7 @@ static struct consensus_group all_ranks(void) {
 
 static void hear_hello(struct listener *listener, const struct hello *hello) {
   HOLDS(strlen(rank_name(hello->rank, &hello->process).text) > 0);
-  if (check_hello(hello, listener->has_earlier ? &listener->earlier : NULL) != mcclSuccess) return;
+  if (hello_check(hello, listener->has_earlier ? &listener->earlier : NULL) != mcclSuccess) return;
   HOLDS(hello->rank >= 0 && hello->rank < hello->ranks && hello->ranks <= MCCL_MAX_RANKS);
   listener->earlier = *hello;
   listener->has_earlier = true;
@@ -96,7 +97,8 @@ static void save(const struct message *message) {
 void fuzz_make_seeds(void) {
   struct process_name process = {"node7", 311};
   uint8_t address[CONTROL_ADDRESS_BYTES];
-  control_address_encode(&(struct control_address){process, {.port = 47001}}, address);
+  control_address_encode(&(struct control_address){.process = process, .endpoint.port = 47001},
+                         address);
   save(&(struct message){MESSAGE_FAILURE,
                          .failure = {.code = mcclTimeout, .text = "rank 2 is late"}});
   save(&(struct message){MESSAGE_GROUP_FAILURE,

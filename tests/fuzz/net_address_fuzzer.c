@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "tests/fuzz/fuzz.h"
-#include "transport/ports/udp/udp_address.h"
+#include "transport/ports/ip_address.h"
 #include "transport/reliable/net_address.h"
 
 static union address own_address(unsigned subnet) {
@@ -11,8 +11,8 @@ static union address own_address(unsigned subnet) {
 }
 
 static enum port_reach reach(const struct port *port, const struct port_address *address) {
-  struct interface interface = {.address = udp_address_unpack(&port->address), .prefix_bits = 24};
-  return udp_address_reach(&interface, address, false);
+  struct interface interface = {.address = ip_address_unpack(&port->address), .prefix_bits = 24};
+  return ip_address_reach(&interface, address, false);
 }
 
 static void check_routes(const struct net_address_info *net_address) {
@@ -20,10 +20,8 @@ static void check_routes(const struct net_address_info *net_address) {
   struct port ports[MAX_PORTS], *list[MAX_PORTS];
   for (unsigned i = 0; i < MAX_PORTS; i++) {
     union address address = own_address(i);
-    ports[i] = (struct port){.ops = &ops,
-                             .address = udp_address_pack(&address),
-                             .device = {(char)('a' + i)},
-                             .flows = 4};
+    ports[i] = (struct port){
+        .ops = &ops, .address = ip_address_pack(&address), .device = {(char)('a' + i)}, .flows = 4};
     list[i] = &ports[i];
   }
   struct route routes[MAX_PATHS];
@@ -42,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
   struct net_address_info net_address;
   if (!net_address_decode(&net_address, bytes)) return 0;
   for (unsigned i = 0; i < net_address.port_count; i++) {
-    struct port_text address = udp_address_format(&net_address.ports[i].address);
+    struct port_text address = ip_address_format(&net_address.ports[i].address);
     HOLDS(memchr(address.text, '\0', sizeof address.text));
     HOLDS(net_address.ports[i].datagram_bytes >= PORT_MIN_DATAGRAM_BYTES);
   }
@@ -56,7 +54,7 @@ void fuzz_make_seeds(void) {
     union address address = own_address(net_address.port_count);
     address.v4.sin_addr.s_addr += htonl(net_address.port_count % 3);
     net_address.ports[net_address.port_count++] =
-        (struct net_address_port){PORT_UDP, 1472, 416, udp_address_pack(&address)};
+        (struct net_address_port){PORT_UDP, 1472, 416, ip_address_pack(&address)};
     uint8_t bytes[NET_ADDRESS_BYTES];
     net_address_encode(&net_address, bytes);
     fuzz_save_seed(bytes, sizeof bytes);

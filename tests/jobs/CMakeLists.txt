@@ -3,6 +3,7 @@
 #   threads: ThreadSanitizer runs it
 #   slow: sanitizer runs leave it out
 #   large: it needs gigabytes of memory
+#   alone: it would starve another test, so none runs beside it
 #   torchrun: it runs where PyTorch is installed
 file(GLOB sources CONFIGURE_DEPENDS *_test.c)
 foreach(source ${sources})
@@ -18,6 +19,9 @@ foreach(source ${sources})
   target_link_libraries(${name} PRIVATE test_support $<IF:$<BOOL:${private_headers}>,mccl_internal,mccl>)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES LABELS "${labels}" TIMEOUT 600 SKIP_RETURN_CODE 77)
+  if(alone IN_LIST labels)
+    set_tests_properties(${name} PROPERTIES RUN_SERIAL ON)
+  endif()
 endforeach()
 
 add_executable(overhead_bench overhead_bench.c)

@@ -168,7 +168,7 @@ static void a_route_that_appears_late_is_awaited(struct rank *self) {
 }
 
 /* Rank 2 comes only after the others have been stopped for longer than their timeout. */
-static void a_suspension_does_not_count_against_the_timeout(struct rank *self) {
+static void start_with_a_suspension(struct rank *self, double after_seconds) {
   const double timeout_seconds = 3, stop_seconds = 3.5;
   setenv("MCCL_TIMEOUT", TEXT("%g", timeout_seconds), 1);
   mcclUniqueId id = rank_share_id(self);
@@ -176,11 +176,21 @@ static void a_suspension_does_not_count_against_the_timeout(struct rank *self) {
     rank_await_stop(self, 0);
     sleep_seconds(stop_seconds + 0.2);
   } else {
-    rank_stop_after(self, 0.2, stop_seconds);
+    rank_stop_after(self, after_seconds, stop_seconds);
   }
   OK(self->job->variant == BY_ID ? mcclCommInitRank(&self->comm, self->ranks, id, self->index)
                                  : mcclCommInitFromEnv(&self->comm, NULL));
   OK(mcclBarrier(self->comm, NULL));
+}
+
+static void a_suspension_does_not_count_against_the_timeout(struct rank *self) {
+  start_with_a_suspension(self, 0.2);
+}
+
+/* The stop comes before the server has begun to probe its connections, which then look silent. */
+static void a_suspension_does_not_count_against_the_host_timeout(struct rank *self) {
+  setenv("MCCL_HOST_TIMEOUT", "2", 1);
+  start_with_a_suspension(self, 0.05);
 }
 
 static void prefer_different_families(struct rank *self) {
@@ -211,9 +221,9 @@ static void a_port_range_holds_two_communicators(struct rank *self) {
 static void a_firewall_that_blocks_udp_is_reported_at_start_up(struct rank *self) {
   if (self->index == 2) testnet_filter(self->network, 2, "meta l4proto udp drop");
   rank_meet(self);
-  double start = seconds_now();
+  double start = rank_clock(self);
   FAILS(join(self), mcclRemoteError, "rank 2", "UDP", "firewall", "MCCL_PORT_RANGE");
-  CHECK_BELOW(seconds_now() - start, 20);
+  CHECK_BELOW(rank_clock(self) - start, 20);
 }
 
 static void a_server_that_cannot_be_reached_is_named(struct rank *self) {
@@ -256,6 +266,7 @@ int main(int argc, char **argv) {
       BOTH_WAYS(a_route_that_appears_late_is_awaited, .prepare = rank_set_launcher_variables),
       BOTH_WAYS(a_suspension_does_not_count_against_the_timeout,
                 .prepare = rank_set_launcher_variables),
+      ON_UDP(a_suspension_does_not_count_against_the_host_timeout, HOSTS(BY_ID)),
       ON_UDP(every_pair_can_talk, HOSTS(BY_ID), .network.families = IPV6_ONLY),
       ON_UDP(every_pair_can_talk, HOSTS(BY_VARIABLES), .network.families = IPV6_ONLY,
              .prepare = rank_set_launcher_variables),

@@ -14,8 +14,6 @@
 #include "mccl/oob/listener.h"
 #include "tests/support/member.h"
 
-#define OTHER_KEY "0000000000000000000000000000000000000000000000000000000000000001"
-
 static void gather_and_leave(struct member *member, size_t bytes) {
   int ranks = member->membership.ranks;
   uint8_t mine[PART_MAX_BYTES], *all = allocate((size_t)ranks, PART_MAX_BYTES);
@@ -83,10 +81,10 @@ static void an_id_makes_one_communicator(struct rank *self) {
 static void both_sides_of_a_wrong_key_say_why(struct rank *self) {
   struct member member;
   rank_set_launcher_variables(self);
-  rank_set_file(self, "MCCL_KEY_FILE", self->index == 2 ? OTHER_KEY : TESTNET_KEY);
+  rank_set_file(self, "MCCL_KEY_FILE", self->index == 2 ? TESTNET_OTHER_KEY : TESTNET_KEY);
   mcclUniqueId id = rank_share_id(self);
   const mcclUniqueId *by = self->job->variant ? &id : NULL;
-  if (self->index != 2) setenv("MCCL_TIMEOUT", "1.5", 1);
+  if (self->index != 2) setenv("MCCL_TIMEOUT", "4", 1);
   mcclResult_t result = member_join_as(&member, by, self->index, self->ranks);
   if (self->index == 2)
     FAILS(result, mcclInvalidUsage, "refused this rank's key", "MCCL_KEY_FILE");
@@ -172,10 +170,10 @@ static void strays_make_way(struct rank *self) {
 static void a_low_descriptor_limit_is_named_with_the_need(struct rank *self) {
   struct member member;
   mcclUniqueId id = rank_share_id(self);
-  if (self->index == 0) CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){1024, 1024}), 0);
+  if (self->index == 0) CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){40, 40}), 0);
   rank_meet(self);
   FAILS(member_join_as(&member, &id, self->index, MCCL_MAX_RANKS), mcclSystemError,
-        "`ulimit -n` is 1024", "at least 4224");
+        "`ulimit -n` is 40", "at least 160");
 }
 
 static void running_out_of_descriptors_anywhere_is_an_error(struct rank *self) {

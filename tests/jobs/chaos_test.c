@@ -17,7 +17,6 @@ enum {
   MAX_RANKS = 6,
   EPOCHS = 3, /* of work, agreement and shrinking */
   STEPS = 12,
-  LIBUV_DESCRIPTORS = 2, /* which it keeps for the life of the process */
 };
 
 enum harm { KILL, PAUSE, LONG_STOP, MISMATCH };
@@ -162,9 +161,7 @@ static void play(struct rank *self) {
   self->comm = NULL;
 
   while (seconds_now() < player.harm_ends) sleep_seconds(0.01);
-  /* A rendezvous server that has failed stays for a moment, to tell ranks that come late. */
-  for (int wait = 0; wait < 1000 && usage_threads() > threads; wait++) sleep_seconds(0.01);
-  CHECK_EQUAL(usage_threads(), threads);
+  usage_await_threads(threads);
   CHECK_BELOW(usage_descriptors(), descriptors + LIBUV_DESCRIPTORS + 1);
 }
 

@@ -20,8 +20,8 @@ static mcclComm_t copy_of(mcclComm_t parent) {
 static void many_splits_add_no_thread_and_no_descriptor(struct rank *self) {
   enum { COUNT = 300 };
   mcclComm_t children[COUNT];
-  /* A busy port connects a socket to each of its first peers. */
-  for (int call = 0; call < 1100; call++) OK(mcclBarrier(self->comm, NULL));
+  /* A busy port connects a socket to each of its first peers, after some 1,500 packets. */
+  for (int call = 0; call < 2200; call++) OK(mcclBarrier(self->comm, NULL));
   rank_meet(self);
   long threads = usage_threads(), descriptors = usage_descriptors();
   for (int i = 0; i < COUNT; i++) {
@@ -199,6 +199,15 @@ static void a_member_that_fails_to_split_harms_only_its_own_child(struct rank *s
   OK(checked_all_reduce(self->comm, 10, 0));
 }
 
+/* The members disagree, so the first of them would have made the id for a start-up. */
+static void a_first_member_that_fails_to_split_reports_its_own_cause(struct rank *self) {
+  setenv("MCCL_ALGO", self->index ? "ring" : "fastest", 1);
+  mcclComm_t child;
+  FAILS(mcclCommSplit(self->comm, 0, 0, &child, NULL),
+        self->index ? mcclRemoteError : mcclInvalidArgument, "MCCL_ALGO");
+  OK(checked_all_reduce(self->comm, 10, 0));
+}
+
 static void only_the_listed_ranks_create_a_group(struct rank *self) {
   static const int lists[][3] = {{3, 0, 2}, {1, 4, 3}, {2, 1, 0}};
   int message = 42 * (self->index == 0);
@@ -264,6 +273,7 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(a_send_arrives_after_its_communicator_is_destroyed, .ranks = 2),
       ON_SHM(a_split_with_other_transport_settings_gets_its_own_context, .ranks = 4),
       ON_SHM_AND_UDP(a_member_that_fails_to_split_harms_only_its_own_child, .ranks = 4),
+      ON_SHM(a_first_member_that_fails_to_split_reports_its_own_cause, .ranks = 2),
       ON_ALL_TRANSPORTS(only_the_listed_ranks_create_a_group, .ranks = 6),
       ON_SHM_AND_UDP(bad_lists_are_refused_and_leave_the_parent_usable, .ranks = 2),
       ON_SHM(a_listed_rank_that_never_calls_is_named, .ranks = 2),

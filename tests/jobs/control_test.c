@@ -40,7 +40,7 @@ static mcclResult_t try_start(struct rank *self, struct control **control) {
   mcclUniqueId id = rank_share_id(self);
   OK(member_join_as(&member, &id, self->index, self->ranks));
   mcclResult_t result =
-      control_start(member.bootstrap, &member.membership, &member.settings, control);
+      control_start(member.bootstrap, &member.membership, &member.settings, control, NULL);
   bootstrap_leave(member.bootstrap, result);
   return result;
 }
@@ -50,11 +50,12 @@ static mcclResult_t try_start(struct rank *self, struct control **control) {
 static void open_group(struct rank *self, struct control *control, struct watcher *watcher,
                        uint64_t id, const char *members) {
   int process_of[JOB_MAX_RANKS];
-  struct control_group_options options = {.id = id,
-                                          .rank = -1,
-                                          .ranks = members ? (int)strlen(members) : self->ranks,
-                                          .process_of = process_of,
-                                          .hooks = {watcher, on_failure, describe, on_report}};
+  struct control_group_options options = {
+      .id = id,
+      .rank = -1,
+      .ranks = members ? (int)strlen(members) : self->ranks,
+      .process_of = process_of,
+      .hooks = {watcher, on_failure, describe, on_report, NULL}};
   for (int rank = 0; rank < options.ranks; rank++) {
     process_of[rank] = members ? members[rank] - '0' : rank;
     if (process_of[rank] == self->index) options.rank = rank;
@@ -269,6 +270,35 @@ static void consensus_does_not_wait_for_members_that_closed(struct rank *self) {
   stop_healthy(self, &world);
 }
 
+/* Rank 1 plays the far side of a partition that has just healed. It opens the group late, so that
+ * its verdict comes when rank 3 has voted and has nothing more to send. It has another process as
+ * rank 3, so that the real one does not hear the verdict. */
+static void a_voter_that_counts_as_lost_does_not_wait_for_the_coordinator(struct rank *self) {
+  static const struct error verdict = {
+      .code = mcclRemoteError, .text = "rank 3 is unreachable", .is_death = true, .dead_rank = 3};
+  struct watcher world, child = {0};
+  start(self, &world);
+  if (self->index != 1) open_group(self, world.control, &child, 1, "0123");
+  rank_meet(self);
+  if (self->index == 0) control_flood(child.group, &flooded);
+  if (child.group && self->index != 0) await(&child.failures);
+  if (child.group) CHECK_EQUAL(ask(&child, 1), LEFT);
+  rank_meet(self);
+  if (self->index == 3) {
+    struct decision decision;
+    OK(control_agree(child.group, &(struct consensus_group){PURPOSE_FAILED_RANKS, {{0x0d}}},
+                     &(struct vote){0}, 1000 * NS_PER_S, (struct waiting_hook){0}, &decision));
+    CHECK(rank_set_equal(&decision.gone, &(struct rank_set){{0x05}}));
+  } else if (self->index == 1) {
+    sleep_seconds(0.3);
+    open_group(self, world.control, &child, 1, "0124");
+    control_flood(child.group, &verdict);
+  }
+  rank_meet(self);
+  close_group(&child);
+  stop_healthy(self, &world);
+}
+
 static void a_thousand_groups_leave_nothing_behind(struct rank *self) {
   enum { GROUPS = 1000, SLACK_BYTES = 32 * GROUPS };
   static struct watcher children[GROUPS];
@@ -281,8 +311,9 @@ static void a_thousand_groups_leave_nothing_behind(struct rank *self) {
     for (int i = 0; i < GROUPS; i++)
       open_group(self, world.control, &children[i], (uint64_t)1 + round * GROUPS + i, NULL);
     rank_meet(self);
-    CHECK_EQUAL(usage_descriptors(), descriptors);
-    CHECK(usage_threads() <= threads); /* The rendezvous server's thread may have ended since. */
+    /* Start-up may have released some of its own since. */
+    CHECK(usage_descriptors() <= descriptors);
+    CHECK(usage_threads() <= threads);
     for (int i = 0; i < GROUPS; i++) {
       if (i % 2 && self->index == 0) control_flood(children[i].group, &flooded);
       if (i % 2 && self->index != 0) await(&children[i].failures);
@@ -312,14 +343,19 @@ static void a_rank_that_all_ask_keeps_few_descriptors(struct rank *self) {
   stop_healthy(self, &world);
 }
 
-static void close_control_ports(struct rank *self) {
-  if (self->index == 1) testnet_filter(self->network, 1, "tcp flags == syn drop");
-}
-
+/* Once it has reached the rendezvous, rank 1 can neither make nor accept a connection. */
 static void a_pair_that_cannot_talk_is_named(struct rank *self) {
+  struct member member;
   struct control *control;
-  FAILS(try_start(self, &control), mcclRemoteError, "rank 0 cannot reach rank 1",
-        "10.77.0.2:", "firewall");
+  mcclUniqueId id = rank_share_id(self);
+  OK(member_join_as(&member, &id, self->index, self->ranks));
+  if (self->index == 1) testnet_filter(self->network, 1, "tcp flags & syn == syn drop");
+  rank_meet(self);
+  mcclResult_t result =
+      control_start(member.bootstrap, &member.membership, &member.settings, &control, NULL);
+  bootstrap_leave(member.bootstrap, result);
+  FAILS(result, mcclRemoteError, "rank 0 cannot reach rank 1|rank 1 cannot reach rank 2",
+        "10.77.0.", "firewall");
 }
 
 #define HOSTS(...) .transports = TRANSPORTS_UDP, .network = {.rails = __VA_ARGS__}
@@ -341,11 +377,11 @@ int main(int argc, char **argv) {
       MEMBERS(a_child_outlives_its_parent_and_the_other_processes, .ranks = 6),
       MEMBERS(a_member_that_closed_the_group_has_left_it, .ranks = 4),
       MEMBERS(consensus_does_not_wait_for_members_that_closed, .ranks = 5),
+      MEMBERS(a_voter_that_counts_as_lost_does_not_wait_for_the_coordinator, .ranks = 5),
       MEMBERS(a_thousand_groups_leave_nothing_behind, .ranks = 3),
       MEMBERS(a_rank_that_all_ask_keeps_few_descriptors, .ranks = 24),
       MEMBERS(a_rank_that_all_ask_keeps_few_descriptors, .ranks = 16, HOSTS(1)),
-      MEMBERS(a_pair_that_cannot_talk_is_named, .ranks = 3, HOSTS(1),
-              .prepare = close_control_ports, .settings = "MCCL_TIMEOUT=2"),
+      MEMBERS(a_pair_that_cannot_talk_is_named, .ranks = 3, HOSTS(1), .settings = "MCCL_TIMEOUT=2"),
   };
   return RUN_TESTS(tests, argc, argv);
 }

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "tests/support/bulk.h"
+#include "tests/support/calls.h"
 #include "tests/support/job.h"
 
 #define PROMPT_SECONDS 2
@@ -22,6 +23,7 @@ static void check_blames(struct rank *self, mcclResult_t result, int culprit, co
 static void survivors_name_a_rank_killed_in_the_middle_of_a_call(struct rank *self) {
   int victim = (int)self->job->variant;
   OK(mcclBarrier(self->comm, NULL));
+  rank_meet(self);
   if (self->index == victim) rank_signal_after(self, SIGKILL, 0.05);
   mcclResult_t result;
   uint32_t call = 0;
@@ -59,6 +61,20 @@ static void a_death_reaches_ranks_that_are_idle_or_wait_for_someone_else(struct 
                "died");
 }
 
+static void all_deaths_are_listed_and_no_orderly_exit(struct rank *self) {
+  int dead[JOB_MAX_RANKS], count;
+  OK(mcclCommGetDeadRanks(self->comm, dead, &count));
+  CHECK_EQUAL(count, 0);
+  FAILS(mcclCommGetDeadRanks(self->comm, NULL, &count), mcclInvalidArgument, "deadRanks");
+  FAILS(mcclCommGetDeadRanks(self->comm, dead, NULL), mcclInvalidArgument, "deadCount");
+  rank_meet(self);
+  if (self->index == 2) return;
+  rank_await_end(self, 2);
+  if (self->index != 0) rank_die(self);
+  for (; count < 2; sleep_seconds(0.001)) OK(mcclCommGetDeadRanks(self->comm, dead, &count));
+  CHECK(count == 2 && dead[0] == 1 && dead[1] == 3);
+}
+
 static void a_death_fails_queued_calls(struct rank *self) {
   mcclStream_t stream;
   OK(mcclStreamCreate(&stream));
@@ -89,10 +105,10 @@ static void destroy_does_not_wait_for_a_rank_that_is_stopped(struct rank *self) 
   }
   rank_await_stop(self, 1);
   OK(mcclSend(&value, 1, mcclInt, 1, self->comm, NULL));
-  double start = seconds_now();
+  double start = rank_clock(self);
   OK(mcclCommDestroy(self->comm));
   self->comm = NULL;
-  CHECK_BELOW(seconds_now() - start, PROMPT_SECONDS);
+  CHECK_BELOW(rank_clock(self) - start, PROMPT_SECONDS);
   rank_resume(self, 1);
 }
 
@@ -120,6 +136,14 @@ static void a_receive_from_a_rank_that_has_left_fails(struct rank *self) {
   rank_await_end(self, 2);
   rank_mark_time(self);
   check_blames(self, mcclRecv(&value, 1, mcclInt, 2, self->comm, NULL), 2, "left");
+}
+
+static void a_rank_may_leave_while_others_are_still_starting(struct rank *self) {
+  for (int round = 0; round < 2 * self->ranks; round++) {
+    mcclComm_t comm;
+    OK(rank_join(self, &comm, NULL));
+    OK(mcclCommDestroy(comm));
+  }
 }
 
 static mcclResult_t receive_from_any(struct rank *self, int *value) {
@@ -168,29 +192,21 @@ static void what_a_rank_sent_before_it_left_is_delivered(struct rank *self) {
   pattern_check(values, 100, 9);
 }
 
-/* Called only by a thread that sleeps in a call, so it tells another thread when that is. */
-static int note_sleep(void *asleep) {
-  *(_Atomic bool *)asleep = true;
-  return 0;
-}
-
 static void *wait_in_vain(void *comm) {
   FAILS(mcclBarrier(comm, NULL), ANY_ERROR, "barrier", "abort|revoke");
   return NULL;
 }
 
 static void another_thread_can_end_a_call(struct rank *self) {
-  _Atomic bool asleep = false;
-  mcclConfig_t config = MCCL_CONFIG_INITIALIZER;
-  config.interrupted = note_sleep;
-  config.interruptContext = &asleep;
+  static atomic_bool asleep;
+  mcclConfig_t config = config_that_notes_sleep(&asleep);
   OK(rank_join(self, &self->comm, &config));
   rank_meet(self);
   if (self->index == 0) {
     pthread_t thread;
     asleep = false;
     CHECK(pthread_create(&thread, NULL, wait_in_vain, self->comm) == 0);
-    while (!asleep) sleep_seconds(0.001);
+    await_flag(&asleep);
     rank_mark_time(self);
     bool aborts = self->job->variant == BY_ABORT;
     OK(aborts ? mcclCommAbort(self->comm) : mcclCommRevoke(self->comm, MCCL_REVOKE_DEFAULT));
@@ -201,12 +217,6 @@ static void another_thread_can_end_a_call(struct rank *self) {
     check_blames(self, mcclBarrier(self->comm, NULL), 0, "abort|revoke");
   }
   rank_meet(self);
-}
-
-static void *revoke_soon(void *comm) {
-  sleep_seconds(0.005);
-  OK(mcclCommRevoke(comm, MCCL_REVOKE_DEFAULT));
-  return NULL;
 }
 
 /* A rank's buffers are its own again as soon as its call has failed, whoever was reading them. */
@@ -249,6 +259,7 @@ int main(int argc, char **argv) {
                         .variant = 2),
       ON_SHM_AND_UDP(survivors_name_a_rank_killed_before_a_parts_first_call, .ranks = 4),
       ON_SHM_AND_UDP(a_death_reaches_ranks_that_are_idle_or_wait_for_someone_else, .ranks = 7),
+      ON_SHM_AND_UDP(all_deaths_are_listed_and_no_orderly_exit, .ranks = 4),
       ON_SHM_AND_UDP(a_death_fails_queued_calls, .ranks = 3),
       ON_SHM_AND_UDP(destroy_does_not_wait_for_a_rank_that_is_gone, .ranks = 2),
       ON_SHM_AND_UDP(destroy_does_not_wait_for_a_rank_that_is_stopped, .ranks = 2),
@@ -256,6 +267,8 @@ int main(int argc, char **argv) {
       ON_SHM_AND_UDP(those_in_a_call_wake_when_a_rank_leaves, .ranks = 4, .variant = BY_EXIT),
       ON_SHM_AND_UDP(those_in_a_call_wake_when_a_rank_leaves, .ranks = 4, .variant = BY_ABORT),
       ON_SHM_AND_UDP(a_receive_from_a_rank_that_has_left_fails, .ranks = 4),
+      ON_SHM_AND_UDP(a_rank_may_leave_while_others_are_still_starting, .ranks = 4,
+                     .manual_start = true),
       ON_SHM(a_receive_from_any_rank_fails_once_all_have_left, .ranks = 2),
       ON_ALL_TRANSPORTS(a_receive_from_any_rank_fails_once_all_have_left, .ranks = 8),
       ON_SHM(a_lone_rank_keeps_waiting_for_its_own_send, .ranks = 1),

@@ -97,6 +97,7 @@ static void exit_with_work_pending_is_prompt_and_clean(struct rank *self) {
   static uint32_t values[MI];
   static mcclStream_t streams[2];
   if (self->index == 2) {
+    rank_meet(self);
     rank_await_end(self, 0);
     rank_await_end(self, 1);
     CHECK_BELOW(rank_seconds_since_mark(self), 2);
@@ -105,6 +106,7 @@ static void exit_with_work_pending_is_prompt_and_clean(struct rank *self) {
   for (size_t i = 0; i < LENGTH(streams); i++) OK(mcclStreamCreate(&streams[i]));
   OK(mcclAllReduce(values, values, MI, mcclUint32, mcclSum, self->comm, streams[0]));
   OK(mcclSend(values, MI, mcclUint32, 2, self->comm, streams[1]));
+  rank_meet(self);
   sleep_seconds(0.05);
   rank_mark_time(self);
   exit(EXIT_SUCCESS);

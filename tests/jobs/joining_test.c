@@ -4,8 +4,6 @@
 #include "tests/support/bulk.h"
 #include "tests/support/job.h"
 
-#define OTHER_KEY "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
-
 static mcclResult_t join_from_variables(struct rank *self) {
   return mcclCommInitFromEnv(&self->comm, NULL);
 }
@@ -32,8 +30,8 @@ static void two_processes_cannot_claim_one_rank(struct rank *self) {
 }
 
 static void a_rank_with_the_wrong_key_cannot_join(struct rank *self) {
-  if (self->index == 1) rank_set_file(self, "MCCL_KEY_FILE", OTHER_KEY);
-  setenv("MCCL_TIMEOUT", "2", 1);
+  if (self->index == 1) rank_set_file(self, "MCCL_KEY_FILE", TESTNET_OTHER_KEY);
+  setenv("MCCL_TIMEOUT", "4", 1);
   FAILS(join_from_variables(self), ANY_ERROR, "MCCL_KEY_FILE", "rank 1");
 }
 

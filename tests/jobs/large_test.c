@@ -1,5 +1,5 @@
 /* Sizes past 2^31 elements and 2^32 bytes.
- * Labels: large slow
+ * Labels: alone large slow
  */
 #include <stdlib.h>
 #include <string.h>

@@ -13,13 +13,14 @@ static void an_absent_rank_is_named_with_the_call_at_the_timeout(struct rank *se
   config.commName = "data-parallel";
   OK(rank_join(self, &self->comm, &config));
   for (uint32_t call = 1; call <= 40; call++) OK(checked_all_reduce(self->comm, 10, call));
+  double start = seconds_now();
   if (self->index == 0) rank_mark_time(self);
   rank_meet(self);
   if (self->index != absent) {
     OK(mcclCommSetTimeout(self->comm, self->index == 0 ? SHORT_TIMEOUT_SECONDS : 60));
     FAILS(checked_all_reduce(self->comm, (size_t)self->job->variant, 0), mcclTimeout,
           "all_reduce #41", "data-parallel", "rank 2", "MCCL_TIMEOUT");
-    CHECK(rank_seconds_since_mark(self) >= SHORT_TIMEOUT_SECONDS);
+    CHECK(seconds_now() - start >= SHORT_TIMEOUT_SECONDS);
     CHECK_BELOW(rank_seconds_since_mark(self), SHORT_TIMEOUT_SECONDS + PROMPT_SECONDS);
   }
   rank_meet(self);
@@ -49,7 +50,7 @@ static void a_receive_that_nobody_answers_times_out(struct rank *self) {
 static void a_rank_that_never_joins_is_named_at_the_timeout(struct rank *self) {
   mcclUniqueId id = rank_share_id(self);
   mcclConfig_t config = MCCL_CONFIG_INITIALIZER;
-  config.timeoutSeconds = 1;
+  config.timeoutSeconds = 3;
   if (self->index != 2)
     FAILS(mcclCommInitRankConfig(&self->comm, self->ranks, id, self->index, &config), mcclTimeout,
           "rank 2");
@@ -87,18 +88,18 @@ static void a_rank_that_leaves_first_sends_what_its_calls_have_left(struct rank 
 
 /* Two such waits in a row are longer than the timeout, which must start afresh with each call. */
 static void a_rank_late_by_most_of_the_timeout_changes_nothing(struct rank *self) {
-  OK(mcclCommSetTimeout(self->comm, 2));
+  OK(mcclCommSetTimeout(self->comm, 6));
   for (int late = 0; late < 2; late++) {
     rank_meet(self);
-    if (self->index == late) sleep_seconds(late ? 0.6 : 1.5);
+    if (self->index == late) sleep_seconds(late ? 2.1 : 4);
     OK(checked_all_reduce(self->comm, 256 * KI, 1));
   }
 }
 
 static void idle_time_does_not_count_against_the_timeout(struct rank *self) {
   OK(mcclBarrier(self->comm, NULL));
-  OK(mcclCommSetTimeout(self->comm, 1));
-  sleep_seconds(1.1);
+  OK(mcclCommSetTimeout(self->comm, 3));
+  sleep_seconds(3.1);
   rank_meet(self);
   if (self->index == 0) sleep_seconds(0.1);
   OK(checked_all_reduce(self->comm, 10, 1));

@@ -1,4 +1,6 @@
-/* Ranks that make different calls get an error that shows both, and never a wrong result. */
+/* Ranks that make different calls get an error that shows both, and never a wrong result.
+ * Labels: alone
+ */
 #include <stdlib.h>
 
 #include "tests/support/bulk.h"
@@ -57,12 +59,12 @@ static void check_mismatch(struct rank *self, const struct mismatch *mismatch, i
       trial_create(self, self->index == odd_rank ? &mismatch->odd : &mismatch->usual);
   OK(rank_join(self, &self->comm, NULL));
   rank_meet(self);
-  double start = seconds_now();
+  double start = rank_clock(self);
   mcclResult_t result = trial_issue(trial, NULL);
   if (result == mcclSuccess) trial_check(trial);
   FAILS(first_error(self, result), mcclInvalidUsage, TEXT("rank %d", odd_rank),
         mismatch->phrases[0], mismatch->phrases[1]);
-  CHECK_BELOW(seconds_now() - start, PROMPT_SECONDS);
+  CHECK_BELOW(rank_clock(self) - start, PROMPT_SECONDS);
 
   mcclResult_t failure;
   OK(mcclCommGetAsyncError(self->comm, &failure));
@@ -79,6 +81,20 @@ static void every_kind_of_disagreement_is_found(struct rank *self) {
     int odd_rank = (i + (int)self->job->transports) % self->ranks;
     check_context("mismatch %d on rank %d", i, odd_rank);
     check_mismatch(self, &mismatches[i], odd_rank);
+  }
+}
+
+/* One call of each pair takes one of Bruck's algorithms. The other does not, or has other
+ * owners. */
+static void ranks_that_choose_different_algorithms_are_told(struct rank *self) {
+  static const struct mismatch choices[] = {
+      COUNTS(ALL_REDUCE, 13, 150000), COUNTS(ALL_REDUCE, 1500, 0), COUNTS(REDUCE, 13, 1500),
+      COUNTS(ALL_TO_ALL, 5000, 13),   COUNTS(ALL_GATHER, 0, 5000), ROOTS(GATHER, 13),
+  };
+  for (int i = 0; i < (int)LENGTH(choices); i++) {
+    int odd_rank = i * 7 % self->ranks;
+    check_context("mismatch %d on rank %d", i, odd_rank);
+    check_mismatch(self, &choices[i], odd_rank);
   }
 }
 
@@ -157,6 +173,8 @@ int main(int argc, char **argv) {
       ON_ALL_TRANSPORTS(every_kind_of_disagreement_is_found, .ranks = 4, .manual_start = true),
       ON_SHM(every_kind_of_disagreement_is_found, .ranks = 5, .manual_start = true,
              .settings = "MCCL_ALGO=ring"),
+      ON_SHM_AND_UDP(ranks_that_choose_different_algorithms_are_told, .ranks = 33,
+                     .manual_start = true),
       ON_SHM_AND_UDP(ranks_that_only_send_or_only_wait_find_out_too, .ranks = 2, .variant = 0),
       ON_SHM_AND_UDP(ranks_that_only_send_or_only_wait_find_out_too, .ranks = 2, .variant = 1),
       ON_ALL_TRANSPORTS(a_barrier_does_not_match_an_empty_collective, .ranks = 3),

@@ -1,4 +1,6 @@
-/* The MX collectives, bit for bit against what mccl_mx.h says they are. */
+/* The MX collectives, bit for bit against what mccl_mx.h says they are.
+ * Labels: alone
+ */
 #include "tests/support/job.h"
 #include "tests/unit/kernels/numbers.h"
 
@@ -160,6 +162,8 @@ int main(int argc, char **argv) {
       ON_SHM(every_collective_gives_the_stated_bits_in_every_format, .ranks = 3, .variant = 30000,
              .settings = "MCCL_ALGO=ring MCCL_TILE_BYTES=4k"),
       ON_MIX(every_collective_gives_the_stated_bits_in_every_format, .ranks = 5, .variant = 20000),
+      ON_SHM(every_collective_gives_the_stated_bits_in_every_format, .ranks = 37, .variant = 700),
+      ON_MIX(every_collective_gives_the_stated_bits_in_every_format, .ranks = 33, .variant = 700),
       ON_SHM(refused_arguments_leave_the_communicator_usable, .ranks = 2),
       ON_SHM_AND_UDP(ranks_that_name_different_formats_are_told, .ranks = 2),
   };

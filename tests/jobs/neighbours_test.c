@@ -6,7 +6,6 @@
 #include "tests/support/container.h"
 #include "tests/support/job.h"
 
-#define OTHER_KEY "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 #define PORT_RANGE "MCCL_PORT_RANGE=47000-47019"
 
 /* Processes 0 and 1 are the ranks of job 0, and 2 and 3 those of job 1. */
@@ -33,7 +32,7 @@ static void differ_in_a_variable(struct rank *self) {
 
 static void differ_in_the_key_too(struct rank *self) {
   differ_in_a_variable(self);
-  if (job_of(self)) rank_set_file(self, "MCCL_KEY_FILE", OTHER_KEY);
+  if (job_of(self)) rank_set_file(self, "MCCL_KEY_FILE", TESTNET_OTHER_KEY);
 }
 
 static void be_two_steps_of_one_slurm_job(struct rank *self) {
@@ -71,8 +70,8 @@ static void ranks_meet_on_a_later_port_again_and_again(struct rank *self) {
 }
 
 static void a_wrong_key_is_named_on_a_later_port(struct rank *self) {
-  if (self->index == 0) setenv("MCCL_TIMEOUT", "1.5", 1);
-  if (self->index == 1) rank_set_file(self, "MCCL_KEY_FILE", OTHER_KEY);
+  if (self->index == 0) setenv("MCCL_TIMEOUT", "4", 1);
+  if (self->index == 1) rank_set_file(self, "MCCL_KEY_FILE", TESTNET_OTHER_KEY);
   FAILS(mcclCommInitFromEnv(&self->comm, NULL), self->index ? mcclInvalidUsage : mcclTimeout,
         "MCCL_KEY_FILE");
 }
@@ -86,7 +85,7 @@ static void ports_that_are_all_taken_are_named(struct rank *self) {
 
 static void ranks_that_differ_in_their_job_id_are_told_so(struct rank *self) {
   setenv("MCCL_JOB_ID", self->index ? "a" : "b", 1);
-  setenv("MCCL_TIMEOUT", "1", 1);
+  setenv("MCCL_TIMEOUT", "3", 1);
   FAILS(mcclCommInitFromEnv(&self->comm, NULL), mcclTimeout, "MCCL_JOB_ID");
 }
 

@@ -9,7 +9,7 @@
 
 enum { SPLITS = 21, STARTS = 3 };
 
-static const char *const transports_names[] = {"shm", "udp", "mixed"};
+static const char *const transports_names[] = {"shm", "udp", "tcp", "mixed"};
 
 /* Each rank's own figures. */
 struct figures {

@@ -78,15 +78,10 @@ static void run_seed(long seed) {
                         .variant = seed});
 }
 
-static long number_from(const char *variable, long fallback) {
-  const char *text = getenv(variable);
-  return text ? strtol(text, NULL, 10) : fallback;
-}
-
 static void random_calls_match_the_reference(void **state) {
   (void)state;
-  long first = number_from("JOB_SEED", 1);
-  long seeds = number_from("JOB_SEEDS", getenv("JOB_SEED") ? 1 : DEFAULT_SEEDS);
+  long first = number_in("JOB_SEED", 1);
+  long seeds = number_in("JOB_SEEDS", getenv("JOB_SEED") ? 1 : DEFAULT_SEEDS);
   for (long seed = first; seed < first + seeds; seed++) run_seed(seed);
 }
 

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "tests/support/bulk.h"
+#include "tests/support/calls.h"
 #include "tests/support/job.h"
 
 enum { COUNT = 5000 };
@@ -19,15 +20,6 @@ static void expect_failed(struct rank *self, int count, const int *expected) {
   OK(mcclCommAgreeOnFailed(self->comm, failed, &found));
   CHECK_EQUAL(found, count);
   for (int i = 0; i < count; i++) CHECK_EQUAL(failed[i], expected[i]);
-}
-
-static void expect_working(mcclComm_t comm, int rank, int ranks) {
-  int value;
-  OK(mcclCommUserRank(comm, &value));
-  CHECK_EQUAL(value, rank);
-  OK(mcclCommCount(comm, &value));
-  CHECK_EQUAL(value, ranks);
-  OK(checked_all_reduce(comm, COUNT, 7));
 }
 
 static void replace_comm(struct rank *self, int *excluded, int count, int flags) {
@@ -44,7 +36,7 @@ static void survivors_go_on_in_their_old_order(struct rank *self) {
   work_until_failure(self);
   expect_failed(self, 1, &victim);
   replace_comm(self, &victim, 1, MCCL_SHRINK_DEFAULT);
-  expect_working(self->comm, self->index - (self->index > victim), self->ranks - 1);
+  expect_working(self->comm, self->index - (self->index > victim), self->ranks - 1, COUNT);
 }
 
 static void the_last_rank_standing_goes_on_alone(struct rank *self) {
@@ -53,7 +45,7 @@ static void the_last_rank_standing_goes_on_alone(struct rank *self) {
     if (self->index == victim) rank_die(self);
     expect_failed(self, 1, (int[]){0});
     replace_comm(self, (int[]){0}, 1, MCCL_SHRINK_ABORT);
-    expect_working(self->comm, self->index - victim - 1, self->ranks - victim - 1);
+    expect_working(self->comm, self->index - victim - 1, self->ranks - victim - 1, COUNT);
   }
 }
 
@@ -73,7 +65,7 @@ static void a_second_death_is_left_out_only_on_request(struct rank *self) {
   CHECK(!child);
   expect_failed(self, 2, (int[]){0, 1});
   replace_comm(self, &first, 1, MCCL_SHRINK_ABORT);
-  expect_working(self->comm, self->index - 2, self->ranks - 2);
+  expect_working(self->comm, self->index - 2, self->ranks - 2, COUNT);
 }
 
 static void a_healthy_communicator_stays_usable_and_shrinks_again(struct rank *self) {
@@ -83,7 +75,7 @@ static void a_healthy_communicator_stays_usable_and_shrinks_again(struct rank *s
     mcclComm_t child = NULL;
     if (self->index != excluded) {
       OK(mcclCommShrink(self->comm, &excluded, 1, &child, NULL, MCCL_SHRINK_DEFAULT));
-      expect_working(child, self->index - (self->index > excluded), self->ranks - 1);
+      expect_working(child, self->index - (self->index > excluded), self->ranks - 1, COUNT);
     }
     OK(checked_all_reduce(self->comm, COUNT, 1));
     OK(mcclCommDestroy(child));
@@ -98,20 +90,21 @@ static void a_rank_that_left_counts_as_failed(struct rank *self) {
 /* With a variant it is stopped; otherwise it only does not call. */
 static void a_late_rank_is_left_out_and_told_so(struct rank *self) {
   atomic_int *recovered = self->shared;
-  OK(mcclCommSetTimeout(self->comm, 1));
+  OK(mcclCommSetTimeout(self->comm, 3));
   rank_meet(self);
   if (self->index == 0) {
-    if (self->job->variant) rank_stop_after(self, 0, 5);
+    if (self->job->variant) rank_stop_after(self, 0, JOB_DEADLINE_SECONDS);
     while (*recovered < self->ranks - 1) sleep_seconds(0.01);
     int failed[JOB_MAX_RANKS], count;
     FAILS(mcclCommAgreeOnFailed(self->comm, failed, &count), mcclTimeout, "rank 0 came too late");
     return;
   }
+  if (self->job->variant) rank_await_stop(self, 0);
   expect_failed(self, 1, (int[]){0});
   OK(mcclCommSetTimeout(self->comm, 0));
   replace_comm(self, (int[]){0}, 1, MCCL_SHRINK_ABORT);
-  expect_working(self->comm, self->index - 1, self->ranks - 1);
-  ++*recovered;
+  expect_working(self->comm, self->index - 1, self->ranks - 1, COUNT);
+  if (++*recovered == self->ranks - 1) rank_resume(self, 0);
 }
 
 static void different_lists_do_not_split_the_job(struct rank *self) {
@@ -123,16 +116,56 @@ static void different_lists_do_not_split_the_job(struct rank *self) {
   rank_meet(self);
 }
 
-static void *abort_soon(void *comm) {
-  sleep_seconds(0.3);
+static void half_of_the_ranks_are_no_majority(struct rank *self) {
+  int others[] = {self->index < 2 ? 2 : 0, self->index < 2 ? 3 : 1};
+  mcclComm_t child;
+  FAILS(mcclCommShrink(self->comm, others, 2, &child, NULL, MCCL_SHRINK_MAJORITY), mcclRemoteError,
+        "no majority", "2 of 4 ranks");
+  CHECK(!child);
+  OK(checked_all_reduce(self->comm, COUNT, 1));
+  rank_meet(self);
+  if (self->index == 3) return;
+  replace_comm(self, (int[]){3}, 1, MCCL_SHRINK_MAJORITY);
+  expect_working(self->comm, self->index, 3, COUNT);
+}
+
+static void a_death_during_the_shrink_can_cost_the_majority(struct rank *self) {
+  rank_meet(self);
+  if (self->index == 1) sleep_seconds(0.05);
+  if (self->index < 2) rank_die(self);
+  mcclComm_t child;
+  int flags = MCCL_SHRINK_ABORT | MCCL_SHRINK_MAJORITY;
+  FAILS(mcclCommShrink(self->comm, (int[]){0}, 1, &child, NULL, flags), mcclRemoteError,
+        "no majority", "ranks 2, 3");
+}
+
+static void a_rank_gives_its_vote_to_one_majority(struct rank *self) {
+  mcclComm_t child = NULL;
+  if (self->index != 2)
+    OK(mcclCommShrink(self->comm, (int[]){2}, 1, &child, NULL, MCCL_SHRINK_MAJORITY));
+  OK(mcclCommDestroy(child));
+  if (self->index == 1)
+    FAILS(mcclCommShrink(self->comm, (int[]){0}, 1, &child, NULL, MCCL_SHRINK_MAJORITY),
+          mcclRemoteError, "no majority", "earlier shrink");
+  rank_meet(self);
+}
+
+static atomic_bool asleep;
+
+static void *abort_once_asleep(void *comm) {
+  await_flag(&asleep);
   OK(mcclCommAbort(comm));
   return NULL;
 }
 
 static void an_abort_ends_the_wait_for_agreement(struct rank *self) {
+  mcclConfig_t config = config_that_notes_sleep(&asleep);
+  OK(rank_join(self, &self->comm, &config));
+  rank_meet(self);
+  asleep = false;
   if (self->index == 0) {
     pthread_t thread;
-    CHECK_EQUAL(pthread_create(&thread, NULL, abort_soon, self->comm), 0);
+    CHECK_EQUAL(pthread_create(&thread, NULL, abort_once_asleep, self->comm), 0);
     int failed[JOB_MAX_RANKS], count;
     FAILS(mcclCommAgreeOnFailed(self->comm, failed, &count), mcclInvalidUsage, "left");
     CHECK_EQUAL(pthread_join(thread, NULL), 0);
@@ -171,7 +204,10 @@ int main(int argc, char **argv) {
       ON_SHM(a_late_rank_is_left_out_and_told_so, .ranks = 3, .variant = false),
       ON_SHM(a_late_rank_is_left_out_and_told_so, .ranks = 3, .variant = true),
       ON_SHM(different_lists_do_not_split_the_job, .ranks = 3),
-      ON_SHM(an_abort_ends_the_wait_for_agreement, .ranks = 2),
+      ON_SHM(half_of_the_ranks_are_no_majority, .ranks = 4),
+      ON_SHM(a_death_during_the_shrink_can_cost_the_majority, .ranks = 4),
+      ON_SHM(a_rank_gives_its_vote_to_one_majority, .ranks = 3),
+      ON_SHM(an_abort_ends_the_wait_for_agreement, .ranks = 2, .manual_start = true),
       ON_SHM(bad_arguments_leave_the_communicator_usable, .ranks = 2),
   };
   return RUN_TESTS(tests, argc, argv);

@@ -17,10 +17,7 @@ static void make_and_destroy(struct rank *self, uint32_t count) {
     }
     OK(mcclCommDestroy(parent));
   }
-  /* A rendezvous server ends by itself, a moment after its last answer. */
-  for (double end = seconds_now() + 5; usage_threads() > 1 && seconds_now() < end;)
-    sleep_seconds(0.01);
-  CHECK_EQUAL(usage_threads(), 1);
+  usage_await_threads(1);
 }
 
 static void a_thousand_communicators_leave_nothing_behind(struct rank *self) {

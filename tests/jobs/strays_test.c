@@ -67,10 +67,10 @@ static void strays_do_not_delay_start_up(struct rank *self) {
   setenv("MCCL_DEBUG", "info", 1);
   if (self->index == 1)
     while (disturb(FIRST_PORT) == 0) sleep_seconds(0.01);
-  double start = seconds_now();
+  double start = rank_clock(self);
   OK(mcclCommInitFromEnv(&self->comm, NULL));
   OK(checked_all_reduce(self->comm, 100 * KI, 0));
-  if (self->index == 1) CHECK_BELOW(seconds_now() - start, 2);
+  if (self->index == 1) CHECK_BELOW(rank_clock(self) - start, 2);
   if (self->index == 0) await_log("stray connections");
 }
 
@@ -81,9 +81,9 @@ static void strays_do_not_disturb_a_running_job(struct rank *self) {
     for (int port = FIRST_PORT; port < FIRST_PORT + PORTS; port++) silent += disturb(port);
     CHECK(silent > 0);
   }
-  double start = seconds_now();
+  double start = rank_clock(self);
   OK(checked_all_reduce(self->comm, 100 * KI, 1));
-  if (self->index == 1) CHECK_BELOW(seconds_now() - start, 2);
+  if (self->index == 1) CHECK_BELOW(rank_clock(self) - start, 2);
   if (self->index == 0) await_rejected_packets(self->comm, JUNK_MESSAGES);
 }
 

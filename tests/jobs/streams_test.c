@@ -6,21 +6,10 @@
 #include <stdlib.h>
 
 #include "tests/support/bulk.h"
+#include "tests/support/calls.h"
 #include "tests/support/job.h"
 
 #define COUNT (50 * KI)
-
-static mcclStream_t create_stream(void) {
-  mcclStream_t stream;
-  OK(mcclStreamCreate(&stream));
-  return stream;
-}
-
-static void set_flag(void *flag) { *(atomic_bool *)flag = true; }
-
-static void await_flag(void *flag) {
-  while (!*(atomic_bool *)flag) sleep_seconds(0.001);
-}
 
 struct pipeline {
   const struct rank *self;
@@ -212,10 +201,10 @@ static void a_receive_times_out_only_while_its_stream_is_timed(struct rank *self
     OK(mcclStreamSuspendTimeout(stream, 1));
     OK(mcclRecv(&value, 1, mcclInt, 1, self->comm, stream));
     CHECK_EQUAL(mcclStreamWait(stream, 3 * timeout), mcclInProgress);
-    rank_mark_time(self);
+    double start = seconds_now();
     OK(mcclStreamSuspendTimeout(stream, 0));
     FAILS(mcclStreamSynchronize(stream), mcclTimeout, "recv", "rank 1");
-    CHECK(rank_seconds_since_mark(self) >= timeout / 2);
+    CHECK(seconds_now() - start >= timeout / 2);
   }
   rank_meet(self);
   OK(mcclStreamDestroy(stream));

@@ -51,9 +51,10 @@ static void the_lowest_setting_counts_and_the_threads_end_with_the_context(struc
   setenv("MCCL_THREADS", setting, 1);
   OK(rank_join(self, &comm, NULL));
   OK(checked_all_reduce(comm, 4 * MI, 0));
+  usage_await_threads(with_one + 2);
   CHECK_EQUAL(usage_threads() - with_one, 2);
   OK(mcclCommDestroy(comm));
-  CHECK(usage_threads() < with_one);
+  usage_await_threads(with_one - 1);
 }
 
 static void ranks_that_cut_a_call_differently_get_a_mismatch(struct rank *self) {

@@ -194,6 +194,7 @@ int main(int argc, char **argv) {
       ON_SHM(boxes_are_gathered_along_any_dimension, .ranks = 3,
              .settings = "MCCL_ALGO=ring " SMALL_TILES),
       ON_MIX(boxes_are_gathered_along_any_dimension, .ranks = 5, .settings = SMALL_TILES),
+      ON_SHM(boxes_are_gathered_along_any_dimension, .ranks = 15),
       ON_SHM(a_gather_that_would_overwrite_its_own_box_is_refused, .ranks = 2),
       ON_SHM(refused_arguments_leave_the_communicator_usable, .ranks = 2),
   };

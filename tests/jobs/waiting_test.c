@@ -7,13 +7,8 @@
 #include <stdlib.h>
 
 #include "tests/support/bulk.h"
+#include "tests/support/calls.h"
 #include "tests/support/job.h"
-
-static mcclStream_t create_stream(void) {
-  mcclStream_t stream;
-  OK(mcclStreamCreate(&stream));
-  return stream;
-}
 
 static void polling_alone_finishes_small_and_large_calls(struct rank *self) {
   mcclStream_t stream = create_stream();
@@ -153,10 +148,6 @@ static void a_hook_may_wait_and_an_abort_may_end_a_finalize(struct rank *self) {
   pthread_join(thread, NULL);
   CHECK(mcclStreamSynchronize(state.stream) != mcclSuccess);
   OK(mcclStreamDestroy(state.stream));
-}
-
-static void await_flag(void *flag) {
-  while (!*(atomic_bool *)flag) sleep_seconds(0.001);
 }
 
 static void a_call_behind_a_stuck_stream_times_out_although_nobody_waits(struct rank *self) {

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "tests/sim/dice.h"
-#include "tests/sim/fingerprints.h"
-#include "tests/sim/require.h"
+#include "mccl/sim/dice.h"
+#include "mccl/sim/fingerprints.h"
+#include "mccl/sim/require.h"
 #include "transport/reliable/bytes.h"
 
 bool chatter_send(struct chatter *chatter) {

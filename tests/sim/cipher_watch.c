@@ -1,8 +1,8 @@
 #include "tests/sim/cipher_watch.h"
 
 #include "crypto/aead.h"
-#include "tests/sim/fingerprints.h"
-#include "tests/sim/require.h"
+#include "mccl/sim/fingerprints.h"
+#include "mccl/sim/require.h"
 
 /* The protocol gets this wrapper in place of a cipher. */
 struct watched {

@@ -1,10 +1,10 @@
-/* Jobs on a simulated wire. Each rank is the library's own network, cipher and executor, driven as
- * its progress loop drives them: pass after pass while something moves, then spinning, then asleep
- * until the deadline that the network names. Computing takes no virtual time. */
+/* Jobs of mccl/sim whose every result and packet is checked, with other traffic beside their calls.
+ * They use the real cipher, and computing takes no virtual time. */
 #ifndef TESTS_SIM_CLUSTER_H
 #define TESTS_SIM_CLUSTER_H
 
-#include "tests/sim/faults.h"
+#include "mccl/sim/faults.h"
+#include "tests/sim/cubic.h"
 #include "tests/sim/side_groups.h"
 #include "tests/sim/worker.h"
 #include "tests/support/networks.h"
@@ -24,15 +24,16 @@ struct job_plan {
 };
 
 struct cluster_plan {
-  struct topology topology;
+  struct fabric topology;
   int job_count;
   struct job_plan jobs[MOST_JOBS];
+  struct cubic_plan rival;
   struct protocol_limits limits;
   enum aead_provider cipher;
-  uint64_t reaction_ns; /* from an arrival or a deadline until the rank runs; not 0 */
-  uint64_t spin_ns;     /* how long an idle rank stays awake */
-  unsigned passes;      /* the most passes that a rank makes at one instant */
-  bool orderly;         /* as in the monitor */
+  /* These three are as in struct rank_plan. */
+  uint64_t reaction_ns, spin_ns;
+  unsigned passes;
+  bool orderly; /* as in the monitor */
   /* Once the faults have ended, this bounds the wait for each tile or message, and then for the
    * wire to go quiet. */
   uint64_t timeout_ns;
@@ -46,6 +47,7 @@ struct outcome {
   } calls[MOST_JOBS][MOST_CALLS];
   uint64_t end_ns; /* of all work */
   uint64_t retransmissions, rejected, resets_in_flight;
+  uint64_t rival_bytes; /* delivered until the rival or the work ended */
   struct wire_counters wire;
 };
 

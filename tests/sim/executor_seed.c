@@ -1,76 +1,23 @@
-/* Runs executors alone, on any topology, with tiny tiles, over queues that hold no more than they
- * promise. A random rank takes each turn. If a whole round moves nothing, they have deadlocked. */
-#include "tests/sim/dice.h"
-#include "tests/sim/fingerprints.h"
+/* Runs communicators without a network, on any topology, with tiny tiles, over queues that hold no
+ * more than they promise. A random rank takes each turn. If a whole round moves nothing, they have
+ * deadlocked. */
+#include "mccl/sim/dice.h"
+#include "mccl/sim/fiber.h"
+#include "mccl/sim/fingerprints.h"
+#include "mccl/sim/queues.h"
 #include "tests/sim/simulations.h"
 #include "tests/sim/worker.h"
 
 /* Enough for the trees, which the library chooses only for many ranks. */
 enum { MOST_RANKS = 24 };
 
-struct slot {
-  struct link_header header;
-  size_t bytes;
-  void *payload;
-};
-
-struct queue {
-  struct link_capacity capacity;
-  uint64_t committed, released;
-  struct slot *slots;
-};
-
-struct queue_link {
-  struct link link;
-  struct queue *out, *in;
-};
-
 struct member {
-  struct worker *worker;
+  const struct program *program;
+  mcclComm_t comm;
+  struct fiber *fiber;
   int eagerness; /* the most steps that it takes in a turn */
-  struct queue out[MOST_RANKS];
-  struct queue_link links[MOST_RANKS];
+  bool is_done;
 };
-
-static struct queue_link *ends_of(struct link *link) { return (struct queue_link *)link; }
-
-static void *reserve(struct link *link, size_t bytes) {
-  struct queue *queue = ends_of(link)->out;
-  REQUIRE(bytes <= queue->capacity.message_bytes, "a message of %zu bytes is too large", bytes);
-  if (queue->committed - queue->released == queue->capacity.messages) return NULL;
-  struct slot *slot = &queue->slots[queue->committed % queue->capacity.messages];
-  if (!slot->payload) slot->payload = allocate(1, queue->capacity.message_bytes);
-  return slot->payload;
-}
-
-static void commit(struct link *link, const struct link_header *header, const void *payload,
-                   size_t bytes) {
-  struct queue *queue = ends_of(link)->out;
-  void *room = reserve(link, bytes);
-  REQUIRE(room, "a message is committed to a full link");
-  if (bytes) memmove(room, payload, bytes);
-  queue->slots[queue->committed++ % queue->capacity.messages] = (struct slot){*header, bytes, room};
-}
-
-static bool peek(struct link *link, struct link_message *message) {
-  const struct queue *queue = ends_of(link)->in;
-  const struct slot *slot = &queue->slots[queue->released % queue->capacity.messages];
-  *message = (struct link_message){&slot->header, slot->payload, slot->bytes};
-  return queue->released < queue->committed;
-}
-
-/* The payload is overwritten, so that any later use of it gives a wrong result. */
-static void release(struct link *link) {
-  struct queue *queue = ends_of(link)->in;
-  REQUIRE(queue->released < queue->committed, "an empty link is released");
-  struct slot *slot = &queue->slots[queue->released++ % queue->capacity.messages];
-  memset(slot->payload, 0xdb, slot->bytes);
-}
-
-static struct link *open_link(void *member, int peer, enum link_channel channel) {
-  (void)channel;
-  return &((struct member *)member)->links[peer].link;
-}
 
 /* One host, a host for each rank, or hosts of unequal size whose ranks are interleaved. */
 static void draw_leaders(uint64_t *random, int ranks, int *leaders) {
@@ -84,25 +31,36 @@ static struct program draw_program(uint64_t *random, int ranks) {
   program.capacity[CHANNEL_COLLECTIVE].message_bytes = 16 * draw_between(random, 1, 32);
   program.capacity[CHANNEL_COLLECTIVE].messages = draw_between(random, 2, 16);
   /* So that messages of a few tiles lie on both sides of every choice of algorithm. */
-  program.round_cost_bytes = draw_between(random, 16, 1 << 16);
+  program.costs = (struct link_costs){.round_ps = 1000 * draw_between(random, 16, 1 << 16),
+                                      .message_ps = 1000 * draw_between(random, 16, 1 << 16),
+                                      .byte_ps = 1000};
   return program;
 }
 
-static void make_links(struct member *members, int ranks, struct link_capacity capacity) {
-  static const struct link_ops ops = {
-      .reserve = reserve, .commit = commit, .peek = peek, .release = release};
-  for (int from = 0; from < ranks; from++) {
-    for (int to = 0; to < ranks; to++) {
-      struct queue *out = &members[from].out[to];
-      *out = (struct queue){capacity, .slots = allocate(capacity.messages, sizeof *out->slots)};
-      members[from].links[to] = (struct queue_link){{.ops = &ops}, out, &members[to].out[from]};
-    }
-  }
+static void end_step(struct scheduler *scheduler, enum movement movement) {
+  (void)scheduler, (void)movement;
+  fiber_yield();
+}
+
+static void make_calls(void *subject) {
+  struct member *member = subject;
+  for (int i = 0; i < member->program->call_count; i++)
+    worker_call(member->program, i, member->comm);
+}
+
+/* Returns whether anything moved. */
+static bool step(struct member *member) {
+  if (member->is_done) return false;
+  const struct progress *progress = &member->comm->progress;
+  uint64_t before = progress->collective_moves + progress->finishes;
+  bool was_running = progress->running;
+  member->is_done = !fiber_resume(member->fiber);
+  return !was_running || progress->collective_moves + progress->finishes != before;
 }
 
 static bool take_turn(uint64_t *random, struct member *member) {
   int steps = 1 + draw_below(random, member->eagerness), taken = 0;
-  while (taken < steps && worker_step(member->worker)) taken++;
+  while (taken < steps && step(member)) taken++;
   return taken > 0;
 }
 
@@ -118,17 +76,6 @@ static uint64_t run_until_still(uint64_t *random, struct member *members, int ra
   return history;
 }
 
-static void dismiss(struct member *members, int rank, int ranks) {
-  for (int to = 0; to < ranks; to++) {
-    struct queue *queue = &members[rank].out[to];
-    REQUIRE(queue->released == queue->committed, "rank %d never reads a message of rank %d", to,
-            rank);
-    for (uint32_t i = 0; i < queue->capacity.messages; i++) free(queue->slots[i].payload);
-    free(queue->slots);
-  }
-  worker_free(members[rank].worker);
-}
-
 void executor_seed_run(uint64_t seed, bool traced, struct tally *tally) {
   uint64_t random = seed;
   int ranks = 1 + draw_below(&random, one_in(&random, 4) ? MOST_RANKS : 8), leaders[MOST_RANKS];
@@ -136,22 +83,32 @@ void executor_seed_run(uint64_t seed, bool traced, struct tally *tally) {
   struct program program = draw_program(&random, ranks);
   program.leaders = leaders;
   if (traced) program_print(&program);
-  struct member *members = allocate(ranks, sizeof *members);
-  make_links(members, ranks, program.capacity[CHANNEL_COLLECTIVE]);
+  struct settings settings = {0};
+  struct sim_comm_plan plan = program_plan_comm(&program, &settings);
+  struct queues *queues = queues_create(&(struct queues_plan){.ranks = ranks});
+  struct scheduler scheduler = {end_step};
+  struct member members[MOST_RANKS];
   for (int r = 0; r < ranks; r++) {
-    members[r].eagerness = (int)draw_between(&random, 1, 256);
-    members[r].worker =
-        worker_create(&program, r, (struct link_source){.open = open_link, .context = &members[r]});
+    members[r] =
+        (struct member){.program = &program,
+                        .comm = sim_comm_create(&plan, r, queues_transport(queues, r, NULL, NULL),
+                                                NULL, &scheduler),
+                        .fiber = fiber_create(make_calls, &members[r]),
+                        .eagerness = (int)draw_between(&random, 1, 256)};
   }
 
   tally->history += run_until_still(&random, members, ranks);
   tally->calls += program.call_count;
   bool done = true;
   for (int r = 0; r < ranks; r++) {
-    worker_print_wait(members[r].worker);
-    done &= worker_is_done(members[r].worker);
+    worker_print_wait(&program, members[r].comm);
+    done &= members[r].is_done;
   }
   REQUIRE(done, "the executors deadlock");
-  for (int r = 0; r < ranks; r++) dismiss(members, r, ranks);
-  free(members);
+  REQUIRE(queues_are_empty(queues), "a message is never read");
+  for (int r = 0; r < ranks; r++) {
+    fiber_free(members[r].fiber);
+    sim_comm_free(members[r].comm);
+  }
+  queues_free(queues);
 }

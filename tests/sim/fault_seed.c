@@ -1,15 +1,16 @@
 /* Derives a network, a job and its faults from a seed. The job runs twice. The first run has no
  * faults: it supplies the packets to replay, and its duration says when faults should be
  * scheduled. */
+#include "mccl/sim/dice.h"
 #include "tests/sim/cipher_watch.h"
 #include "tests/sim/cluster.h"
-#include "tests/sim/dice.h"
 #include "tests/sim/simulations.h"
 #include "transport/reliable/bytes.h"
 
 enum {
   MOST_RANKS = 8,
   MOST_SIDE_GROUPS = 64,
+  MOST_RIVAL_BYTES = 64 << 20,
   /* Enough for the largest message, one packet at a time. */
   TIMEOUT_ROUND_TRIPS = 200,
 };
@@ -21,7 +22,8 @@ enum {
 static struct rail draw_rail(uint64_t *random, enum port_kind kind) {
   struct rail rail = {.kind = kind, .flows = 1};
   rail.mbit = draw_between(random, 100, 100000);
-  rail.latency_ns = draw_between(random, NS_PER_US, one_in(random, 8) ? 20 * NS_PER_MS : NS_PER_MS);
+  rail.latency_ns = draw_between(random, NS_PER_US, NS_PER_MS);
+  if (one_in(random, 5)) rail.latency_ns = draw_between(random, NS_PER_MS / 2, 80 * NS_PER_MS);
   rail.flow_skew_ns = draw(random) % rail.latency_ns;
   rail.queue_bytes = draw_between(random, 16 << 10, 4 << 20);
   rail.mark_bytes = one_in(random, 3) ? rail.queue_bytes / 4 : 0;
@@ -37,17 +39,18 @@ static struct rail draw_rail(uint64_t *random, enum port_kind kind) {
   return rail;
 }
 
-static struct topology draw_topology(uint64_t *random, int ranks) {
-  struct topology topology = {.hosts = ranks, .rail_count = DRAW_ONE_OF(random, 1, 1, 2, 2, 3)};
+static struct fabric draw_topology(uint64_t *random, int ranks) {
+  struct fabric topology = {.hosts = ranks, .rail_count = DRAW_ONE_OF(random, 1, 1, 2, 2, 3)};
   topology.routed = one_in(random, 3);
   for (unsigned i = 0; i < topology.rail_count; i++)
     topology.rails[i] = draw_rail(random, one_in(random, 5) ? PORT_VERBS : PORT_UDP);
   return topology;
 }
 
-static uint64_t longest_round_trip_ns(const struct topology *topology) {
+static uint64_t longest_round_trip_ns(const struct fabric *topology) {
   uint64_t longest_ns = 0;
-  for (const struct rail *rail = topology->rails; rail < topology->rails + MOST_RAILS; rail++)
+  for (const struct rail *rail = topology->rails; rail < topology->rails + topology->rail_count;
+       rail++)
     longest_ns = max_u64(longest_ns, 2 * (rail->latency_ns + rail->flows * rail->flow_skew_ns));
   return longest_ns;
 }
@@ -127,6 +130,9 @@ static void draw_strength(uint64_t *random, struct fault *fault) {
   switch (fault->kind) {
   case FAULT_LOSS: fault->amount = draw_between(random, 1, 100); return;
   case FAULT_NARROWING: fault->amount = draw_between(random, PORT_MIN_DATAGRAM_BYTES, 9000); break;
+  case FAULT_POLICING: fault->amount = draw_between(random, 10, 10000); break;
+  case FAULT_NO_ECN:
+  case FAULT_NO_SEGMENTATION:
   case FAULT_DELAY:
   case FAULT_CUT:
   case FAULT_DEAD_PATH: break;
@@ -138,11 +144,13 @@ static void draw_strength(uint64_t *random, struct fault *fault) {
 /* Returns whether every pair of ranks keeps a path in both directions, so that the fault may be
  * permanent. */
 static bool is_survivable(const struct fault *fault) {
-  if (fault->kind == FAULT_NARROWING) return true;
+  if (fault->kind == FAULT_NARROWING || fault->kind == FAULT_NO_ECN ||
+      fault->kind == FAULT_NO_SEGMENTATION)
+    return true;
   return (fault->kind == FAULT_DEAD_PATH || fault->kind == FAULT_CUT) && fault->rail > 0;
 }
 
-static struct fault draw_fault(uint64_t *random, const struct topology *topology,
+static struct fault draw_fault(uint64_t *random, const struct fabric *topology,
                                uint64_t duration_ns) {
   struct fault fault = {.kind = draw_below(random, FAULT_KINDS)};
   fault.start_ns = one_in(random, 4) ? 0 : draw(random) % duration_ns;
@@ -158,6 +166,16 @@ static struct fault draw_fault(uint64_t *random, const struct topology *topology
   draw_strength(random, &fault);
   if (is_survivable(&fault) && one_in(random, 3)) fault.end_ns = NEVER_NS;
   return fault;
+}
+
+/* The rival sends for as long as the job took alone, up to a limit. */
+static struct cubic_plan draw_rival(uint64_t *random, const struct fabric *topology,
+                                    uint64_t duration_ns) {
+  struct cubic_plan rival = {.host = draw_below(random, topology->hosts)};
+  rival.start_ns = draw(random) % duration_ns;
+  uint64_t mbit = max_u64(topology->rails[0].mbit, 1);
+  rival.end_ns = rival.start_ns + min_u64(duration_ns, MOST_RIVAL_BYTES * UINT64_C(8000) / mbit);
+  return rival;
 }
 
 static bool can_overtake(const struct faults *faults) {
@@ -212,7 +230,7 @@ static void add_up(struct tally *tally, const struct outcome *outcome,
   tally->resets_in_flight += outcome->resets_in_flight;
   tally->history += outcome->wire.history;
   for (int kind = 0; kind < FAULT_KINDS; kind++)
-    tally->seeds_struck[kind] += faults->probe_losses[kind] > 0;
+    tally->seeds_struck[kind] += faults->hits[kind] > 0;
 }
 
 void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
@@ -233,12 +251,14 @@ void fault_seed_run(uint64_t seed, bool traced, struct tally *tally) {
   faults.count = 1 + draw_below(&random, MOST_FAULTS);
   for (int i = 0; i < faults.count; i++)
     faults.list[i] = draw_fault(&random, &plan.topology, undisturbed.end_ns);
+  if (one_in(&random, 6)) plan.rival = draw_rival(&random, &plan.topology, undisturbed.end_ns);
   plan.orderly &= !can_overtake(&faults);
   if (traced) print_faults(&faults);
   struct outcome outcome = cluster_run(&plan, &faults);
 
   tally->calls += job->program.call_count;
   tally->side_groups += job->side.groups;
+  tally->shared_seeds += outcome.rival_bytes > 0;
   tally->striped_seeds += plan.job_count > 1;
   add_up(tally, &outcome, &faults);
   recording_free(&earlier);

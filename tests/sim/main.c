@@ -41,7 +41,7 @@ static bool passes(seed_fn run, uint64_t seed, bool traced, struct tally *tally)
   }
   int status;
   REQUIRE(waitpid(child, &status, 0) == child, "cannot wait: %s", strerror(errno));
-  if (WIFSIGNALED(status)) printf("broken: %s\n", strsignal(WTERMSIG(status)));
+  if (WIFSIGNALED(status)) printf("the simulation fails: %s\n", strsignal(WTERMSIG(status)));
   return status == 0;
 }
 
@@ -53,12 +53,23 @@ static void print_network_tally(const struct tally *tally) {
   for (int kind = 0; kind < FAULT_KINDS; kind++)
     printf("%s %s %" PRIu64, kind ? "," : "", fault_name(kind), tally->seeds_struck[kind]);
   printf("\n%" PRIu64 " side groups, %" PRIu64 " reset with data to send; %" PRIu64
-         " seeds with stripes\n",
-         tally->side_groups, tally->resets_in_flight, tally->striped_seeds);
+         " seeds with stripes, %" PRIu64 " beside CUBIC\n",
+         tally->side_groups, tally->resets_in_flight, tally->striped_seeds, tally->shared_seeds);
+}
+
+static void check_traversal_tally(const struct tally *tally, uint64_t count) {
+  for (int fault = 0; fault < TRAVERSAL_FAULTS; fault++)
+    printf("%s %" PRIu64 ", ", traversal_fault_name(fault), tally->traversal_faults[fault]);
+  printf("%" PRIu64 " changes to TCP, %" PRIu64 " back to UDP, %" PRIu64 " streams restarted\n",
+         tally->changes_to_tcp, tally->changes_to_udp, tally->restarted_streams);
+  REQUIRE(count < COVERING_SEEDS || (tally->changes_to_udp && tally->restarted_streams),
+          "no seed has gone to TCP and back, or none has restarted a stream");
 }
 
 static int run_seeds(char **argv, uint64_t first, uint64_t count, bool traced) {
-  seed_fn run = strcmp(argv[1], "faults") == 0 ? fault_seed_run : executor_seed_run;
+  seed_fn run = strcmp(argv[1], "faults") == 0      ? fault_seed_run
+                : strcmp(argv[1], "traversal") == 0 ? traversal_seed_run
+                                                    : executor_seed_run;
   struct tally *tally =
       mmap(NULL, sizeof *tally, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   REQUIRE(tally != MAP_FAILED, "no memory for the tally");
@@ -74,12 +85,14 @@ static int run_seeds(char **argv, uint64_t first, uint64_t count, bool traced) {
   }
   printf("%" PRIu64 " seeds pass; %" PRIu64 " calls, history %016" PRIx64 "\n", count, tally->calls,
          tally->history);
+  if (run == traversal_seed_run) check_traversal_tally(tally, count);
   if (run != fault_seed_run) return EXIT_SUCCESS;
   print_network_tally(tally);
   for (int kind = 0; kind < FAULT_KINDS && count >= COVERING_SEEDS; kind++)
     REQUIRE(tally->seeds_struck[kind], "no seed has met %s", fault_name(kind));
-  REQUIRE(count < COVERING_SEEDS || (tally->resets_in_flight && tally->striped_seeds),
-          "no seed has met a reset in mid-transfer, or none has had stripes");
+  REQUIRE(count < COVERING_SEEDS ||
+              (tally->resets_in_flight && tally->striped_seeds && tally->shared_seeds),
+          "no seed has met a reset in mid-transfer, or stripes, or a rival");
   return EXIT_SUCCESS;
 }
 
@@ -106,7 +119,8 @@ int main(int argc, char **argv) {
   bool traced = strcmp(argv[argc - 1], "--trace") == 0;
   argc -= traced;
   const char *mode = argc > 1 ? argv[1] : "";
-  bool seeded = strcmp(mode, "faults") == 0 || strcmp(mode, "executor") == 0;
+  bool seeded = strcmp(mode, "faults") == 0 || strcmp(mode, "traversal") == 0 ||
+                strcmp(mode, "executor") == 0;
   uint64_t first, count = 1;
   if (seeded && (argc == 3 || argc == 4) && parse_number(argv[2], &first) &&
       (argc == 3 || parse_number(argv[3], &count)) && count > 0)
@@ -114,7 +128,7 @@ int main(int argc, char **argv) {
   if (strcmp(mode, "rates") == 0 && argc <= 3 && run_rates(argc == 3 ? argv[2] : NULL, traced))
     return EXIT_SUCCESS;
 
-  fprintf(stderr, "usage: simulator faults|executor FIRST_SEED [COUNT] [--trace]\n"
+  fprintf(stderr, "usage: simulator faults|traversal|executor FIRST_SEED [COUNT] [--trace]\n"
                   "       simulator rates [SCENARIO] [--trace]\nThe scenarios are:");
   for (size_t i = 0; rates_name(i); i++) fprintf(stderr, " %s", rates_name(i));
   fprintf(stderr, "\n");

@@ -1,6 +1,6 @@
 #include "tests/sim/monitor.h"
 
-#include "tests/sim/wire.h"
+#include "mccl/sim/wire.h"
 #include "transport/net/network_peer.h"
 #include "transport/reliable/bytes.h"
 #include "transport/reliable/grant.h"
@@ -15,16 +15,6 @@ struct direction {
    * transit. */
   uint64_t copied_credits;
 };
-
-void monitor_start(struct monitor *monitor) {
-  size_t count = (size_t)monitor->ranks * monitor->ranks;
-  monitor->directions = allocate(count, sizeof *monitor->directions);
-}
-
-void monitor_free(struct monitor *monitor) {
-  free(monitor->directions);
-  fingerprints_free(&monitor->taken);
-}
 
 static struct direction *direction(const struct monitor *monitor, const struct sim_port *from,
                                    const struct sim_port *to) {
@@ -65,7 +55,8 @@ static void check_buffer(const struct monitor *monitor, struct datagram *datagra
   uint32_t *per_round_trip = &forth->most_per_round_trip[port->kind];
   *per_round_trip = max_u64(*per_round_trip, connection->send_credits[port->kind].per_round_trip);
   uint64_t share = grant_baseline(port->receive_credits, monitor->ranks) +
-                   forth->largest_grant[port->kind] + 2 * (uint64_t)*per_round_trip;
+                   forth->largest_grant[port->kind] +
+                   GRANT_MOST_ROUND_TRIPS * (uint64_t)*per_round_trip;
   uint64_t allowed = max_u64(share, datagram->credits); /* one packet may always go */
   /* A packet that is declared lost too soon has returned its credit, but is still in transit. */
   if (!monitor->orderly)
@@ -79,7 +70,8 @@ static void check_buffer(const struct monitor *monitor, struct datagram *datagra
           *unread, datagram->to->owner.rank, allowed);
 }
 
-void monitor_on_sent(struct monitor *monitor, struct datagram *datagram) {
+static void on_sent(struct observer *observer, struct datagram *datagram) {
+  struct monitor *monitor = (struct monitor *)observer;
   struct packet packet;
   REQUIRE(packet_decode(&packet, datagram->bytes, datagram->size), "rank %d sends no packet",
           datagram->from->owner.rank);
@@ -91,7 +83,8 @@ void monitor_on_sent(struct monitor *monitor, struct datagram *datagram) {
   check_buffer(monitor, datagram);
 }
 
-void monitor_on_gone(struct monitor *monitor, const struct datagram *datagram) {
+static void on_gone(struct observer *observer, const struct datagram *datagram) {
+  struct monitor *monitor = (struct monitor *)observer;
   direction(monitor, datagram->from, datagram->to)->unread_credits[datagram->to->port.kind] -=
       datagram->credits;
 }
@@ -109,9 +102,10 @@ void monitor_on_polled(struct monitor *monitor) {
   reading->reader = NULL;
 }
 
-void monitor_on_read(struct monitor *monitor, const struct datagram *datagram) {
+static void on_read(struct observer *observer, const struct datagram *datagram) {
+  struct monitor *monitor = (struct monitor *)observer;
   monitor_on_polled(monitor);
-  monitor_on_gone(monitor, datagram);
+  on_gone(observer, datagram);
   if (datagram->provenance == COPY)
     direction(monitor, datagram->from, datagram->to)->copied_credits +=
         port_credit_cost(datagram->to->port.kind, datagram->size);
@@ -123,4 +117,15 @@ void monitor_on_read(struct monitor *monitor, const struct datagram *datagram) {
       .rank = rank,
       .invalid = datagram->provenance == INVALID,
       .print = fingerprint(0, datagram->bytes + datagram->size - tag_bytes, tag_bytes)};
+}
+
+void monitor_start(struct monitor *monitor) {
+  monitor->observer = (struct observer){on_sent, on_gone, on_read};
+  size_t count = (size_t)monitor->ranks * monitor->ranks;
+  monitor->directions = allocate(count, sizeof *monitor->directions);
+}
+
+void monitor_free(struct monitor *monitor) {
+  free(monitor->directions);
+  fingerprints_free(&monitor->taken);
 }

@@ -4,11 +4,12 @@
 #ifndef TESTS_SIM_MONITOR_H
 #define TESTS_SIM_MONITOR_H
 
-#include "tests/sim/datagram.h"
-#include "tests/sim/fingerprints.h"
+#include "mccl/sim/datagram.h"
+#include "mccl/sim/fingerprints.h"
 #include "transport/net/network.h"
 
 struct monitor {
+  struct observer observer; /* must be first */
   /* The caller fills these in, and then calls monitor_start. */
   int ranks;
   struct network *const *networks; /* by rank */
@@ -30,10 +31,6 @@ struct monitor {
 void monitor_start(struct monitor *monitor);
 void monitor_free(struct monitor *monitor);
 
-void monitor_on_sent(struct monitor *monitor, struct datagram *datagram);
-/* Records that a datagram was lost. */
-void monitor_on_gone(struct monitor *monitor, const struct datagram *datagram);
-void monitor_on_read(struct monitor *monitor, const struct datagram *datagram);
 /* Call this after network_poll. */
 void monitor_on_polled(struct monitor *monitor);
 

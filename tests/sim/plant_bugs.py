@@ -144,6 +144,20 @@ BUGS = [
         ("rates", "ecn"),
     ),
     Bug(
+        "a path that drops ECN-capable packets is not noticed",
+        "transport/reliable/sent_batches.c",
+        "ECN_FAILURES = 3,",
+        "ECN_FAILURES = 1000,",
+        ("rates", "drops-ecn"),
+    ),
+    Bug(
+        "a long path takes reordering for loss",
+        "transport/reliable/path.c",
+        "return reorder_ns ? sent_ns",
+        "return reorder_ns == 1 ? sent_ns",
+        ("rates", "far-reorder"),
+    ),
+    Bug(
         "a chunk of tiles is as large as a link",
         "mccl/exec/executor.c",
         "].messages / 2,",
@@ -152,9 +166,9 @@ BUGS = [
     ),
     Bug(
         "a step overtakes the round before it",
-        "mccl/exec/executor.c",
-        "tile < earlier_rounds_at &&",
-        "tile < run->tiles &&",
+        "mccl/exec/ready_steps.c",
+        "earlier->least <= (run->by_round ? run->tiles - 1 : tile)",
+        "earlier->least == 0",
         EXECUTOR,
     ),
 ]
@@ -164,7 +178,7 @@ def simulate(tree, arguments):
     run = subprocess.run(
         [tree / "build/bin/simulator", *arguments], capture_output=True, text=True, check=False
     )
-    return run.returncode, run.stdout
+    return run.returncode, run.stdout + run.stderr
 
 
 def build(tree):
@@ -177,7 +191,7 @@ def build(tree):
 def catch(tree, bug):
     """What the simulator says of the planted bug, or None if it misses it or cannot replay it."""
     status, output = simulate(tree, bug.simulation)
-    failure = re.search("^broken: (.*)", output, re.MULTILINE)
+    failure = re.search("^the simulation fails: (.*)", output, re.MULTILINE)
     if status == 0 or not failure:
         return None
     seed = re.search(r"^seed (\d+) fails", output, re.MULTILINE)

@@ -20,7 +20,7 @@ struct scenario {
 /* UDP with the socket buffers that the library asks for, which the kernel doubles. */
 static struct rail *add_rail(struct scenario *scenario, uint64_t mbit, uint64_t latency_ns,
                              uint32_t datagram_bytes, uint64_t queue_bytes) {
-  struct topology *topology = &scenario->plan.topology;
+  struct fabric *topology = &scenario->plan.topology;
   struct rail *rail = &topology->rails[topology->rail_count++];
   *rail = (struct rail){.mbit = mbit,
                         .latency_ns = latency_ns,
@@ -119,8 +119,115 @@ static void stock_buffer(struct scenario *scenario) {
   add_rail(scenario, 1000, 10 * NS_PER_MS, ETHERNET, 2 * MIB)->receive_credits = 416;
   add_calls(add_job(scenario, 2), 2, COLLECTIVE_ALL_REDUCE, 64 * MIB);
   struct outcome outcome = run(scenario);
-  expect_rate(scenario, 64.0 * MIB, outcome.calls[0][1], 70);
+  expect_rate(scenario, 64.0 * MIB, outcome.calls[0][1], 85);
   expect_resent(scenario, &outcome, 1);
+}
+
+/* A link between sites, whose queue holds half a round trip. The hosts' own cables are faster, and
+ * their socket buffers are those that most systems allow. */
+static void add_far_rail(struct scenario *scenario, uint64_t mbit, uint64_t round_trip_ms) {
+  struct rail *rail = add_rail(scenario, mbit, round_trip_ms * NS_PER_MS / 2, ETHERNET,
+                               mbit * round_trip_ms * 125 / 2);
+  rail->host_mbit = 10 * mbit;
+  rail->receive_credits = 416;
+}
+
+static void add_lasting_fault(struct scenario *scenario, enum fault_kind kind, int permille,
+                              uint64_t amount) {
+  add_fault(scenario,
+            (struct fault){kind, 0, NEVER_NS, .rail = ANY, .permille = permille, .amount = amount});
+}
+
+/* Makes four calls, of which the first is not timed. */
+static struct outcome run_warm(struct scenario *scenario, int ranks, enum collective collective,
+                               size_t bytes, double low) {
+  add_calls(add_job(scenario, ranks), 4, collective, bytes);
+  struct outcome outcome = run(scenario);
+  double sent =
+      (double)bytes * (collective == COLLECTIVE_ALL_REDUCE ? 2.0 * (ranks - 1) / ranks : 1);
+  expect_rate(scenario, 3 * sent,
+              (struct period){outcome.calls[0][0].end_ns, outcome.calls[0][3].end_ns}, low);
+  return outcome;
+}
+
+/* More packets are in flight than a receiver remembers. */
+static void ocean(struct scenario *scenario) {
+  add_far_rail(scenario, 1000, 100);
+  run_warm(scenario, 2, COLLECTIVE_ALL_REDUCE, 64 * MIB, 70);
+}
+
+static void far_jitter(struct scenario *scenario) {
+  add_far_rail(scenario, 400, 30);
+  add_lasting_fault(scenario, FAULT_JITTER, 30, 5 * NS_PER_MS);
+  run_warm(scenario, 2, COLLECTIVE_ALL_REDUCE, 16 * MIB, 75);
+}
+
+static void far_loss(struct scenario *scenario) {
+  add_far_rail(scenario, 200, 30);
+  add_lasting_fault(scenario, FAULT_LOSS, 10, 1);
+  run_warm(scenario, 2, COLLECTIVE_ALL_REDUCE, 16 * MIB, 75);
+}
+
+/* Every datagram is late by up to 4 ms, so that nearly all are overtaken. */
+static void far_reorder(struct scenario *scenario) {
+  add_far_rail(scenario, 200, 30);
+  add_lasting_fault(scenario, FAULT_REORDERING, 1000, 4 * NS_PER_MS);
+  struct outcome outcome = run_warm(scenario, 2, COLLECTIVE_ALL_REDUCE, 16 * MIB, 75);
+  expect(scenario, "of the datagrams were sent again although they had arrived",
+         100.0 *
+             (double)saturating_sub(outcome.retransmissions,
+                                    outcome.wire.queue_drops + outcome.wire.buffer_drops) /
+             (double)outcome.wire.datagrams,
+         0, 1);
+}
+
+/* A policer passes a fifth of the link's rate, and drops the rest without a queue. */
+static void policed(struct scenario *scenario) {
+  add_far_rail(scenario, 1000, 30);
+  add_lasting_fault(scenario, FAULT_POLICING, 1000, 200);
+  struct outcome outcome = run_warm(scenario, 2, COLLECTIVE_BROADCAST, 32 * MIB, 16);
+  expect_resent(scenario, &outcome, 8);
+}
+
+static void four_sites(struct scenario *scenario) {
+  add_far_rail(scenario, 200, 30);
+  run_warm(scenario, 4, COLLECTIVE_ALL_REDUCE, 16 * MIB, 70);
+}
+
+/* The job starts when TCP has long had the link to itself, and has filled the queue. */
+static void share_with_tcp(struct scenario *scenario, struct cubic_plan rival, size_t bytes,
+                           double low, double tcp_low) {
+  uint64_t mbit = scenario->plan.topology.rails[0].mbit;
+  rival.host = 1;
+  rival.end_ns = 30 * NS_PER_S;
+  scenario->plan.rival = rival;
+  struct job_plan *job = add_job(scenario, 2);
+  add_calls(job, MOST_CALLS, COLLECTIVE_BROADCAST, bytes);
+  job->start_ns = 2 * NS_PER_S;
+  struct outcome outcome = run(scenario);
+  struct period both = {job->start_ns, outcome.end_ns};
+  expect(scenario, "of the rate for the job",
+         percent_of_rate(MOST_CALLS * (double)bytes, both, mbit), low, 100);
+  double alone_bytes = (double)mbit * (double)job->start_ns / 8000;
+  expect(scenario, "or more for TCP",
+         percent_of_rate((double)outcome.rival_bytes - alone_bytes, both, mbit), tcp_low, 100);
+}
+
+static void beside_cubic(struct scenario *scenario) {
+  add_far_rail(scenario, 200, 30);
+  share_with_tcp(scenario, (struct cubic_plan){0}, 16 * MIB, 35, 35);
+}
+
+/* TCP sends few and large batches, so an overflow seldom makes it slow down. */
+static void beside_bursts(struct scenario *scenario) {
+  add_far_rail(scenario, 200, 60);
+  share_with_tcp(scenario, (struct cubic_plan){.batch_segments = 10}, 8 * MIB, 32, 35);
+}
+
+static void beside_four(struct scenario *scenario) {
+  add_far_rail(scenario, 200, 20);
+  share_with_tcp(scenario, (struct cubic_plan){.more_flows = 3, .batch_segments = 10}, 8 * MIB, 20,
+                 45);
 }
 
 /* Ranks that send to rank 0 together, from a cold start. */
@@ -134,13 +241,13 @@ static struct outcome gather(struct scenario *scenario, int senders, size_t byte
 static void incast(struct scenario *scenario) {
   add_rail(scenario, 10000, 20 * NS_PER_US, ETHERNET, 256 * KIB);
   struct outcome outcome = gather(scenario, 31, 4 * MIB, 85);
-  expect_resent(scenario, &outcome, 30);
+  expect_resent(scenario, &outcome, 5);
 }
 
 static void ecn(struct scenario *scenario) {
   add_rail(scenario, 10000, 20 * NS_PER_US, ETHERNET, 512 * KIB)->mark_bytes = 64 * KIB;
   struct outcome outcome = gather(scenario, 7, 16 * MIB, 85);
-  expect_resent(scenario, &outcome, 2);
+  expect_resent(scenario, &outcome, 0.3);
 }
 
 /* The socket buffer that most systems allow, and a receiver that stops for a while. */
@@ -214,12 +321,23 @@ static void slow_link(struct scenario *scenario) {
 /* Jumbo frames stop passing in mid-transfer. The send buffer is so small that a resend leaves no
  * room for the probes that look for the new size. */
 static void narrowing(struct scenario *scenario) {
-  add_rail(scenario, 144, 10 * NS_PER_US, JUMBO, 256 * KIB)->send_buffer_bytes = 2 * KIB;
+  add_rail(scenario, 50, 10 * NS_PER_US, JUMBO, 256 * KIB)->send_buffer_bytes = 2 * KIB;
   add_fault(scenario, (struct fault){FAULT_NARROWING, 5 * NS_PER_MS, NEVER_NS, .rail = ANY,
                                      .permille = 1000, .amount = ETHERNET});
-  add_calls(add_job(scenario, 2), MOST_CALLS, COLLECTIVE_ALL_REDUCE, 9 * KIB);
+  add_calls(add_job(scenario, 2), MOST_CALLS, COLLECTIVE_ALL_REDUCE, 64 * KIB);
   struct outcome outcome = run(scenario);
-  expect_rate(scenario, 9 * KIB, outcome.calls[0][MOST_CALLS - 1], 25);
+  expect_rate(scenario, 64 * KIB, outcome.calls[0][MOST_CALLS - 1], 25);
+}
+
+static void without_feature(struct scenario *scenario, enum fault_kind kind) {
+  add_rail(scenario, 1000, 50 * NS_PER_US, ETHERNET, 256 * KIB);
+  add_lasting_fault(scenario, kind, 1000, 0);
+  run_warm(scenario, 2, COLLECTIVE_ALL_REDUCE, 8 * MIB, 80);
+}
+
+static void drops_ecn(struct scenario *scenario) { without_feature(scenario, FAULT_NO_ECN); }
+static void drops_batches(struct scenario *scenario) {
+  without_feature(scenario, FAULT_NO_SEGMENTATION);
 }
 
 /* Each direction's acknowledgements queue behind the other's data. */
@@ -257,6 +375,15 @@ static const struct {
     {"8-ranks", ranks_8},
     {"long-link", long_link},
     {"stock-buffer", stock_buffer},
+    {"ocean", ocean},
+    {"far-jitter", far_jitter},
+    {"far-loss", far_loss},
+    {"far-reorder", far_reorder},
+    {"policed", policed},
+    {"four-sites", four_sites},
+    {"beside-cubic", beside_cubic},
+    {"beside-bursts", beside_bursts},
+    {"beside-four", beside_four},
     {"slow-link", slow_link},
     {"incast", incast},
     {"ecn", ecn},
@@ -266,6 +393,8 @@ static const struct {
     {"shared-switch", shared_switch},
     {"random-loss", random_loss},
     {"narrowing", narrowing},
+    {"drops-ecn", drops_ecn},
+    {"drops-batches", drops_batches},
     {"two-way", two_way},
     {"rails", rails},
     {"128-ranks", ranks_128},

@@ -1,7 +1,7 @@
 #include "tests/sim/side_groups.h"
 
-#include "tests/sim/dice.h"
-#include "tests/sim/require.h"
+#include "mccl/sim/dice.h"
+#include "mccl/sim/require.h"
 #include "tests/support/networks.h"
 
 enum { MOST_MESSAGES = 24, NEVER = -1 };

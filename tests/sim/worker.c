@@ -2,21 +2,9 @@
 
 #include <string.h>
 
-#include "mccl/base/error.h"
-#include "mccl/exec/executor.h"
-#include "mccl/plan/topology.h"
-#include "tests/sim/dice.h"
-#include "tests/sim/require.h"
-
-struct worker {
-  const struct program *program;
-  struct executor executor;
-  int finished_calls;
-  bool running;
-  struct call call;
-  struct element_range *blocks;
-  char *memory[2];
-};
+#include "mccl/api/collectives.h"
+#include "mccl/sim/dice.h"
+#include "mccl/sim/require.h"
 
 enum {
   DIVIDED_INPUT = 1, /* into a block for each rank */
@@ -148,165 +136,148 @@ static void write_sum(const struct planned_call *planned, struct terms terms, si
     write_uint32(planned, terms, start, count, values);
 }
 
-static const struct planned_call *current(const struct worker *worker) {
-  return &worker->program->calls[worker->finished_calls];
-}
+/* One of the two buffers that a caller passes. */
+struct buffer {
+  char *start;
+  int blocks; /* 0 if this rank has no such buffer */
+  size_t *counts;
+  size_t bytes, own_offset_bytes;
+};
 
-static struct block_layout lay_out(const struct worker *worker, bool is_output) {
-  const struct planned_call *planned = current(worker);
-  int rank = worker->executor.topology.rank, ranks = worker->program->ranks;
-  struct block_layout layout = {0};
-  if (rank != planned->root && has(planned, is_output ? ROOT_OUTPUT : ROOT_INPUT)) return layout;
-  if (!has(planned, is_output ? DIVIDED_OUTPUT : DIVIDED_INPUT)) {
-    layout.total = block_count(planned, rank, rank);
-    layout.stride = (layout.total / ranks / 64 + (layout.total % (64 * ranks) > 0)) * 64;
-    return layout;
+static size_t element_bytes(const struct planned_call *planned) { return planned->narrow ? 2 : 4; }
+
+static struct buffer describe_buffer(const struct planned_call *planned, mcclComm_t comm,
+                                     bool is_output) {
+  int rank = comm->rank;
+  struct buffer buffer = {.counts = allocate(comm->ranks, sizeof *buffer.counts)};
+  if (rank != planned->root && has(planned, is_output ? ROOT_OUTPUT : ROOT_INPUT)) return buffer;
+  bool divided = has(planned, is_output ? DIVIDED_OUTPUT : DIVIDED_INPUT);
+  buffer.blocks = divided ? comm->ranks : 1;
+  for (int i = 0; i < buffer.blocks; i++) {
+    int other = divided ? i : rank;
+    if (other == rank) buffer.own_offset_bytes = buffer.bytes;
+    buffer.counts[i] = block_count(planned, is_output ? other : rank, is_output ? rank : other);
+    buffer.bytes += buffer.counts[i] * element_bytes(planned);
   }
-  struct element_range *blocks = worker->blocks + is_output * ranks;
-  for (int other = 0; other < ranks; other++) {
-    size_t count = block_count(planned, is_output ? other : rank, is_output ? rank : other);
-    blocks[other] = (struct element_range){layout.total, count};
-    layout.total += count;
-  }
-  layout.stride = planned->count;
-  layout.blocks = collective_is_uneven(planned->collective) ? blocks : NULL;
-  return layout;
+  return buffer;
 }
 
-static char *block_address(const struct call *call, const struct block_layout *layout, int block) {
-  return layout->base + layout_block(layout, block).offset * call->element_bytes;
-}
-
-static void provide_memory(struct worker *worker) {
-  struct call *call = &worker->call;
-  const struct planned_call *planned = current(worker);
-  bool output_is_larger = call->output.total > call->input.total;
-  struct block_layout *larger = output_is_larger ? &call->output : &call->input;
-  struct block_layout *smaller = output_is_larger ? &call->input : &call->output;
-  larger->base = worker->memory[0] = allocate(larger->total, call->element_bytes);
-  if (!planned->in_place || smaller->total == 0) {
-    smaller->base = worker->memory[1] = allocate(smaller->total, call->element_bytes);
-    return;
-  }
-  int rank = worker->executor.topology.rank;
-  smaller->base = block_address(call, larger, smaller->total < larger->total ? rank : WHOLE);
-}
-
-static void begin(struct worker *worker) {
-  const struct planned_call *planned = current(worker);
-  mcclDataType_t type = planned->narrow ? mcclBfloat16 : mcclUint32;
-  struct call *call = &worker->call;
-  *call = (struct call){
-      .signature = {.sequence = worker->program->first_sequence + worker->finished_calls,
-                    .collective = planned->collective,
-                    .type = type,
-                    .root = planned->root,
-                    .count = collective_is_uneven(planned->collective) ? 0 : planned->count},
-      .input = lay_out(worker, false),
-      .output = lay_out(worker, true),
-      .element_bytes = planned->narrow ? 2 : 4,
-      .kernel = has(planned, REDUCES) ? reduce_find(type, mcclSum) : NULL};
-  provide_memory(worker);
-  bool divided = has(planned, DIVIDED_INPUT);
-  for (int to = 0; to < (divided ? worker->program->ranks : 1); to++) {
-    int block = divided ? to : WHOLE;
-    write_sum(planned, only(worker->executor.topology.rank, to), 0,
-              layout_block(&call->input, block).count, block_address(call, &call->input, block));
-  }
-  REQUIRE(executor_begin(&worker->executor, call, (struct slice){0, 1}) == mcclSuccess, "%s",
-          error_message());
-  worker->running = true;
-}
-
-static void check_block(const struct worker *worker, int block, struct terms terms) {
-  enum { STRETCH = 4096 };
-  const struct call *call = &worker->call;
-  const char *actual = block_address(call, &call->output, block);
-  size_t total = layout_block(&call->output, block).count, each = call->element_bytes;
-  uint32_t expected[STRETCH];
-  for (size_t start = 0; start < total; start += STRETCH) {
-    size_t count = total - start < STRETCH ? total - start : STRETCH;
-    write_sum(current(worker), terms, start, count, expected);
-    REQUIRE(memcmp(actual + start * each, expected, count * each) == 0,
-            "rank %d has a wrong result in call %d, %s, within elements %zu to %zu of block %d",
-            terms.to, worker->finished_calls, collective_name(call->signature.collective), start,
-            start + count - 1, block);
-  }
-}
-
-static void finish(struct worker *worker) {
-  const struct planned_call *planned = current(worker);
-  int rank = worker->executor.topology.rank, ranks = worker->program->ranks;
-  if (has(planned, DIVIDED_OUTPUT))
-    for (int from = 0; from < ranks; from++) check_block(worker, from, only(from, rank));
-  else if (has(planned, REDUCES))
-    check_block(worker, WHOLE, (struct terms){0, ranks, rank});
+/* Each buffer is exactly as large as it has to be, so that a sanitizer sees an access past it. */
+static void provide_memory(const struct planned_call *planned, struct buffer *input,
+                           struct buffer *output, char *memory[2]) {
+  struct buffer *larger = output->bytes > input->bytes ? output : input;
+  struct buffer *smaller = larger == output ? input : output;
+  larger->start = memory[0] = allocate(larger->bytes, 1);
+  if (!planned->in_place || smaller->bytes == 0)
+    smaller->start = memory[1] = allocate(smaller->bytes, 1);
   else
-    check_block(worker, WHOLE, only(planned->root, rank));
-  for (int i = 0; i < 2; i++) {
-    free(worker->memory[i]);
-    worker->memory[i] = NULL;
+    smaller->start = larger->start + larger->own_offset_bytes - smaller->own_offset_bytes;
+}
+
+static mcclResult_t all_gather_and_signal(const void *in, void *out, size_t count,
+                                          mcclDataType_t type, mcclComm_t comm) {
+  mcclSemaphore_t landed;
+  mcclResult_t result = mcclSemaphoreCreate(&landed, 0);
+  if (result != mcclSuccess) return result;
+  result = mcclAllGatherSignal(in, out, count, type, landed, comm, NULL);
+  mcclSemaphoreDestroy(landed);
+  return result;
+}
+
+static mcclResult_t make_call(const struct planned_call *planned, mcclComm_t comm,
+                              const struct buffer *input, const struct buffer *output) {
+  mcclDataType_t type = planned->narrow ? mcclBfloat16 : mcclUint32;
+  const void *in = input->start;
+  void *out = output->start;
+  const size_t *sent = input->counts, *received = output->counts;
+  size_t count = planned->count;
+  int root = planned->root;
+  switch (planned->collective) {
+  case COLLECTIVE_ALL_REDUCE: return mcclAllReduce(in, out, count, type, mcclSum, comm, NULL);
+  case COLLECTIVE_REDUCE: return mcclReduce(in, out, count, type, mcclSum, root, comm, NULL);
+  case COLLECTIVE_REDUCE_SCATTER:
+    return mcclReduceScatter(in, out, count, type, mcclSum, comm, NULL);
+  case COLLECTIVE_REDUCE_SCATTER_V:
+    return mcclReduceScatterv(in, out, sent, type, mcclSum, comm, NULL);
+  case COLLECTIVE_BROADCAST: return mcclBroadcast(in, out, count, type, root, comm, NULL);
+  case COLLECTIVE_ALL_GATHER: return mcclAllGather(in, out, count, type, comm, NULL);
+  case COLLECTIVE_ALL_GATHER_V:
+    return mcclAllGatherv(in, *sent, out, received, NULL, type, comm, NULL);
+  case COLLECTIVE_ALL_GATHER_SIGNAL: return all_gather_and_signal(in, out, count, type, comm);
+  case COLLECTIVE_SPLIT: return collective_exchange(comm, in, out, input->bytes);
+  case COLLECTIVE_GATHER: return mcclGather(in, out, count, type, root, comm, NULL);
+  case COLLECTIVE_GATHER_V:
+    return mcclGatherv(in, *sent, out, received, NULL, type, root, comm, NULL);
+  case COLLECTIVE_SCATTER: return mcclScatter(in, out, count, type, root, comm, NULL);
+  case COLLECTIVE_SCATTER_V:
+    return mcclScatterv(in, sent, NULL, out, *received, type, root, comm, NULL);
+  case COLLECTIVE_ALL_TO_ALL: return mcclAlltoAll(in, out, count, type, comm, NULL);
+  case COLLECTIVE_ALL_TO_ALL_V:
+    return mcclAlltoAllv(in, sent, NULL, out, received, NULL, type, comm, NULL);
+  default: return mcclBarrier(comm, NULL);
   }
-  worker->running = false;
-  worker->finished_calls++;
 }
 
-static struct topology make_shape(const struct program *program, int rank) {
-  int *leaders = allocate(program->ranks, sizeof *leaders);
-  for (int r = 0; r < program->ranks; r++) leaders[r] = program->leaders ? program->leaders[r] : r;
-  struct topology topology;
-  REQUIRE(topology_init(&topology, rank, program->ranks, leaders), "no memory for a shape");
-  free(leaders);
-  return topology;
+static void fill_input(const struct planned_call *planned, int rank, const struct buffer *input) {
+  char *block = input->start;
+  for (int to = 0; to < input->blocks; block += input->counts[to++] * element_bytes(planned))
+    write_sum(planned, only(rank, to), 0, input->counts[to], block);
 }
 
-struct worker *worker_create(const struct program *program, int rank, struct link_source links) {
-  struct topology topology = make_shape(program, rank);
-  struct tuning tuning = tuning_compute(&topology, program->algorithm, 0, false);
+static void check_output(const struct planned_call *planned, int index, mcclComm_t comm,
+                         const struct buffer *output) {
+  enum { STRETCH = 4096 };
+  uint32_t expected[STRETCH];
+  const char *actual = output->start;
+  for (int block = 0; block < output->blocks; block++) {
+    struct terms terms = only(has(planned, DIVIDED_OUTPUT) ? block : planned->root, comm->rank);
+    if (has(planned, REDUCES)) terms = (struct terms){0, comm->ranks, comm->rank};
+    size_t total = output->counts[block];
+    for (size_t start = 0; start < total; start += STRETCH) {
+      size_t count = total - start < STRETCH ? total - start : STRETCH;
+      write_sum(planned, terms, start, count, expected);
+      REQUIRE(memcmp(actual, expected, count * element_bytes(planned)) == 0,
+              "rank %d has a wrong result in call %d, %s, within elements %zu to %zu of block %d",
+              comm->rank, index, collective_name(planned->collective), start, start + count - 1,
+              block);
+      actual += count * element_bytes(planned);
+    }
+  }
+}
+
+void worker_call(const struct program *program, int index, mcclComm_t comm) {
+  const struct planned_call *planned = &program->calls[index];
+  if (index == 0) comm->progress.issued = program->first_sequence - 1;
+  struct buffer input = describe_buffer(planned, comm, false);
+  struct buffer output = describe_buffer(planned, comm, true);
+  char *memory[2] = {NULL};
+  provide_memory(planned, &input, &output, memory);
+  fill_input(planned, comm->rank, &input);
+  REQUIRE(make_call(planned, comm, &input, &output) == mcclSuccess, "rank %d fails: %s", comm->rank,
+          error_message());
+  check_output(planned, index, comm, &output);
+  free(memory[0]);
+  free(memory[1]);
+  free(input.counts);
+  free(output.counts);
+}
+
+void worker_print_wait(const struct program *program, mcclComm_t comm) {
+  if (!comm->progress.running) return;
+  uint32_t index = (uint32_t)comm->progress.issued - program->first_sequence;
+  printf("rank %d is in call %u, %s, and waits for rank %d\n", comm->rank, index,
+         collective_name(program->calls[index].collective), sim_comm_awaited(comm));
+}
+
+static void retune(struct tuning *tuning, const void *argument) {
+  const struct program *program = argument;
   for (int channel = 0; channel < CHANNEL_COUNT; channel++)
-    if (program->capacity[channel].messages) tuning.capacity[channel] = program->capacity[channel];
-  if (program->round_cost_bytes) tuning.round_cost_bytes = program->round_cost_bytes;
-  struct worker *worker = allocate(1, sizeof *worker);
-  worker->program = program;
-  worker->blocks = allocate(2 * program->ranks, sizeof *worker->blocks);
-  REQUIRE(executor_init(&worker->executor, &topology, &tuning, links) == mcclSuccess, "%s",
-          error_message());
-  return worker;
+    if (program->capacity[channel].messages) tuning->capacity[channel] = program->capacity[channel];
+  if (program->costs.round_ps) tuning->costs.far = program->costs;
 }
 
-void worker_free(struct worker *worker) {
-  struct topology topology = worker->executor.topology;
-  executor_free(&worker->executor);
-  topology_free(&topology);
-  free(worker->blocks);
-  free(worker);
-}
-
-const struct link_capacity *worker_capacity(const struct worker *worker) {
-  return worker->executor.tuning.capacity;
-}
-
-int worker_finished_calls(const struct worker *worker) { return worker->finished_calls; }
-
-bool worker_is_done(const struct worker *worker) {
-  return worker->finished_calls == worker->program->call_count;
-}
-
-bool worker_step(struct worker *worker) {
-  if (worker_is_done(worker)) return false;
-  bool moved = !worker->running;
-  if (!worker->running) begin(worker);
-  mcclResult_t result = executor_advance(&worker->executor, &moved);
-  if (result == mcclInProgress) return moved;
-  REQUIRE(result == mcclSuccess, "rank %d fails: %s", worker->executor.topology.rank,
-          error_message());
-  finish(worker);
-  return true;
-}
-
-void worker_print_wait(const struct worker *worker) {
-  if (!worker->running) return;
-  printf("rank %d is in call %d, %s, and waits for rank %d\n", worker->executor.topology.rank,
-         worker->finished_calls, collective_name(current(worker)->collective),
-         executor_awaited(&worker->executor));
+struct sim_comm_plan program_plan_comm(const struct program *program, struct settings *settings) {
+  settings->algorithm = program->algorithm;
+  return (struct sim_comm_plan){program->ranks, program->leaders, settings, .retune = retune,
+                                .retune_argument = program};
 }

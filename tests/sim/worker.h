@@ -1,12 +1,10 @@
-/* One rank's collective calls, run by the real executor, with every element of every result
+/* One rank's collective calls, made through the public API, with every element of every result
  * checked. Inputs are whole numbers that differ by rank and place, so a result is exact in any
  * order, and is right only if each byte was applied once. */
 #ifndef TESTS_SIM_WORKER_H
 #define TESTS_SIM_WORKER_H
 
-#include "mccl/base/settings.h"
-#include "mccl/exec/link_source.h"
-#include "mccl/plan/signature.h"
+#include "mccl/sim/communicator.h"
 
 enum { MOST_CALLS = 12 };
 
@@ -29,28 +27,20 @@ struct program {
   enum algorithm_choice algorithm;
   /* Where these are 0, the library's own tuning holds. */
   struct link_capacity capacity[CHANNEL_COUNT];
-  size_t round_cost_bytes;
+  struct link_costs costs;
 };
-
-struct worker;
 
 /* Calls of every kind, of which none has more than `most_count` elements in a buffer. */
 struct program program_draw(uint64_t *random, int ranks, size_t most_count);
 void program_print(const struct program *program);
 
-/* The program must outlive the worker. No link is asked for before the first step. */
-struct worker *worker_create(const struct program *program, int rank, struct link_source links);
-void worker_free(struct worker *worker);
+/* Also sets the algorithm in `settings`. The program and the settings must outlive the plan. */
+struct sim_comm_plan program_plan_comm(const struct program *program, struct settings *settings);
 
-/* What its links must hold, by channel. */
-const struct link_capacity *worker_capacity(const struct worker *worker);
+/* Makes one of the program's calls, in their order, and returns if its result is right. */
+void worker_call(const struct program *program, int index, mcclComm_t comm);
 
-/* Returns whether anything moved. */
-bool worker_step(struct worker *worker);
-int worker_finished_calls(const struct worker *worker);
-bool worker_is_done(const struct worker *worker);
-
-/* Says what it is waiting for, if anything. */
-void worker_print_wait(const struct worker *worker);
+/* Says what the rank is waiting for, if it is in a call. */
+void worker_print_wait(const struct program *program, mcclComm_t comm);
 
 #endif

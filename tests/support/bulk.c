@@ -41,3 +41,12 @@ mcclResult_t checked_all_reduce(mcclComm_t comm, size_t count, uint32_t salt) {
   free(values);
   return result;
 }
+
+void expect_working(mcclComm_t comm, int rank, int ranks, size_t count) {
+  int value;
+  OK(mcclCommUserRank(comm, &value));
+  CHECK_EQUAL(value, rank);
+  OK(mcclCommCount(comm, &value));
+  CHECK_EQUAL(value, ranks);
+  OK(checked_all_reduce(comm, count, 7));
+}

@@ -17,4 +17,7 @@ void pattern_check_sum(const uint32_t *values, size_t count, uint32_t salt, int 
 /* Sums `count` uint32 and returns the call's result. Success with a wrong value fails the test. */
 mcclResult_t checked_all_reduce(mcclComm_t comm, size_t count, uint32_t salt);
 
+/* Checks this rank's place in `comm`, and an all-reduce of `count` elements on it. */
+void expect_working(mcclComm_t comm, int rank, int ranks, size_t count);
+
 #endif

@@ -35,6 +35,11 @@ void write_file(const char *path, const char *contents, unsigned mode) {
   CHECK(fputs(contents, file) >= 0 && fclose(file) == 0 && chmod(path, mode) == 0);
 }
 
+long number_in(const char *variable, long otherwise) {
+  const char *text = getenv(variable);
+  return text ? strtol(text, NULL, 10) : otherwise;
+}
+
 bool check_is_verbose(void) { return getenv("JOB_VERBOSE") != NULL; }
 
 void check_detach(void) { detached = true; }

@@ -35,6 +35,8 @@ void sleep_seconds(double seconds);
 /* Zeroed memory, or a failed check. */
 void *allocate(size_t count, size_t element_bytes) __attribute__((returns_nonnull));
 void write_file(const char *path, const char *contents, unsigned mode);
+/* The value of an environment variable. */
+long number_in(const char *variable, long otherwise);
 
 /* Whether JOB_VERBOSE is set: expected errors and the ranks' output are then shown. */
 bool check_is_verbose(void);

@@ -46,7 +46,7 @@ __attribute__((constructor)) static void save_crash_actions(void) {
 
 static int host_of(const struct job *job, int rank) {
   if (job->transports == TRANSPORTS_SHM) return 0;
-  if (job->transports == TRANSPORTS_UDP) return rank;
+  if (job->transports != TRANSPORTS_MIXED) return rank;
   return job->hosts ? job->hosts[rank] - '0' : rank / 2;
 }
 
@@ -99,8 +99,22 @@ static void deliver_signal(struct run *run, int rank) {
   if (signal == SIGKILL) record->doomed = true;
   if (signal == SIGSTOP) record->signal_time = seconds_now() + record->stop_seconds;
   record->signal = signal == SIGSTOP ? SIGCONT : 0;
-  run->board->mark = seconds_now();
+  run->board->mark = board_clock(run->board);
   kill(run->processes[rank].pid, signal);
+}
+
+/* A stop takes effect only once each of the rank's threads has had a core. */
+static void notice_stop(struct run *run, int rank) {
+  if (run->board->ranks[rank].signal != SIGCONT) return;
+  siginfo_t info = {0};
+  waitid(P_PID, (id_t)run->processes[rank].pid, &info, WSTOPPED | WNOHANG);
+  if (info.si_pid) run->board->ranks[rank].was_stopped = true;
+}
+
+static void advance_clock(struct board *board) {
+  double gap = seconds_now() - board->stalled_seconds - board->last_poll;
+  board->stalled_seconds = board->stalled_seconds + fmax(0, gap - STALL_SECONDS);
+  board->last_poll = board_clock(board);
 }
 
 /* Leaves a zombie, so that the id of the rank's process group stays ours until we kill that. */
@@ -123,9 +137,11 @@ static void watch_ranks(struct run *run) {
   double allowed = run->job->deadline_seconds ? run->job->deadline_seconds : JOB_DEADLINE_SECONDS;
   double deadline = seconds_now() + allowed;
   while (seconds_now() < deadline) {
+    advance_clock(run->board);
     int running = 0;
     for (int rank = 0; rank < run->job->ranks; rank++) {
       if (has_ended(run, rank)) continue;
+      notice_stop(run, rank);
       deliver_signal(run, rank);
       running++;
     }
@@ -182,7 +198,7 @@ const void *job_run(const struct job *job) {
   CHECK(run.board != MAP_FAILED);
   /* On one machine the port only names the rendezvous: it has to differ between test programs. */
   run.board->master_port = 10000 + getpid() % 20000;
-  run.board->mark = seconds_now();
+  run.board->mark = run.board->last_poll = seconds_now();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 
   start_ranks(&run);

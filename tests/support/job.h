@@ -34,6 +34,7 @@ enum { JOB_MAX_RANKS = 64, JOB_SHARED_BYTES = 1 << 16 };
 enum job_transports {
   TRANSPORTS_SHM,
   TRANSPORTS_UDP,
+  TRANSPORTS_TCP,
   TRANSPORTS_MIXED /* shared memory within each host, UDP between hosts */
 };
 
@@ -85,6 +86,8 @@ const void *job_run(const struct job *job);
 #define ON_SHM(test, ...) JOB_ENTRY(#test " on shm " #__VA_ARGS__, .body = test, __VA_ARGS__)
 #define ON_UDP(test, ...)                                                                          \
   JOB_ENTRY(#test " on udp " #__VA_ARGS__, .body = test, .transports = TRANSPORTS_UDP, __VA_ARGS__)
+#define ON_TCP(test, ...)                                                                          \
+  JOB_ENTRY(#test " on tcp " #__VA_ARGS__, .body = test, .transports = TRANSPORTS_TCP, __VA_ARGS__)
 #define ON_MIX(test, ...)                                                                          \
   JOB_ENTRY(#test " on mix " #__VA_ARGS__, .body = test, .transports = TRANSPORTS_MIXED,           \
             __VA_ARGS__)
@@ -115,7 +118,10 @@ void rank_set_launcher_variables(struct rank *self);
 /* Writes a file in the job's directory that only its owner can read, and names it in `variable`. */
 void rank_set_file(struct rank *self, const char *variable, const char *contents);
 
-/* The job's stopwatch, which any rank may restart or read. */
+/* Seconds on the job's clock, which stands still while the machine stalls. Use it to check that
+ * something took at most so long, and seconds_now to check that it took at least so long. */
+double rank_clock(const struct rank *self);
+/* A stopwatch on that clock, which any rank may restart or read. */
 void rank_mark_time(struct rank *self);
 double rank_seconds_since_mark(const struct rank *self);
 
@@ -128,7 +134,7 @@ _Noreturn void rank_die(struct rank *self);
 void rank_stop_after(struct rank *self, double delay, double seconds);
 /* Ends another rank's stop early. */
 void rank_resume(struct rank *self, int other);
-/* These wait until another rank has been told to stop, or has ended. */
+/* These wait until another rank has been stopped, or has ended. */
 void rank_await_stop(struct rank *self, int other);
 void rank_await_end(struct rank *self, int other);
 

@@ -28,7 +28,11 @@ static inline void send_to(struct port *port, const struct port_address *to, uin
     while (!port->ops->reserve(port, size, count, &room)) sleep_on(port);
     for (unsigned i = 0; i < room.count; i++)
       memset(room.bytes + i * room.stride, (uint8_t)first++, size);
-    port->ops->send(port, &(struct port_batch){to, id, 0, room.count, size, size});
+    port->ops->send(port, &(struct port_batch){.address = to,
+                                               .address_id = id,
+                                               .count = room.count,
+                                               .datagram_bytes = size,
+                                               .last_bytes = size});
     count -= room.count;
   }
 }

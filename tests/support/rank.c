@@ -48,11 +48,13 @@ void rank_set_launcher_variables(struct rank *self) {
   if (self->network) rank_set_file(self, "MCCL_KEY_FILE", TESTNET_KEY);
 }
 
-void rank_mark_time(struct rank *self) { self->board->mark = seconds_now(); }
+double rank_clock(const struct rank *self) { return board_clock(self->board); }
+
+void rank_mark_time(struct rank *self) { self->board->mark = rank_clock(self); }
 
 double rank_seconds_since_mark(const struct rank *self) {
   double mark = self->board->mark;
-  return seconds_now() - mark;
+  return rank_clock(self) - mark;
 }
 
 void rank_signal_after(struct rank *self, int signal, double seconds) {
@@ -66,7 +68,7 @@ void rank_stop_after(struct rank *self, double delay, double seconds) {
 }
 
 void rank_await_stop(struct rank *self, int other) {
-  while (self->board->ranks[other].signal != SIGCONT) sleep_seconds(POLL_SECONDS);
+  while (!self->board->ranks[other].was_stopped) sleep_seconds(POLL_SECONDS);
 }
 
 void rank_resume(struct rank *self, int other) { self->board->ranks[other].signal_time = 0; }
@@ -79,8 +81,10 @@ void rank_die(struct rank *self) {
 }
 
 static void apply_settings(const struct rank *self) {
-  static const char *const transports[] = {
-      [TRANSPORTS_SHM] = "shm", [TRANSPORTS_UDP] = "udp", [TRANSPORTS_MIXED] = "auto"};
+  static const char *const transports[] = {[TRANSPORTS_SHM] = "shm",
+                                           [TRANSPORTS_UDP] = "udp",
+                                           [TRANSPORTS_TCP] = "tcp",
+                                           [TRANSPORTS_MIXED] = "auto"};
   const struct job *job = self->job;
   setenv("MCCL_TRANSPORT", transports[job->transports], 1);
   if (self->network) {
@@ -106,7 +110,10 @@ void rank_main(struct rank *self) {
     job->prepare(self);
     rank_meet(self);
   }
-  if (!job->manual_start) OK(rank_join(self, &self->comm, NULL));
+  if (!job->manual_start) {
+    OK(rank_join(self, &self->comm, NULL));
+    rank_meet(self); /* or a failure in the body could fail a slower rank's start-up */
+  }
   job->body(self);
   if (self->comm) OK(mcclCommDestroy(self->comm));
   exit(EXIT_SUCCESS); /* not _exit: leak checks and the library's own exit path must run */

@@ -113,6 +113,28 @@ const char *testnet_first_address(const struct testnet *network) {
   return network->shape.families == IPV6_ONLY ? "fd77::1" : "10.77.0.1";
 }
 
+void testnet_hide_behind_nat(const struct testnet *network, int host, const char *flags) {
+  CHECK(unshare(CLONE_NEWNET) == 0);
+  struct testnet inside = {.namespaces = {open_own_namespace()}};
+  testnet_run(
+      network, host,
+      TEXT("ip link add lan up type veth peer lan netns /proc/%d/fd/%d\n"
+           "ip address add 192.168.1.1/24 dev lan\n"
+           "echo 1 >/proc/sys/net/ipv4/ip_forward\n"
+           "nft -f - <<'END'\ntable ip nat {\n"
+           "chain arrive { type filter hook prerouting priority 0; iif rail0 ct state new drop; }\n"
+           "chain leave { type nat hook postrouting priority 100; oif rail0 masquerade %s; }\n"
+           "}\nEND",
+           getpid(), inside.namespaces[0], flags));
+  testnet_run(&inside, 0,
+              "ip address add 192.168.1.2/24 dev lan\n"
+              "ip link set lo up && ip link set lan up\n"
+              "ip route add default via 192.168.1.1");
+  await_carriers(&inside, 0);
+  await_carriers(network, host);
+  close(inside.namespaces[0]);
+}
+
 void testnet_filter(const struct testnet *network, int host, const char *rule) {
   testnet_run(network, host,
               TEXT("nft -f - <<'END'\nflush ruleset\ntable inet test {\nchain arriving {\n"

@@ -14,6 +14,7 @@ enum { TESTNET_MAX_HOSTS = 16, TESTNET_SWITCH = TESTNET_MAX_HOSTS };
 
 /* The contents of a key file, as `mccl keygen` writes one. */
 #define TESTNET_KEY "8f3a1c5e7b9d2f406a8c0e1b3d5f7092c4e6a8b0d2f41638597b9dbf0e2c4a61"
+#define TESTNET_OTHER_KEY "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 
 enum families { IPV4_ONLY, IPV6_ONLY, DUAL_STACK };
 
@@ -44,6 +45,12 @@ void testnet_enter(const struct testnet *network, int host);
 void testnet_run(const struct testnet *network, int host, const char *script);
 /* Host 0's address on rail 0. */
 const char *testnet_first_address(const struct testnet *network);
+
+/* Makes `host` a NAT, and moves the calling process to a new host behind it. Every such host has
+ * the address 192.168.1.2 on "lan". `flags` are those of nftables' masquerade, such as "random".
+ * The NAT has the table "ip nat", whose chain "arrive" drops new connections. Scripts for `host`
+ * still run on the NAT. */
+void testnet_hide_behind_nat(const struct testnet *network, int host, const char *flags);
 
 /* Applies an nftables rule to all that arrives at `host`, in place of the previous one. NULL only
  * removes that. */

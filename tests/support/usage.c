@@ -41,3 +41,8 @@ double usage_resident_mib(void) { return read_mib("/proc/self/status", "VmRSS:")
 double usage_peak_resident_mib(void) { return read_mib("/proc/self/status", "VmHWM:"); }
 double usage_proportional_mib(void) { return read_mib("/proc/self/smaps_rollup", "Pss:"); }
 double usage_address_space_mib(void) { return read_mib("/proc/self/status", "VmSize:"); }
+
+void usage_await_threads(long most) {
+  for (int polls = 0; polls < 10000 && usage_threads() > most; polls++) sleep_seconds(0.001);
+  CHECK_BELOW(usage_threads(), most + 1);
+}

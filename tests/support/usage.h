@@ -17,8 +17,14 @@
 #define SANITIZED false
 #endif
 
+enum { LIBUV_DESCRIPTORS = 2 }; /* which it keeps for the life of the process */
+
 long usage_descriptors(void);
 long usage_threads(void);
+/* Waits until there are no more threads than this, or fails. A thread still counts for a moment
+ * after it has been joined, and a rendezvous server ends by itself, some time after its last
+ * answer. */
+void usage_await_threads(long most);
 /* Of all threads, in the kernel too. */
 double usage_cpu_seconds(void);
 /* Memory in use now, and at its peak. Shared pages count in full once touched. */

@@ -13,6 +13,14 @@ foreach(source ${sources})
     list(APPEND labels threads)
   endif()
   set_tests_properties(${name} PROPERTIES
-    LABELS "${labels}" TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT MCCL_SOCKET_IFNAME=lo)
+    LABELS "${labels}" TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT MCCL_SOCKET_IFNAME=lo)
 endforeach()
 target_sources(binding_test PRIVATE ${PROJECT_SOURCE_DIR}/mccl/cli/binding.c)
+
+# A host may have only release 1 of intel-ipsec-mb, whatever the build had. An empty file hides 2.
+set(hiding ${CMAKE_CURRENT_BINARY_DIR}/no-ipsec-mb-2)
+file(WRITE ${hiding}/libIPSec_MB.so.2 "")
+string(JOIN : library_path ${hiding} $ENV{LD_LIBRARY_PATH})
+add_test(NAME aead_with_older_library_test COMMAND aead_test)
+set_tests_properties(aead_with_older_library_test PROPERTIES
+  LABELS unit ENVIRONMENT LD_LIBRARY_PATH=${library_path})

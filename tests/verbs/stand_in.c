@@ -168,7 +168,7 @@ int ibv_close_device(struct ibv_context *context) {
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr) {
   (void)context;
-  device_attr->phys_port_cnt = 1;
+  device_attr->phys_port_cnt = 1 + stand_in.extra_ports;
   return 0;
 }
 

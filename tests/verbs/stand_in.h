@@ -14,6 +14,7 @@ struct stand_in {
   bool needs_grh;    /* as an mlx5 virtual function: ports opened meanwhile need a routing header */
   bool cannot_reset; /* as irdma: RESET is an error, from which a queue pair never recovers */
   bool is_down;      /* no queue pair can be started */
+  int extra_ports;   /* beyond the first */
   const char *gids[STAND_IN_GIDS]; /* IPv6 addresses; NULL for an empty entry */
 
   /* The stand-in sets these. */

@@ -7,6 +7,7 @@
 #include "tests/support/job.h"
 #include "tests/support/ports.h"
 #include "tests/verbs/stand_in.h"
+#include "transport/net/network_private.h"
 #include "transport/ports/verbs/verbs.h"
 #include "transport/ports/verbs/verbs_address.h"
 
@@ -169,6 +170,32 @@ static void auto_uses_verbs_unless_they_are_disabled(struct rank *self) {
   CHECK_EQUAL(stand_in.datagrams_delivered == 0, disabled);
 }
 
+static void tcp_takes_no_port_from_verbs_or_udp(struct rank *self) {
+  (void)self;
+  stand_in.extra_ports = MAX_PORTS;
+  struct network_inbox inbox;
+  network_inbox_init(&inbox, 0, 2, &(struct secret){{7}});
+  struct network_options options = {.ranks = 2,
+                                    .kind = NETWORK_AUTO,
+                                    .gid_index = -1,
+                                    .one_machine = true,
+                                    .tcp_port = 1,
+                                    .owner.inbox = &inbox};
+  struct net_address address;
+  struct error_text reason;
+  struct network *network = network_open(&options, &address, &reason);
+  if (!network) FAIL("%s", reason.text);
+  struct net_address_info listed;
+  CHECK(net_address_decode(&listed, address.bytes));
+  int counts[PORT_KINDS] = {0};
+  for (unsigned i = 0; i < listed.port_count; i++) counts[listed.ports[i].kind]++;
+  CHECK_EQUAL(counts[PORT_VERBS], 11);
+  CHECK_EQUAL(counts[PORT_UDP], 1);
+  CHECK_EQUAL(counts[PORT_TCP], 1);
+  transport_close(network_transport(network));
+  network_inbox_free(&inbox);
+}
+
 #define ALONE(test, ...)                                                                           \
   JOB_ENTRY(#test " " #__VA_ARGS__, .body = test, .ranks = 1, .manual_start = true, __VA_ARGS__)
 
@@ -182,6 +209,7 @@ int main(int argc, char **argv) {
       ALONE(a_grh_is_sent_only_if_either_end_needs_one, .variant = false),
       ALONE(a_grh_is_sent_only_if_either_end_needs_one, .variant = true),
       ALONE(the_gid_of_this_namespace_is_preferred, ),
+      ALONE(tcp_takes_no_port_from_verbs_or_udp, ),
       ALONE(the_class_and_the_level_reach_the_device,
             .settings = "MCCL_TRANSPORT=verbs MCCL_IB_HCA=card:1 MCCL_IB_TC=105 MCCL_IB_SL=5"),
       ALONE(auto_uses_verbs_unless_they_are_disabled,

@@ -1,10 +1,11 @@
-/* Creating and closing a network, connecting to its peers, and reporting its state. */
-#include <stdio.h>
+/* Creating and closing a network, and reporting its state. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "transport/net/network_private.h"
+#include "transport/net/unreachable.h"
 #include "transport/os/clock.h"
+#include "transport/reliable/traversal.h"
 
 /* A peer that is running answers a probe long before this. */
 #define SILENT_NS NS_PER_S
@@ -48,8 +49,10 @@ static void make_endpoint(struct local_endpoint *endpoint, const struct network_
   endpoint->port_count = parts->port_count;
   memcpy(endpoint->ports, parts->ports, sizeof endpoint->ports);
   endpoint->on_frames_queued = peer_enqueue_connection;
+  endpoint->hooks = &NETWORK_TRAVERSAL_HOOKS;
+  endpoint->reflector = (uint32_t)options->server.rank;
   window_pool_init(&endpoint->windows,
-                   options->window_bytes ? options->window_bytes : NETWORK_DEFAULT_WINDOW_BYTES);
+                   network_window_bytes(options->window_bytes) / (1 + options->other_stripes));
   for (enum port_kind kind = 0; kind < PORT_KINDS; kind++)
     grant_pool_init(&endpoint->grant_pools[kind], net_address_receive_credits(net_address, kind),
                     options->ranks);
@@ -73,6 +76,8 @@ struct network *network_build(const struct network_options *options,
   }
   network->now_ns = parts->now_ns;
   network->clock_context = parts->clock_context;
+  network->owner = options->owner;
+  network->server = options->server;
   network->transport.ops = &NETWORK_OPS;
   struct net_address_info own = describe_ports(parts);
   make_endpoint(&network->endpoint, options, parts, &own);
@@ -87,12 +92,12 @@ static void close_network(struct transport *transport) {
     peer_destroy(peer);
   }
   struct local_endpoint *endpoint = &network->endpoint;
-  pool_clear(&endpoint->buffers);
+  message_pool_clear(&endpoint->buffers);
   close_ports(endpoint->ports, endpoint->port_count);
   keys_wipe(&endpoint->keys.secret, sizeof endpoint->keys.secret);
   free(network->net_addresses);
   free(network->peers);
-  free(network->timers.timers);
+  free(network->timers.slots);
   free(network);
 }
 
@@ -114,92 +119,13 @@ bool network_join(struct network *network, const struct secret *secret,
   if (!check_addresses(network, net_addresses, reason)) return false;
   size_t ranks = network->endpoint.ranks;
   network->net_addresses = malloc(ranks * sizeof *network->net_addresses);
-  network->timers.timers = calloc(ranks, sizeof(struct timer *));
-  bool allocated = network->net_addresses && network->timers.timers;
+  network->timers.slots = calloc(ranks, sizeof *network->timers.slots);
+  bool allocated = network->net_addresses && network->timers.slots;
   network->peers = allocated ? calloc(ranks, sizeof(struct net_peer *)) : NULL;
   if (!network->peers) return error_text_from_errno(reason, "allocate the table of peers");
   memcpy(network->net_addresses, net_addresses, ranks * sizeof *net_addresses);
   network->endpoint.keys.secret = *secret;
   return true;
-}
-
-struct address_list {
-  char text[120];
-};
-
-/* Formats the addresses of the peer's ports whose bits are set in `wanted`. */
-static struct address_list list_addresses(const struct connection *connection, unsigned wanted) {
-  const struct local_endpoint *endpoint = connection->endpoint;
-  const struct port_ops *ops[PORT_KINDS] = {NULL};
-  for (unsigned i = 0; i < endpoint->port_count; i++)
-    ops[endpoint->ports[i]->kind] = endpoint->ports[i]->ops;
-  struct address_list list = {""};
-  size_t used = 0;
-  for (unsigned i = 0; i < connection->peer_address.port_count && used < sizeof list.text; i++) {
-    const struct net_address_port *port = &connection->peer_address.ports[i];
-    if (!(wanted >> i & 1)) continue;
-    struct port_text address = {"another transport"};
-    if (ops[port->kind]) address = ops[port->kind]->format(&port->address);
-    used += snprintf(list.text + used, sizeof list.text - used, used ? ", %s" : "%s", address.text);
-  }
-  return list;
-}
-
-static bool explain_no_route(const struct connection *connection, struct error_text *reason) {
-  const struct port *own = connection->endpoint->ports[0];
-  return error_text_set(
-      reason,
-      "rank %u (%s) has no address that rank %u (%s) can send to: give both the same "
-      "MCCL_TRANSPORT, and name interfaces of one IP version in MCCL_SOCKET_IFNAME",
-      connection->peer, list_addresses(connection, ~0U).text, connection->endpoint->identity.rank,
-      own->ops->format(&own->address).text);
-}
-
-static bool explain_silence(const struct connection *connection, struct error_text *reason) {
-  unsigned tried = 0;
-  for (unsigned i = 0; i < connection->path_count; i++)
-    if (i == 0 || connection->paths[i].unanswered) tried |= 1U << connection->paths[i].route.remote;
-  const struct port *own = connection->endpoint->ports[connection->paths[0].route.local];
-  const char *medium = own->kind == PORT_UDP ? "UDP" : "verbs";
-  char error[96] = "", buffer[64];
-  if (own->send_error)
-    snprintf(error, sizeof error, " (sending failed: %s)",
-             strerror_r(own->send_error, buffer, sizeof buffer));
-  if (connection->preference)
-    return error_text_set(reason,
-                          "rank %u (%s) has stopped answering over %s%s: it is not running, or the "
-                          "network between them is down",
-                          connection->peer, list_addresses(connection, tried).text, medium, error);
-  return error_text_set(
-      reason, "rank %u (%s) answered over TCP but not over %s from %s%s: %s", connection->peer,
-      list_addresses(connection, tried).text, medium, own->ops->format(&own->address).text, error,
-      own->kind == PORT_UDP
-          ? "open MCCL_PORT_RANGE in the firewall, or choose an interface with MCCL_SOCKET_IFNAME"
-          : "choose devices on one fabric with MCCL_IB_HCA, or set MCCL_TRANSPORT=udp");
-}
-
-struct net_peer *network_connect(struct network *network, int rank, struct error_text *reason) {
-  const struct local_endpoint *endpoint = &network->endpoint;
-  /* A link from a rank to itself would use one key in both directions, and so repeat nonces. */
-  if (!network->peers || (uint32_t)rank >= endpoint->ranks ||
-      (uint32_t)rank == endpoint->identity.rank) {
-    error_text_set(reason, "rank %d is not a peer on this network", rank);
-    return NULL;
-  }
-  struct net_peer *peer = network->peers[rank];
-  if (!peer) {
-    peer = peer_create(network, rank);
-    if (!peer) {
-      error_text_from_errno(reason, "allocate a connection");
-      return NULL;
-    }
-    peer_register(peer);
-  }
-  if (!peer->connection.path_count) {
-    explain_no_route(&peer->connection, reason);
-    return NULL;
-  }
-  return peer;
 }
 
 static const struct connection *find_connection(const struct network *network, int rank) {
@@ -211,9 +137,12 @@ static bool reaches(struct transport *transport, int rank, struct error_text *re
   const struct network *network = network_of(transport);
   const struct connection *connection = find_connection(network, rank);
   if (!connection) return error_text_set(reason, "no link to rank %d has been made", rank);
-  if (!connection->path_count) return explain_no_route(connection, reason);
-  return connection_silence_ns(connection, network_now_ns(network)) < SILENT_NS ||
-         explain_silence(connection, reason);
+  if (!connection->path_count) return unreachable_explain_no_route(connection, reason);
+  uint64_t now_ns = network_now_ns(network);
+  if (connection_check(&network->peers[rank]->connection, now_ns))
+    peer_enqueue(network->peers[rank]);
+  return connection_silence_ns(connection, now_ns) < SILENT_NS ||
+         unreachable_explain_silence(connection, reason);
 }
 
 static const char *kind_name(const struct transport *transport, int rank) {
@@ -233,8 +162,13 @@ struct error_text network_describe_route(const struct network *network, int rank
   const struct port *own = network->endpoint.ports[path->route.local];
   error_text_set(&text, "%s on %s, from %s to %s", port_kind_name(own->kind), own->device,
                  own->ops->format(&own->address).text,
-                 list_addresses(connection, 1U << path->route.remote).text);
+                 own->ops->format(route_destination(connection, path->route)).text);
   return text;
+}
+
+uint64_t network_pathless_ns(const struct network *network, int rank) {
+  const struct connection *connection = find_connection(network, rank);
+  return connection ? traversal_pathless_ns(connection) : 0;
 }
 
 static bool has_backlog(const struct transport *transport) {
@@ -249,6 +183,7 @@ static const struct transport_ops NETWORK_OPS = {.open_group = network_open_grou
                                                  .poll = network_poll,
                                                  .has_backlog = has_backlog,
                                                  .is_settled = network_is_settled,
+                                                 .send_delayed = network_send_delayed,
                                                  .prepare_sleep = network_prepare_sleep,
                                                  .reaches = reaches,
                                                  .kind_name = kind_name,
@@ -268,5 +203,6 @@ struct network_counters network_read_counters(const struct network *network) {
                                    .packets_sent = network->endpoint.packets_sent,
                                    .packets_received = network->packets_received,
                                    .retransmissions = network->endpoint.retransmissions,
-                                   .rejected = network->rejected};
+                                   .rejected = network->rejected,
+                                   .fallbacks = network->fallbacks};
 }

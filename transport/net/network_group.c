@@ -140,13 +140,13 @@ static struct link *make_link(struct net_group *group, struct net_peer *peer,
     free(link);
     return NULL;
   }
-  *link = (struct net_link){.link = {.ops = &LINK_OPS, .no_copy = &NO_COPY_OPS},
+  *link = (struct net_link){.link = {.ops = &LINK_OPS, .no_copy = &NO_COPY_OPS, .wakes = true},
                             .group = group,
                             .peer = peer,
                             .sending = sending,
                             .receiving = receiving};
   peer_enqueue(peer);
-  return receiving->link = &link->link;
+  return sending->link = receiving->link = &link->link;
 }
 
 struct link *network_open_link(struct link_group *handle, struct link_peer other,

@@ -3,6 +3,7 @@
 #ifndef TRANSPORT_NET_NETWORK_PEER_H
 #define TRANSPORT_NET_NETWORK_PEER_H
 
+#include "transport/net/network.h"
 #include "transport/net/timer_heap.h"
 #include "transport/os/clock.h"
 #include "transport/reliable/connection.h"
@@ -33,7 +34,11 @@ struct network {
   struct port_schedule {
     uint64_t active_until_ns, next_poll_ns;
   } schedules[MAX_PORTS];
-  uint64_t bytes_received, packets_received, rejected;
+  uint64_t bytes_received, packets_received, rejected, fallbacks;
+  struct network_owner owner;
+  struct network_server server;
+  uint64_t next_reflection_ns[2]; /* for datagram ports, and for reliable ones */
+  uint32_t next_reflector;
   struct local_endpoint endpoint;
 };
 
@@ -41,10 +46,17 @@ static inline struct network *network_of(const struct transport *transport) {
   return (struct network *)transport;
 }
 
+static inline struct net_peer *peer_of(struct connection *connection) {
+  return (struct net_peer *)((char *)connection - offsetof(struct net_peer, connection));
+}
+
 static inline uint64_t network_now_ns(const struct network *network) {
   return network->now_ns ? network->now_ns(network->clock_context) : clock_now_ns();
 }
 
+/* Returns the peer, which is made on first use at either end. On failure, or if there is no route
+ * to it, returns NULL and sets `reason`. */
+struct net_peer *network_connect(struct network *network, int rank, struct error_text *reason);
 /* Returns NULL if memory is short. The caller owns the new peer until it calls peer_register. */
 struct net_peer *peer_create(struct network *network, int rank);
 void peer_register(struct net_peer *peer);

@@ -16,17 +16,18 @@ struct network_parts {
   struct protocol_limits limits;
 };
 
-/* Like network_open, but reads only the rank, ranks, cipher, stripe and window from the options.
+/* Like network_open, but reads only the options that do not choose ports.
  * The network owns the ports from here on, even if this fails. */
 struct network *network_build(const struct network_options *options,
                               const struct network_parts *parts, struct net_address *net_address,
                               struct error_text *reason);
 
-/* Returns the peer, which is made on first use at either end. On failure, or if there is no route
- * to it, returns NULL and sets `reason`. */
-struct net_peer *network_connect(struct network *network, int rank, struct error_text *reason);
 /* Sends committed data, and the acknowledgements and credit that are due. It receives nothing. */
 void network_send_queued(struct network *network);
+
+/* network_traversal.c */
+extern const struct traversal_hooks NETWORK_TRAVERSAL_HOOKS;
+void network_read_inbox(struct network *network);
 
 /* These are entries of the network's transport_ops. */
 struct link_group *network_open_group(struct transport *transport,
@@ -39,6 +40,7 @@ void network_flush_group(struct link_group *handle);
 enum backlog network_group_backlog(const struct link_group *handle);
 bool network_poll(struct transport *transport);
 bool network_is_settled(const struct transport *transport);
+void network_send_delayed(struct transport *transport);
 int network_prepare_sleep(struct transport *transport, struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS],
                           uint64_t *deadline_ns);
 

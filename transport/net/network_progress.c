@@ -80,7 +80,8 @@ static void take_arrival(struct network *network, unsigned port, const struct po
   uint64_t now_ns = network_now_ns(network);
   struct received_datagram datagram = {.port = port,
                                        .arrival_ns = saturating_sub(now_ns, arrival->waited_ns),
-                                       .congested = arrival->congested};
+                                       .congested = arrival->congested,
+                                       .source = arrival->source};
   size_t done = 0;
   do {
     datagram.bytes = arrival->bytes + done;
@@ -112,12 +113,14 @@ static void read_port(struct network *network, unsigned index, struct read_resul
 
 static struct read_result read_ports(struct network *network, uint64_t now_ns) {
   struct read_result outcome = {0};
-  unsigned count = network->endpoint.port_count;
+  unsigned count = network->endpoint.port_count, awake = 0;
+  for (unsigned i = 0; i < count; i++) awake += !network->endpoint.ports[i]->is_dormant;
   for (unsigned i = 0; i < count && !outcome.completed; i++) {
     unsigned index = network->first_port;
     network->first_port = index + 1 < count ? index + 1 : 0;
     struct port_schedule *schedule = &network->schedules[index];
-    if (count > 1 && now_ns >= schedule->active_until_ns && now_ns < schedule->next_poll_ns)
+    if (network->endpoint.ports[index]->is_dormant) continue;
+    if (awake > 1 && now_ns >= schedule->active_until_ns && now_ns < schedule->next_poll_ns)
       continue;
     schedule->next_poll_ns = now_ns + IDLE_POLL_INTERVAL_NS;
     read_port(network, index, &outcome);
@@ -128,7 +131,7 @@ static struct read_result read_ports(struct network *network, uint64_t now_ns) {
 /* Returns the peer whose deadline is the earliest, or NULL if that is not before `bound_ns`. */
 static struct net_peer *earliest_peer(struct network *network, uint64_t bound_ns) {
   while (timer_heap_deadline(&network->timers) < bound_ns) {
-    struct net_peer *peer = (struct net_peer *)network->timers.timers[0];
+    struct net_peer *peer = (struct net_peer *)network->timers.slots[0].timer;
     uint64_t deadline_ns = connection_next_deadline(&peer->connection);
     if (deadline_ns <= peer->timer.deadline_ns) return peer;
     timer_heap_set(&network->timers, &peer->timer, deadline_ns);
@@ -136,10 +139,12 @@ static struct net_peer *earliest_peer(struct network *network, uint64_t bound_ns
   return NULL;
 }
 
-/* A peer's timer is set again when its turn in the transmit queue comes. */
+/* Signals count as timers, because they too may be about a silence that has just ended. A peer's
+ * timer is set again when its turn in the transmit queue comes. */
 static void run_timers(struct network *network) {
   uint64_t now_ns = network_now_ns(network);
   network->polls_past_deadline = 0;
+  if (network_inbox_has_items(network->owner.inbox)) network_read_inbox(network);
   for (struct net_peer *peer; (peer = earliest_peer(network, now_ns + 1));) {
     timer_heap_set(&network->timers, &peer->timer, NEVER_NS);
     connection_on_deadline(&peer->connection, network_now_ns(network));
@@ -154,8 +159,9 @@ bool network_poll(struct transport *transport) {
   serve_queue(network, false);
   uint64_t now_ns = network_now_ns(network);
   struct read_result outcome = read_ports(network, now_ns);
-  if (now_ns >= timer_heap_deadline(&network->timers) &&
-      (!outcome.more || ++network->polls_past_deadline >= POLLS_BEFORE_TIMERS))
+  bool is_due = now_ns >= timer_heap_deadline(&network->timers) ||
+                network_inbox_has_items(network->owner.inbox);
+  if (is_due && (!outcome.more || ++network->polls_past_deadline >= POLLS_BEFORE_TIMERS))
     run_timers(network);
   serve_queue(network, outcome.completed);
   return outcome.taken || network->endpoint.packets_sent != sent_before;
@@ -170,7 +176,8 @@ bool network_is_settled(const struct transport *transport) {
 }
 
 /* A peer stays in the list until a later call finds that its acknowledgement has left. */
-static void expedite_acks(struct network *network) {
+void network_send_delayed(struct transport *transport) {
+  struct network *network = network_of(transport);
   struct net_peer *next = network->first_delayed;
   network->first_delayed = NULL;
   for (struct net_peer *peer = next; peer; peer = next) {
@@ -181,6 +188,7 @@ static void expedite_acks(struct network *network) {
     connection_expedite_ack(&peer->connection);
     peer_enqueue(peer);
   }
+  serve_queue(network, false);
 }
 
 int network_prepare_sleep(struct transport *transport, struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS],
@@ -188,11 +196,10 @@ int network_prepare_sleep(struct transport *transport, struct pollfd fds[TRANSPO
   struct network *network = network_of(transport);
   *deadline_ns = NEVER_NS;
   if (!network->peers) return 0;
-  expedite_acks(network);
   serve_queue(network, false);
   const struct net_peer *earliest = earliest_peer(network, NEVER_NS);
   if (earliest) *deadline_ns = earliest->timer.deadline_ns;
-  if (network->queue_can_move) *deadline_ns = 0;
+  if (network->queue_can_move || network_inbox_has_items(network->owner.inbox)) *deadline_ns = 0;
 
   int count = 0;
   for (unsigned i = 0; i < network->endpoint.port_count; i++) {

@@ -9,8 +9,14 @@ struct timer {
   uint32_t position;
 };
 
+/* It repeats the deadline, so that a comparison need not load another peer's state. */
+struct timer_slot {
+  uint64_t deadline_ns;
+  struct timer *timer;
+};
+
 struct timer_heap {
-  struct timer **timers; /* the owner allocates room for all; the first is the earliest */
+  struct timer_slot *slots; /* the owner allocates room for all; the first is the earliest */
   uint32_t count;
 };
 
@@ -19,7 +25,7 @@ void timer_heap_add(struct timer_heap *heap, struct timer *timer);
 void timer_heap_set(struct timer_heap *heap, struct timer *timer, uint64_t deadline_ns);
 
 static inline uint64_t timer_heap_deadline(const struct timer_heap *heap) {
-  return heap->count ? heap->timers[0]->deadline_ns : NEVER_NS;
+  return heap->count ? heap->slots[0].deadline_ns : NEVER_NS;
 }
 
 #endif

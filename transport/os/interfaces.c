@@ -1,6 +1,5 @@
 #include "transport/os/interfaces.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <ifaddrs.h>
 #include <stdio.h>
@@ -35,56 +34,6 @@ struct ranking {
   const union address *route;
   char default_v4[IF_NAMESIZE], default_v6[IF_NAMESIZE];
 };
-
-socklen_t address_size(const union address *address) {
-  return address->any.sa_family == AF_INET6 ? sizeof address->v6 : sizeof address->v4;
-}
-
-uint16_t address_port(const union address *address) {
-  return ntohs(address->any.sa_family == AF_INET6 ? address->v6.sin6_port : address->v4.sin_port);
-}
-
-void address_set_port(union address *address, uint16_t port) {
-  if (address->any.sa_family == AF_INET6)
-    address->v6.sin6_port = htons(port);
-  else
-    address->v4.sin_port = htons(port);
-}
-
-bool address_is_loopback(const union address *address) {
-  if (address->any.sa_family == AF_INET)
-    return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-  if (address->any.sa_family != AF_INET6) return false;
-  const struct in6_addr *ip = &address->v6.sin6_addr;
-  return IN6_IS_ADDR_LOOPBACK(ip) ||
-         (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
-}
-
-bool address_is_link_local(const union address *address) {
-  return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
-}
-
-bool address_same_ip(const union address *a, const union address *b) {
-  if (a->any.sa_family != b->any.sa_family) return false;
-  if (a->any.sa_family == AF_INET) return a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
-  return a->any.sa_family == AF_INET6 && IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
-}
-
-struct address_text address_format(const union address *address) {
-  bool v6 = address->any.sa_family == AF_INET6;
-  char ip[INET6_ADDRSTRLEN];
-  const void *bytes = v6 ? (const void *)&address->v6.sin6_addr : &address->v4.sin_addr;
-  if (!inet_ntop(address->any.sa_family, bytes, ip, sizeof ip))
-    return (struct address_text){"no address"};
-
-  struct address_text out;
-  uint16_t port = address_port(address);
-  if (port)
-    snprintf(out.text, sizeof out.text, v6 ? "[%s]:%hu" : "%s:%hu", ip, port);
-  else
-    snprintf(out.text, sizeof out.text, "%s", ip);
-  return out;
-}
 
 /* `port` is negative for a network interface, whose name may itself contain a colon. */
 static bool entry_matches(const char *entry, size_t length, bool whole, const char *name,
@@ -128,20 +77,27 @@ static bool is_usable(const struct ifaddrs *entry) {
   return entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6;
 }
 
-/* Finds the interface of the first default route in one of the kernel's tables, whose lines have
- * these columns. The name stays empty if there is none. */
-static void read_default_route(const char *path, int name_column, int mask_column,
-                               char name[IF_NAMESIZE]) {
+/* One of the kernel's lists of routes, with a line for each. */
+struct route_table {
+  const char *path;
+  int name_column, mask_column;
+};
+
+static const struct route_table ROUTES_V4 = {"/proc/thread-self/net/route", 0, 7};
+static const struct route_table ROUTES_V6 = {"/proc/thread-self/net/ipv6_route", 9, 1};
+
+/* Finds the interface of the first default route. The name stays empty if there is none. */
+static void read_default_route(struct route_table routes, char name[IF_NAMESIZE]) {
   standard_streams_reserve();
-  FILE *table = fopen(path, "re");
+  FILE *table = fopen(routes.path, "re");
   standard_streams_release();
   if (!table) return;
   for (char line[256]; !*name && fgets(line, sizeof line, table);) {
     const char *interface = NULL, *mask = NULL;
     char *rest, *word = strtok_r(line, " \t\n", &rest);
     for (int column = 0; word; column++, word = strtok_r(NULL, " \t\n", &rest)) {
-      if (column == name_column) interface = word;
-      if (column == mask_column) mask = word;
+      if (column == routes.name_column) interface = word;
+      if (column == routes.mask_column) mask = word;
     }
     /* A route that rejects its packets is listed on `lo` or on `*`. */
     if (interface && mask && !mask[strspn(mask, "0")] && strcmp(interface, "lo") != 0 &&
@@ -223,8 +179,8 @@ int interfaces_list_from(const union address *route, const char *filter, struct 
   struct ifaddrs *all;
   if (getifaddrs(&all) != 0) return error_text_from_errno(reason, "list the network interfaces");
   struct ranking ranking = {.route = route};
-  read_default_route("/proc/thread-self/net/route", 0, 7, ranking.default_v4);
-  read_default_route("/proc/thread-self/net/ipv6_route", 9, 1, ranking.default_v6);
+  read_default_route(ROUTES_V4, ranking.default_v4);
+  read_default_route(ROUTES_V6, ranking.default_v6);
   int count = 0;
   for (enum preference preference = 0; preference < PREFERENCES; preference++) {
     if (preference == PREFER_LINK_LOCAL && count > 0 && !list[0].host_only) continue;
@@ -241,6 +197,12 @@ int interfaces_list_from(const union address *route, const char *filter, struct 
 int interfaces_list(const char *filter, struct interface *list, int capacity,
                     struct error_text *reason) {
   return interfaces_list_from(NULL, filter, list, capacity, reason);
+}
+
+int interfaces_choose_local(const struct interface *list, int count) {
+  for (int i = 0; i < count; i++)
+    if (list[i].loopback) return i;
+  return 0;
 }
 
 int interfaces_list_scopes(uint32_t *scopes, int capacity) {

@@ -4,21 +4,9 @@
 #define TRANSPORT_OS_INTERFACES_H
 
 #include <net/if.h>
-#include <netinet/in.h>
-#include <stdbool.h>
-#include <stdint.h>
 
+#include "transport/os/address.h"
 #include "transport/os/error_text.h"
-
-union address {
-  struct sockaddr any;
-  struct sockaddr_in v4;
-  struct sockaddr_in6 v6;
-};
-
-struct address_text {
-  char text[INET6_ADDRSTRLEN + sizeof "[]:65535"];
-};
 
 /* If both are zero, any port may be used. */
 struct port_range {
@@ -37,22 +25,14 @@ struct interface {
   bool host_only;
 };
 
-socklen_t address_size(const union address *address);
-uint16_t address_port(const union address *address);
-void address_set_port(union address *address, uint16_t port);
-bool address_is_loopback(const union address *address);
-bool address_is_link_local(const union address *address); /* of IPv6 */
-/* Returns whether the family and IP address are equal, ignoring the ports. */
-bool address_same_ip(const union address *a, const union address *b);
-/* "10.0.0.1:47001" or "[fd00::1]:47001"; without the port if that is zero. */
-struct address_text address_format(const union address *address);
-
 /* NCCL's syntax: a comma-separated list of prefixes. The entries after a ^ are left out, and those
- * after an = are whole names. A filter that asks for no name takes all that it does not leave out.
- */
+ * after an = are whole names. A filter that asks for no name takes all that it does not leave
+ * out. */
 bool interfaces_filter_takes(const char *filter, const char *name);
 /* The same for a port of an RDMA device. An entry may then be "NAME:PORT". */
 bool interfaces_filter_takes_port(const char *filter, const char *name, int port);
+
+enum { INTERFACES_MAX_LISTED = 64 }; /* enough for a caller that chooses among them */
 
 /* Lists up to `capacity` addresses that `filter` takes, the likeliest to reach other hosts first:
  * those of the default route lead, container bridges come late, and loopback last. IPv6 link-local
@@ -64,6 +44,10 @@ int interfaces_list(const char *filter, struct interface *list, int capacity,
  * filter takes it. `route` may be NULL or AF_UNSPEC. */
 int interfaces_list_from(const union address *route, const char *filter, struct interface *list,
                          int capacity, struct error_text *reason);
+
+/* Returns the index of the address for ranks that share a network stack: the first on loopback, or
+ * else the first of all. */
+int interfaces_choose_local(const struct interface *list, int count);
 
 /* Writes the indices of up to `capacity` interfaces that have an IPv6 link-local address, and
  * returns how many. A peer's link-local address may be on any of their links. */

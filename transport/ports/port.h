@@ -10,14 +10,16 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
-/* Only ports of one kind talk to each other. These numbers are on the wire, where the one for TCP
- * is reserved: no port has that kind. */
+/* Only ports of one kind talk to each other. These numbers are on the wire. */
 enum port_kind { PORT_UDP, PORT_VERBS, PORT_TCP, PORT_KINDS };
 
 enum {
-  /* A rank's network address has room for this many, of all kinds together. */
-  MAX_PORTS = 12,
+  /* A rank has at most this many UDP and verbs ports together. Its network address has room for one
+   * more, so that TCP never takes the place of a rail. */
+  MAX_DATAGRAM_PORTS = 12,
+  MAX_PORTS = MAX_DATAGRAM_PORTS + 1,
   PORT_ADDRESS_BYTES = 32,
   PORT_MIN_DATAGRAM_BYTES = 1024, /* every port and every path must carry this much */
   PORT_MAX_BATCH = 64,            /* datagrams */
@@ -28,6 +30,10 @@ enum {
 struct port_address {
   uint8_t bytes[PORT_ADDRESS_BYTES];
 };
+
+static inline bool port_address_equal(const struct port_address *a, const struct port_address *b) {
+  return memcmp(a->bytes, b->bytes, PORT_ADDRESS_BYTES) == 0;
+}
 
 struct port_text {
   char text[80];
@@ -57,6 +63,12 @@ struct port_batch {
   unsigned flow;
   unsigned count;
   size_t datagram_bytes, last_bytes;
+  /* The peer is known to get datagrams from any source port. Otherwise those of flow 0 leave from
+   * the port's own address, which is all that a NAT or a stateful firewall lets in. */
+  bool any_source;
+  /* A port that has these features uses them only if asked, since some paths drop such
+   * datagrams. */
+  bool ecn_capable, segmented;
 };
 
 /* One datagram, or several back to back, of which all but the last have `datagram_bytes`. */
@@ -65,6 +77,8 @@ struct port_arrival {
   size_t size, datagram_bytes;
   uint64_t waited_ns; /* between reaching this host and being read; 0 if unknown */
   bool congested;     /* marked by ECN */
+  /* Where it came from, which anyone can forge. NULL if the port cannot tell. */
+  const struct port_address *source;
 };
 
 struct port;
@@ -84,6 +98,12 @@ struct port_ops {
   enum port_reach (*reach)(const struct port *port, const struct port_address *address);
   struct port_text (*format)(const struct port_address *address);
   void (*close)(struct port *port);
+
+  /* Only reliable ports have these two. They keep a stream for each `address_id`. */
+  /* Returns whether the stream would take a whole batch now. */
+  bool (*has_room)(struct port *port, uint32_t address_id);
+  /* Closes a stream that has stalled, unless it is new. The next send dials again. */
+  void (*restart)(struct port *port, uint32_t address_id);
 };
 
 struct port {
@@ -95,8 +115,13 @@ struct port {
   uint32_t receive_credits; /* what it can hold unread, in the units of port_credit_cost */
   /* At least 1. ECMP routers may hash each flow onto a different route. */
   unsigned flows;
-  int send_error; /* the errno of the latest send that failed, or 0 */
+  int send_error;  /* the errno of the latest send that failed, or 0 */
+  bool is_dormant; /* Nothing can arrive until it sends or is given a stream. */
 };
+
+/* Such a port retransmits, and controls congestion and flow, by itself. It loses datagrams only
+ * when a stream ends. */
+static inline bool port_kind_is_reliable(enum port_kind kind) { return kind == PORT_TCP; }
 
 /* Returns how many of `receive_credits` one unread datagram uses. On verbs, a credit is a posted
  * receive. On UDP it is 1 KiB of socket buffer, and the kernel charges up to twice the length plus

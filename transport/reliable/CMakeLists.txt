@@ -1,13 +1,19 @@
 target_sources(mccl_objects PRIVATE
   congestion.c
+  congestion_round.c
   connection.c
+  delivery_rate.c
   frames.c
   grant.c
   keyring.c
+  link_share.c
   message.c
   net_address.c
+  pacer.c
   packet.c
   path.c
+  path_figures.c
+  path_signal.c
   pmtud.c
   probing.c
   receive.c
@@ -21,5 +27,8 @@ target_sources(mccl_objects PRIVATE
   sent_batches.c
   stream_index.c
   transmit.c
+  traversal.c
+  validation.c
   window.c
+  workaround.c
 )

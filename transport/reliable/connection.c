@@ -4,9 +4,13 @@
 #include <stdlib.h>
 
 #include "transport/reliable/connection_parts.h"
+#include "transport/reliable/validation.h"
 
-/* Appends `path` to the list of flows between its two ports. Flow 0 always comes first in `paths`.
- */
+/* connection_check probes a path from which nothing has been heard for this long. */
+#define QUIET_NS (500 * NS_PER_MS)
+
+/* Appends `path` to the list of flows between its two ports. Flow 0 always comes first in
+ * `paths`. */
 static void link_flow(struct path *paths, struct path *path) {
   path->first_flow = path;
   for (struct path *other = paths; other < path; other++) {
@@ -33,11 +37,17 @@ static bool make_paths(struct connection *connection) {
     link_flow(connection->paths, path);
     path->preference = 1 + 2 * port_kind_priority(port->kind) + !routes[i].fallback;
     path->urgent = true;
-    congestion_init(&path->congestion);
+    path->reliable = port_kind_is_reliable(port->kind);
+    connection->traversal.has_reliable_paths |= path->reliable;
+    connection->traversal.has_datagram_paths |= !path->reliable;
+    if (!routes[i].flow) connection->rail_numbers[routes[i].local][routes[i].remote] = i + 1;
+    path_reset_congestion(connection, path);
     pmtud_init(&path->pmtud,
                min_u64(port->datagram_bytes,
                        connection->peer_address.ports[routes[i].remote].datagram_bytes));
+    if (path->reliable) pmtud_on_passed(&path->pmtud, path->pmtud.limit_bytes, 0);
   }
+  connection->traversal.uses_tcp = !connection->traversal.has_datagram_paths;
   return true;
 }
 
@@ -53,6 +63,8 @@ bool connection_init(struct connection *connection, struct local_endpoint *endpo
       .next_packet_number = endpoint->limits.first_packet_number,
       .ack_due_ns = NEVER_NS,
       .paced_until_ns = NEVER_NS,
+      .keepalive_ns = NEVER_NS,
+      .loss_due_ns = NEVER_NS,
       .peer_address = *net_address,
       .streams.query_ns = NEVER_NS,
   };
@@ -64,7 +76,9 @@ bool connection_init(struct connection *connection, struct local_endpoint *endpo
   TAILQ_INIT(&connection->streams.bulk);
   TAILQ_INIT(&connection->streams.blocked);
   TAILQ_INIT(&connection->streams.updates);
-  return make_paths(connection);
+  if (sent_batches_make_room(connection) && make_paths(connection)) return true;
+  free(connection->batch_slots);
+  return false;
 }
 
 void connection_clear(struct connection *connection) {
@@ -72,15 +86,18 @@ void connection_clear(struct connection *connection) {
     send_stream_close(stream, true);
   keyring_clear(&connection->sealing);
   keyring_clear(&connection->opening);
+  for (unsigned i = 0; i < connection->path_count; i++) free(connection->paths[i].addresses);
   free(connection->paths);
+  free(connection->batch_slots);
 }
 
 uint64_t connection_next_deadline(const struct connection *connection) {
   uint64_t deadline_ns = min_u64(probing_deadline(connection), connection->streams.query_ns);
+  deadline_ns = min_u64(deadline_ns, connection->keepalive_ns);
   if (!connection->ack_now) deadline_ns = min_u64(deadline_ns, connection->ack_due_ns);
   for (enum port_kind kind = 0; kind < PORT_KINDS; kind++)
     deadline_ns = min_u64(deadline_ns, credit_grant_deadline(&connection->grants[kind]));
-  return min_u64(deadline_ns, connection->paced_until_ns);
+  return min_u64(deadline_ns, min_u64(connection->paced_until_ns, connection->loss_due_ns));
 }
 
 void connection_on_deadline(struct connection *connection, uint64_t now_ns) {
@@ -89,12 +106,22 @@ void connection_on_deadline(struct connection *connection, uint64_t now_ns) {
   for (enum port_kind kind = 0; kind < PORT_KINDS; kind++)
     credit_grant_on_deadline(&connection->grants[kind], &connection->endpoint->grant_pools[kind],
                              now_ns);
+  if (now_ns >= connection->loss_due_ns) sent_batches_on_loss_due(connection, now_ns);
   probing_on_deadline(connection, now_ns);
+  if (now_ns >= connection->keepalive_ns) validation_keep_alive(connection, now_ns);
   if (now_ns >= connection->streams.query_ns) frames_query_credit(connection, now_ns);
 }
 
 void connection_expedite_ack(struct connection *connection) {
   if (connection->ack_due_ns != NEVER_NS) connection->ack_now = true;
+}
+
+bool connection_check(struct connection *connection, uint64_t now_ns) {
+  struct path *path = &connection->paths[connection->current_path];
+  if (!path->live || now_ns < path->heard_ns + QUIET_NS) return false;
+  connection->is_checking = true;
+  probing_on_deadline(connection, now_ns);
+  return true;
 }
 
 uint64_t connection_silence_ns(const struct connection *connection, uint64_t now_ns) {

@@ -25,6 +25,10 @@ void connection_on_deadline(struct connection *connection, uint64_t now_ns);
 /* Makes a delayed acknowledgement urgent. */
 void connection_expedite_ack(struct connection *connection);
 
+/* Probes a connection that has been quiet for a while, until the peer answers. Without that, an end
+ * that only waits for data could not tell that the path is gone. Returns whether it is probing. */
+bool connection_check(struct connection *connection, uint64_t now_ns);
+
 /* Returns the shortest time for which a live path has left probes unanswered, or NEVER_NS if no
  * path is live. */
 uint64_t connection_silence_ns(const struct connection *connection, uint64_t now_ns);

@@ -10,13 +10,27 @@ static inline struct port *route_port(const struct connection *connection, struc
   return connection->endpoint->ports[route.local];
 }
 
+static inline uint32_t route_address_id(const struct connection *connection, struct route route) {
+  return connection->peer * MAX_PORTS + route.remote;
+}
+
 static inline struct send_credit *path_send_credit(struct connection *connection,
                                                    const struct path *path) {
   return &connection->send_credits[route_port(connection, path->route)->kind];
 }
 
-static inline bool path_carries_data(const struct connection *connection, const struct path *path) {
-  return path->live && path->preference == connection->preference;
+/* Returns the round trip by which credit counts data as on the wire. A later flow may have been
+ * measured only behind a queue, so on a short rail the first flow's minimum bounds its own. */
+static inline uint64_t path_credit_round_trip_ns(const struct path *path) {
+  const struct congestion *own = &path->congestion;
+  if (congestion_is_paced(own)) return own->round_trip_ns;
+  uint64_t first_ns = path->first_flow->congestion.min_round_trip_ns;
+  return first_ns ? min_u64(first_ns, own->min_round_trip_ns) : own->min_round_trip_ns;
+}
+
+/* A path starts this way, and again after it has failed. */
+static inline void path_reset_congestion(const struct connection *connection, struct path *path) {
+  congestion_init(&path->congestion, connection->endpoint->ranks > 2);
 }
 
 /* Returns the smoothed round trip of the path that was used last, or 0 if it is unknown. */
@@ -26,8 +40,8 @@ static inline uint64_t connection_round_trip_ns(const struct connection *connect
 
 /* send_stream.c */
 
-/* Call this after the stream's queue has changed. It frees a closed stream that has become empty.
- */
+/* Call this after the stream's queue has changed. It frees a closed stream that has become
+ * empty. */
 void send_stream_update(struct send_stream *stream);
 /* Returns the stream whose turn it is to send, or NULL if none has data. */
 struct send_stream *send_stream_next(const struct connection *connection);
@@ -87,6 +101,11 @@ void frames_query_credit(struct connection *connection, uint64_t now_ns);
 bool transmit_control(struct connection *connection, struct route route, struct packet *packet,
                       size_t probe_bytes, uint64_t now_ns);
 
+/* Sends a challenge or a response to `to`, from the port's own address. It carries no
+ * acknowledgement, since it may well go nowhere. */
+void transmit_bare(struct connection *connection, struct route route, struct packet *packet,
+                   const struct port_address *to, const uint8_t *body, size_t body_bytes);
+
 /* send_limits.c */
 
 /* Returns how many of `wanted` packets of `datagram_bytes` the path may send now, which may be
@@ -99,6 +118,9 @@ unsigned send_limits_count(struct connection *connection, const struct path *pat
 bool send_limits_wants_ack(struct connection *connection, const struct sent_batch *batch);
 
 /* sent_batches.c */
+
+/* Makes room for one more batch. Returns false if too many are in flight, or memory is short. */
+bool sent_batches_make_room(struct connection *connection);
 
 /* Returns how many packet numbers have been used since the oldest packet in flight, including
  * it. */
@@ -118,6 +140,8 @@ struct batch_totals sent_batch_totals(const struct sent_batch *batch, uint64_t m
 void sent_batches_on_ack(struct connection *connection, const struct packet *packet,
                          const struct ack_ranges *ranges, bool complete, uint64_t arrival_ns,
                          uint64_t now_ns);
+/* Declares the overtaken packets lost whose reordering window has passed. */
+void sent_batches_on_loss_due(struct connection *connection, uint64_t now_ns);
 /* Declares all packets in flight on a path lost. */
 void sent_batches_abandon(struct connection *connection, unsigned path, uint64_t now_ns);
 /* Takes a delay sample from the timing fields of `packet`, which describe a packet that was sent on

@@ -83,8 +83,9 @@ void frames_take(struct connection *connection, const struct packet *packet, uin
     if (frame.type == FRAME_CREDIT || frame.type == FRAME_RECLAIM || frame.type == FRAME_STOP)
       take_as_sender(connection, frame, packet_number);
     else if (frame.type == FRAME_LIMIT || frame.type == FRAME_RESET)
-      take_as_receiver(connection, frame,
-                       expand_below(connection->next_packet_number, packet->ack_end, 32));
+      take_as_receiver(
+          connection, frame,
+          expand_below(connection->next_packet_number, packet->ack_end, PACKET_NUMBER_BITS));
   }
 }
 

@@ -9,6 +9,10 @@
 /* Acknowledgements come in bursts, so a shorter measurement would overstate the rate. */
 #define SHORTEST_MEASUREMENT_NS NS_PER_MS
 
+/* An offer starts as this part of the pool, and grows as it is used. Credit comes back only as data
+ * arrives, so a first sender of a few packets would otherwise keep the pool from all later ones. */
+enum { FIRST_OFFER_PARTS = 32 };
+
 /* An eighth is kept for acknowledgements and probes, which need no credit. */
 static uint32_t usable(uint32_t receive_credits) { return receive_credits - receive_credits / 8; }
 
@@ -31,6 +35,7 @@ void credit_grant_on_data(struct credit_grant *grant, struct grant_pool *pool, u
   if (!grant->open && !(wanted && pool->spare)) return;
   pool->active_senders += !grant->open;
   grant->open = true;
+  grant->used += charge;
   grant->used_ns = now_ns;
   set_reserved(grant, pool, max_u64(grant->offered, saturating_sub(grant->reserved, charge)));
 }
@@ -38,7 +43,9 @@ void credit_grant_on_data(struct credit_grant *grant, struct grant_pool *pool, u
 uint16_t credit_grant_offer(struct credit_grant *grant, struct grant_pool *pool, uint64_t now_ns) {
   if (!grant->open || now_ns > grant->used_ns + 2 * LEASE_NS) return 0;
   uint32_t available = grant->reserved + pool->spare - pool->reserved;
-  grant->offered = min_u64(min_u64(pool->spare / pool->active_senders, available), UINT16_MAX);
+  uint64_t share = min_u64(pool->spare / pool->active_senders,
+                           pool->spare / FIRST_OFFER_PARTS + 2 * grant->used);
+  grant->offered = min_u64(min_u64(share, available), UINT16_MAX);
   set_reserved(grant, pool, max_u64(grant->reserved, grant->offered));
   return grant->offered;
 }
@@ -56,12 +63,16 @@ void credit_grant_on_deadline(struct credit_grant *grant, struct grant_pool *poo
 }
 
 void send_credit_on_acknowledged(struct send_credit *credit, uint32_t credits,
-                                 uint64_t min_round_trip_ns, uint64_t now_ns) {
+                                 uint64_t round_trip_ns, bool after_pause, uint64_t now_ns) {
   credit->acknowledged += credits;
-  if (now_ns < credit->measured_ns + max_u64(min_round_trip_ns, SHORTEST_MEASUREMENT_NS)) return;
-  uint64_t sample = credit->acknowledged * min_round_trip_ns / (now_ns - credit->measured_ns);
-  /* The estimate falls slowly, so that it outlasts the pauses between calls. */
-  credit->per_round_trip = max_u64(sample, (uint64_t)credit->per_round_trip * 7 / 8);
+  credit->has_paused |= after_pause;
+  if (now_ns < credit->measured_ns + max_u64(round_trip_ns, SHORTEST_MEASUREMENT_NS)) return;
+  uint64_t sample = credit->acknowledged * round_trip_ns / (now_ns - credit->measured_ns);
+  /* A sender that had too little data has not measured the receiver. */
+  uint64_t kept =
+      credit->has_paused ? credit->per_round_trip : (uint64_t)credit->per_round_trip * 7 / 8;
+  credit->per_round_trip = max_u64(sample, kept);
+  credit->has_paused = false;
   credit->measured_ns = now_ns;
   credit->acknowledged = 0;
 }
@@ -71,6 +82,7 @@ uint32_t send_credit_buffer(const struct send_credit *credit, uint64_t now_ns) {
   return credit->baseline + (expired ? 0 : credit->granted);
 }
 
-uint32_t send_credit_limit(const struct send_credit *credit, bool probing, uint64_t now_ns) {
-  return send_credit_buffer(credit, now_ns) + (probing ? 2 : 1) * credit->per_round_trip;
+uint32_t send_credit_limit(const struct send_credit *credit, unsigned round_trips,
+                           uint64_t now_ns) {
+  return send_credit_buffer(credit, now_ns) + round_trips * credit->per_round_trip;
 }

@@ -13,6 +13,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* A sender adds at most this many round trips to its credit, and only at start-up. */
+enum { GRANT_MOST_ROUND_TRIPS = 4 };
+
 struct grant_pool {
   uint32_t spare, reserved;
   uint32_t active_senders;
@@ -24,6 +27,7 @@ struct credit_grant {
   uint32_t offered; /* what the sender was last told */
   /* The sender may still have this much in flight. It exceeds an offer that has just shrunk. */
   uint32_t reserved;
+  uint64_t used; /* since it was opened */
   uint64_t used_ns;
 };
 
@@ -36,6 +40,7 @@ struct send_credit {
   uint32_t per_round_trip;    /* what the receiver reads in a round trip, by recent measurements */
   /* The current measurement began at this time, and this much has been acknowledged since. */
   uint64_t measured_ns, acknowledged;
+  bool has_paused; /* for lack of data, during this measurement */
 };
 
 uint32_t grant_baseline(uint32_t receive_credits, uint32_t ranks);
@@ -51,12 +56,12 @@ uint64_t credit_grant_deadline(const struct credit_grant *grant);
 void credit_grant_on_deadline(struct credit_grant *grant, struct grant_pool *pool, uint64_t now_ns);
 
 void send_credit_on_acknowledged(struct send_credit *credit, uint32_t credits,
-                                 uint64_t min_round_trip_ns, uint64_t now_ns);
+                                 uint64_t round_trip_ns, bool after_pause, uint64_t now_ns);
 
 /* Returns how many credits may wait unread in the receiver's buffer now. */
 uint32_t send_credit_buffer(const struct send_credit *credit, uint64_t now_ns);
-/* Returns how many credits may be in flight now. With `probing`, that is enough to double the rate
- * in one round trip. */
-uint32_t send_credit_limit(const struct send_credit *credit, bool probing, uint64_t now_ns);
+/* Returns how many credits may be in flight now: the buffer, and what the receiver reads in
+ * `round_trips`. */
+uint32_t send_credit_limit(const struct send_credit *credit, unsigned round_trips, uint64_t now_ns);
 
 #endif

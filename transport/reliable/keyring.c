@@ -37,8 +37,7 @@ static struct epoch_key find(const struct keyring *keyring, uint64_t packet_numb
 static bool keep_or_discard(struct keyring *keyring, struct epoch_key key, bool worked) {
   struct epoch_key *kept = &keyring->keys[key.epoch & 1];
   if (kept->aead == key.aead) return worked;
-  struct aead *spare = worked ? kept->aead : key.aead;
-  if (spare) aead_destroy(spare);
+  aead_destroy(worked ? kept->aead : key.aead);
   if (worked) *kept = key;
   return worked;
 }
@@ -71,7 +70,7 @@ bool keyring_open(struct keyring *keyring, uint64_t packet_number, const uint8_t
 
 void keyring_clear(struct keyring *keyring) {
   for (int i = 0; i < 2; i++) {
-    if (keyring->keys[i].aead) aead_destroy(keyring->keys[i].aead);
+    aead_destroy(keyring->keys[i].aead);
     keyring->keys[i].aead = NULL;
   }
 }

@@ -12,7 +12,8 @@ enum {
   MOST_FREE_BYTES = 16 << 20,
 };
 
-_Static_assert(256 << (MESSAGE_SIZE_CLASSES - 1) >= PACKET_MAX_MESSAGE_BYTES, "any message fits");
+_Static_assert(MESSAGE_LEAST_ROOM_BYTES << (MESSAGE_SIZE_CLASSES - 1) >= PACKET_MAX_MESSAGE_BYTES,
+               "any message fits");
 
 static size_t divide_up(size_t value, size_t step) { return (value + step - 1) / step; }
 static size_t units_of(size_t bytes) { return divide_up(bytes, PACKET_UNIT_BYTES); }
@@ -23,10 +24,11 @@ static size_t whole_lines(size_t bytes) {
 }
 
 static unsigned size_class_of(size_t payload_bytes) {
-  return payload_bytes <= 256 ? 0 : 56 - __builtin_clzll(payload_bytes - 1);
+  if (payload_bytes <= MESSAGE_LEAST_ROOM_BYTES) return 0;
+  return __builtin_clzll(MESSAGE_LEAST_ROOM_BYTES - 1) - __builtin_clzll(payload_bytes - 1);
 }
 
-struct message_buffer *pool_peek(struct message_pool *pool, size_t payload_bytes) {
+struct message_buffer *message_pool_peek(struct message_pool *pool, size_t payload_bytes) {
   struct message_buffer empty = {.size_class = size_class_of(payload_bytes)};
   if (pool->free[empty.size_class]) return pool->free[empty.size_class];
   size_t header = sizeof(struct link_header), payload = message_room_bytes(&empty);
@@ -39,15 +41,15 @@ struct message_buffer *pool_peek(struct message_pool *pool, size_t payload_bytes
   return pool->free[empty.size_class] = message;
 }
 
-struct message_buffer *pool_take(struct message_pool *pool, size_t payload_bytes) {
-  struct message_buffer *message = pool_peek(pool, payload_bytes);
+struct message_buffer *message_pool_take(struct message_pool *pool, size_t payload_bytes) {
+  struct message_buffer *message = message_pool_peek(pool, payload_bytes);
   if (!message) return NULL;
   pool->free[message->size_class] = message->next_free;
   pool->free_bytes -= message_room_bytes(message);
   return message;
 }
 
-void pool_give(struct message_pool *pool, struct message_buffer *message) {
+void message_pool_give(struct message_pool *pool, struct message_buffer *message) {
   if (pool->free_bytes >= MOST_FREE_BYTES && pool->free[message->size_class]) {
     free(message);
     return;
@@ -57,25 +59,25 @@ void pool_give(struct message_pool *pool, struct message_buffer *message) {
   pool->free_bytes += message_room_bytes(message);
 }
 
-void pool_clear(struct message_pool *pool) {
+void message_pool_clear(struct message_pool *pool) {
   for (unsigned i = 0; i < MESSAGE_SIZE_CLASSES; i++)
-    while (pool->free[i]) free(pool_take(pool, message_room_bytes(pool->free[i])));
+    while (pool->free[i]) free(message_pool_take(pool, message_room_bytes(pool->free[i])));
 }
 
-bool ring_fit(struct message_ring *ring, uint64_t first, uint64_t last) {
+bool message_ring_fit(struct message_ring *ring, uint64_t first, uint64_t last) {
   if (last - first < ring->size) return true;
   struct message_ring larger = {.size = MIN_RING_SLOTS};
   while (larger.size <= last - first) larger.size *= 2;
   larger.slots = calloc(larger.size, sizeof(struct message_buffer *));
   if (!larger.slots) return false;
   for (uint64_t number = first; number < first + ring->size; number++)
-    *ring_slot(&larger, number) = *ring_slot(ring, number);
+    *message_ring_slot(&larger, number) = *message_ring_slot(ring, number);
   free(ring->slots);
   *ring = larger;
   return true;
 }
 
-void ring_clear(struct message_ring *ring) {
+void message_ring_clear(struct message_ring *ring) {
   free(ring->slots);
   *ring = (struct message_ring){0};
 }

@@ -8,8 +8,9 @@
 
 #include "transport/link.h"
 
-/* A buffer of class i has room for a payload of 256 * 2^i bytes. */
-enum { MESSAGE_SIZE_CLASSES = 15 };
+/* A buffer of class 0 has the least room for a payload, and each further class has twice as
+ * much. */
+enum { MESSAGE_LEAST_ROOM_BYTES = 256, MESSAGE_SIZE_CLASSES = 15 };
 
 struct message_buffer {
   struct message_buffer *next_free;
@@ -41,25 +42,26 @@ struct message_ring {
   uint32_t size; /* a power of two */
 };
 
-/* Returns the buffer that `pool_take` will give next, or NULL if memory is short. */
-struct message_buffer *pool_peek(struct message_pool *pool, size_t payload_bytes);
-struct message_buffer *pool_take(struct message_pool *pool, size_t payload_bytes);
-void pool_give(struct message_pool *pool, struct message_buffer *message);
+/* Returns the buffer that `message_pool_take` will give next, or NULL if memory is short. */
+struct message_buffer *message_pool_peek(struct message_pool *pool, size_t payload_bytes);
+struct message_buffer *message_pool_take(struct message_pool *pool, size_t payload_bytes);
+void message_pool_give(struct message_pool *pool, struct message_buffer *message);
 /* Frees the buffers that have been returned to the pool. */
-void pool_clear(struct message_pool *pool);
+void message_pool_clear(struct message_pool *pool);
 
 /* Makes sure that the ring has slots for the numbers from `first` to `last`. It holds no message
  * before `first`. Returns false if memory is short. */
-bool ring_fit(struct message_ring *ring, uint64_t first, uint64_t last);
-void ring_clear(struct message_ring *ring);
+bool message_ring_fit(struct message_ring *ring, uint64_t first, uint64_t last);
+void message_ring_clear(struct message_ring *ring);
 
-static inline struct message_buffer **ring_slot(const struct message_ring *ring, uint64_t number) {
+static inline struct message_buffer **message_ring_slot(const struct message_ring *ring,
+                                                        uint64_t number) {
   return &ring->slots[number & (ring->size - 1)];
 }
 
 /* Returns the largest payload that fits in the buffer. */
 static inline size_t message_room_bytes(const struct message_buffer *message) {
-  return (size_t)256 << message->size_class;
+  return (size_t)MESSAGE_LEAST_ROOM_BYTES << message->size_class;
 }
 
 static inline uint8_t *message_payload(const struct message_buffer *message) {

@@ -7,7 +7,7 @@
 #include "transport/reliable/keyring.h"
 #include "transport/reliable/path.h"
 
-enum { NET_ADDRESS_BYTES = 512 };
+enum { NET_ADDRESS_BYTES = 552 };
 
 struct net_address_info {
   uint8_t salt[SALT_BYTES];

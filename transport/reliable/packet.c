@@ -38,7 +38,8 @@ bool packet_decode(struct packet *packet, const uint8_t *datagram, size_t size) 
   if (size < PACKET_OVERHEAD_BYTES || size > PACKET_MAX_BYTES || datagram[0] != PACKET_VERSION)
     return false;
   uint8_t flags = datagram[1];
-  uint64_t origin = load_le(datagram + 2, 3), credit = load_le(datagram + 34, 2);
+  /* A load of three bytes would go through the stack, and stall there. */
+  uint64_t origin = load_le(datagram + 1, 4) >> 8, credit = load_le(datagram + 34, 2);
   *packet = (struct packet){
       .kind = flags & FLAG_KIND,
       .ack_now = flags & FLAG_ACK_NOW,
@@ -46,7 +47,7 @@ bool packet_decode(struct packet *packet, const uint8_t *datagram, size_t size) 
       .port = flags >> PORT_SHIFT,
       .rank = origin & low_bits(RANK_BITS),
       .ack_floor = origin >> RANK_BITS,
-      .data = {.message_bytes = load_le(datagram + 5, 3),
+      .data = {.message_bytes = load_le(datagram + 4, 4) >> 8,
                .message = load_le(datagram + 8, 2),
                .unit = load_le(datagram + 10, 2)},
       .stream = load_le(datagram + 12, 4),

@@ -24,6 +24,10 @@ enum {
    * can be expanded. */
   PACKET_MAX_MESSAGES = 8192,
   PACKET_LIMIT_BITS = 15,
+  /* A header has this many low bits of its packet number and of `ack_end`, and a reply this many of
+   * its probe's number. */
+  PACKET_NUMBER_BITS = 32,
+  PACKET_REPLY_NUMBER_BITS = 24,
   PACKET_MAX_FRAMES = 48, /* they and a whole bitmap fit in the smallest datagram */
   FRAME_BYTES = 8,
   PACKET_UNTIMED = UINT16_MAX,
@@ -55,9 +59,8 @@ struct packet {
   uint16_t credit_limit;
   uint32_t credit_stream;
 
-  /* Only data packets use these two. */
-  uint32_t stream;
-  bool ack_now;
+  uint32_t stream; /* In a probe or a reply, it holds the flags below. */
+  bool ack_now;    /* only in data */
 
   union {
     struct {
@@ -72,6 +75,13 @@ struct packet {
       uint32_t packet_number;
     } probe; /* A probe sets only the path, and its reply sets all three fields. */
   };
+};
+
+/* These are on the wire. */
+enum {
+  PROBE_FROM_PORT = 1,  /* It left from the socket on which the sender's port receives. */
+  PROBE_CHALLENGE = 2,  /* It tests an address. Its reply, the response, has this flag too. */
+  PROBE_TRANSLATED = 4, /* A challenge went to another address than the receiver lists. */
 };
 
 /* These numbers are on the wire. A frame of any other type is ignored. */
@@ -103,6 +113,11 @@ uint64_t packet_expand_limit(uint64_t near, uint16_t limit);
 /* Returns how many frames the body starts with. */
 static inline unsigned packet_frame_count(const struct packet *packet) {
   return packet->kind == PACKET_ACK ? packet->ack.frames : 0;
+}
+
+/* Returns whether the rest of the body is a bitmap of the packets that have been received. */
+static inline bool packet_has_bitmap(const struct packet *packet) {
+  return packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY;
 }
 
 static inline uint64_t packet_floor_distance(uint8_t ack_floor) {

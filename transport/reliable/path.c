@@ -10,10 +10,13 @@
 #define CLEAN_PTO_NS (2 * NS_PER_MS)
 #define LOSSY_PTO_NS (100 * NS_PER_US)
 #define LOSSY_FOR_NS NS_PER_S
+/* The timeout doubles only up to this, so that a path that comes back is noticed soon. */
 #define MAX_BACKOFF_NS (250 * NS_PER_MS)
 #define MIN_REORDER_NS (50 * NS_PER_US)
 
-enum { MAX_BACKOFF = 12 };
+enum { MAX_BACKOFF = 12 }; /* doublings, which take the shortest timeout past MAX_BACKOFF_NS */
+/* The reordering window narrows only after this many round trips without reordering. */
+enum { ORDERLY_ROUND_TRIPS = 16 };
 
 uint64_t path_probe_deadline(const struct path *path, uint64_t peer_delay_ns) {
   if (path->urgent) return 0;
@@ -31,7 +34,8 @@ void path_on_probe_sent(struct path *path, uint64_t packet_number, uint32_t mtu_
   if (!path->urgent) path->backoff = min_u64(path->backoff + 1, MAX_BACKOFF);
   path->urgent = false;
   path->probe_packet_number = packet_number;
-  path->last_mtu_probe_bytes = mtu_probe_bytes;
+  /* A padded probe may take the small one with it, so it stays on trial until any is answered. */
+  if (mtu_probe_bytes) path->last_mtu_probe_bytes = mtu_probe_bytes;
   path->probe_ns = path->timer_ns = now_ns;
 }
 
@@ -52,17 +56,19 @@ void path_on_reply(struct path *path, uint64_t packet_number, uint32_t datagram_
   if (packet_number != path->probe_packet_number) return;
   if (pmtud->mtu_probe_bytes && pmtud->mtu_probe_bytes == path->last_mtu_probe_bytes)
     pmtud_on_probe_loss(pmtud, now_ns);
+  path->last_mtu_probe_bytes = 0;
   path->urgent = pmtud->mtu_probe_bytes;
   if (path->urgent || path->congestion.in_flight_bytes) path->backoff = 0;
 }
 
-void path_on_data_sent(struct path *path, uint64_t bytes, uint64_t now_ns) {
+void path_on_data_sent(struct path *path, uint64_t bytes, bool after_pause, uint64_t now_ns) {
   if (!path->unanswered) {
     path->timer_ns = now_ns;
     path->backoff = 0;
   }
   path->bytes_since_ack_request += bytes;
-  congestion_on_sent(&path->congestion, bytes, now_ns);
+  path->sent_ns = now_ns;
+  congestion_on_sent(&path->congestion, bytes, after_pause, now_ns);
 }
 
 void path_on_bulk_sent(struct path *path, uint64_t now_ns) {
@@ -78,18 +84,38 @@ void path_on_data_arrived(struct path *path, uint64_t packet_number, uint64_t no
 }
 
 void path_on_data_lost(struct path *path, uint64_t packet_number, uint64_t now_ns) {
-  path->last_lost = packet_number + 1;
+  uint64_t round_trip_ns = path->congestion.round_trip_ns;
+  /* One packet is watched for long enough to arrive, however many are declared lost after it. */
+  if (!path->last_lost || now_ns > path->last_lost_ns + round_trip_ns + path->reorder_ns) {
+    path->last_lost = packet_number + 1;
+    path->last_lost_ns = now_ns;
+  }
   path->lost_ns = now_ns;
-  path->reorder_ns -= (path->reorder_ns + 15) / 16;
+  if (now_ns > path->reordered_ns + ORDERLY_ROUND_TRIPS * round_trip_ns)
+    path->reorder_ns -= (path->reorder_ns + 15) / 16;
 }
 
-void path_on_reordering(struct path *path) {
-  uint64_t round_trip_ns = path->congestion.round_trip_ns;
-  uint64_t wider_ns = max_u64(2 * path->reorder_ns, max_u64(round_trip_ns / 4, MIN_REORDER_NS));
-  path->reorder_ns = min_u64(wider_ns, round_trip_ns + CLEAN_PTO_NS);
+static void widen_reordering(struct path *path, uint64_t wider_ns, uint64_t now_ns) {
+  path->reorder_ns = min_u64(max_u64(max_u64(wider_ns, MIN_REORDER_NS), path->reorder_ns),
+                             path->congestion.round_trip_ns + CLEAN_PTO_NS);
+  path->reordered_ns = now_ns;
+}
+
+void path_on_reordering(struct path *path, uint64_t now_ns) {
+  widen_reordering(path, max_u64(2 * path->reorder_ns, path->congestion.round_trip_ns / 4), now_ns);
   path->last_lost = 0;
 }
 
-bool path_deems_lost(const struct path *path, uint64_t sent_ns, uint64_t now_ns) {
-  return !path->reorder_ns || now_ns >= sent_ns + path->congestion.round_trip_ns + path->reorder_ns;
+void path_on_late_arrival(struct path *path, uint64_t round_trip_ns, uint64_t now_ns) {
+  uint64_t late_ns = saturating_sub(round_trip_ns, path->congestion.round_trip_ns);
+  widen_reordering(path, late_ns + late_ns / 2, now_ns);
+}
+
+/* A long path expects reordering from the start, since a false loss would end start-up early. */
+uint64_t path_loss_deadline(const struct path *path, uint64_t sent_ns) {
+  const struct congestion *congestion = &path->congestion;
+  uint64_t reorder_ns = path->reorder_ns;
+  if (congestion_is_starting(congestion))
+    reorder_ns = max_u64(reorder_ns, congestion->round_trip_ns / 4);
+  return reorder_ns ? sent_ns + congestion->round_trip_ns + reorder_ns : 0;
 }

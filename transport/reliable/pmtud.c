@@ -6,13 +6,19 @@
 #include "transport/reliable/packet.h"
 
 /* At 5% loss each way, a size that works loses five probes in a row once in 100,000 searches. */
-enum { MAX_PROBE_LOSSES = 5, SUSPICIOUS_BATCHES = 4 };
+enum { MAX_PROBE_LOSSES = 5 };
+/* After this many lost batches of large datagrams, their size is probed again. */
+enum { SUSPICIOUS_BATCHES = 4 };
 
 /* After this many lost batches, data drops to the minimum size without waiting for the search.
  * Retransmissions at a size that fails could otherwise keep the port too busy to send the
  * probes. */
 enum { BLACK_HOLE_BATCHES = 32 };
 
+/* After this many lost batches within the minimum size, the path may not carry that size. */
+enum { BELOW_MINIMUM_BATCHES = 16 };
+
+/* A path that carries less than its ports' limit searches again this often. */
 #define RETRY_NS (10 * NS_PER_S)
 
 /* Returns the largest datagram size within `bytes` that holds a whole number of units. */
@@ -60,6 +66,8 @@ void pmtud_on_probe_loss(struct pmtud *pmtud, uint64_t now_ns) {
 }
 
 void pmtud_on_data(struct pmtud *pmtud, uint32_t datagram_bytes, bool lost, uint64_t now_ns) {
+  pmtud->lost_small_batches =
+      lost ? pmtud->lost_small_batches + (datagram_bytes <= PORT_MIN_DATAGRAM_BYTES) : 0;
   if (datagram_bytes > PORT_MIN_DATAGRAM_BYTES && datagram_bytes <= pmtud->datagram_bytes)
     pmtud->lost_batches = lost ? pmtud->lost_batches + 1 : 0;
   if (pmtud->mtu_probe_bytes && pmtud->lost_batches >= BLACK_HOLE_BATCHES) {
@@ -71,4 +79,9 @@ void pmtud_on_data(struct pmtud *pmtud, uint32_t datagram_bytes, bool lost, uint
     start_mtu_probe(pmtud, pmtud->datagram_bytes);
   else if (pmtud->datagram_bytes < pmtud->limit_bytes && now_ns >= pmtud->retry_ns)
     search_from_limit(pmtud);
+}
+
+uint32_t pmtud_plain_probe_bytes(const struct pmtud *pmtud) {
+  return pmtud->lost_small_batches < BELOW_MINIMUM_BATCHES ? PACKET_OVERHEAD_BYTES
+                                                           : PORT_MIN_DATAGRAM_BYTES;
 }

@@ -3,6 +3,7 @@
 #include "transport/reliable/receive.h"
 
 #include "transport/reliable/connection_parts.h"
+#include "transport/reliable/validation.h"
 
 /* An acknowledgement waits this long for a data packet that can carry it. */
 #define ACK_DELAY_NS (250 * NS_PER_US)
@@ -10,9 +11,8 @@
 static bool is_plausible(const struct connection *connection, const struct packet *packet,
                          const struct received_datagram *datagram) {
   size_t body_bytes = datagram->size - PACKET_OVERHEAD_BYTES;
-  bool has_bitmap = packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY;
   size_t frame_bytes = FRAME_BYTES * packet_frame_count(packet);
-  if (has_bitmap &&
+  if (packet_has_bitmap(packet) &&
       (body_bytes % 8 || packet_frame_count(packet) > PACKET_MAX_FRAMES ||
        body_bytes < frame_bytes || body_bytes > frame_bytes + RECEIVED_SET_BITMAP_BYTES))
     return false;
@@ -34,11 +34,11 @@ static void take_grant(struct connection *connection, const struct packet *packe
 static void take_ack_ranges(struct connection *connection, const struct packet *packet,
                             const struct received_datagram *datagram, bool newest,
                             uint64_t now_ns) {
-  struct ack_ranges ranges = {.ack_end =
-                                  expand_below(connection->next_packet_number, packet->ack_end, 32),
-                              .ack_run = packet->ack_run};
+  struct ack_ranges ranges = {
+      .ack_end = expand_below(connection->next_packet_number, packet->ack_end, PACKET_NUMBER_BITS),
+      .ack_run = packet->ack_run};
   if (ranges.ack_end > connection->next_packet_number) return;
-  bool has_bitmap = packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY;
+  bool has_bitmap = packet_has_bitmap(packet);
   if (has_bitmap) {
     ranges.bitmap = connection->endpoint->scratch + FRAME_BYTES * packet_frame_count(packet);
     ranges.words = (datagram->size - PACKET_OVERHEAD_BYTES) / 8 - packet_frame_count(packet);
@@ -105,9 +105,13 @@ enum receive_result connection_receive(struct connection *connection, const stru
       !receive_stream_allocate(connection, &fragment))
     return RECEIVE_REJECTED;
 
-  bool newest = packet_number >= received->ack_end, after_gap = packet_number > received->ack_end,
-       completed = false;
+  bool newest = packet_number >= received->ack_end;
+  bool after_gap = packet_number > received->ack_end;
+  bool completed = false;
   received_set_add(received, packet_number, packet_floor_distance(packet->ack_floor));
+  bool is_probing = packet->kind == PACKET_PROBE || packet->kind == PACKET_REPLY;
+  if (is_probing && validation_on_packet(connection, packet, datagram, now_ns))
+    return RECEIVE_TAKEN;
   if (packet->kind == PACKET_DATA) {
     completed = receive_stream_accept(connection, &fragment, plain, now_ns);
     record_for_ack(connection, packet, datagram, packet_number);

@@ -11,6 +11,7 @@ struct received_datagram {
   unsigned port;
   uint64_t arrival_ns; /* when it reached the host */
   bool congested;
+  const struct port_address *source; /* as in port_arrival */
 };
 
 enum receive_result { RECEIVE_REJECTED, RECEIVE_TAKEN, RECEIVE_COMPLETED_MESSAGE };

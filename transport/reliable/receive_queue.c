@@ -16,7 +16,7 @@ void receive_queue_init(struct receive_queue *receive_queue, struct message_pool
 
 /* Returns NULL if no part of the message has arrived. It must not have been released. */
 static struct message_buffer *find(const struct receive_queue *receive_queue, uint64_t number) {
-  return number < receive_queue->seen ? *ring_slot(&receive_queue->ring, number) : NULL;
+  return number < receive_queue->seen ? *message_ring_slot(&receive_queue->ring, number) : NULL;
 }
 
 static bool is_whole(const struct message_buffer *message) {
@@ -24,8 +24,8 @@ static bool is_whole(const struct message_buffer *message) {
 }
 
 static void drop(struct receive_queue *receive_queue, uint64_t number) {
-  struct message_buffer **slot = ring_slot(&receive_queue->ring, number);
-  if (*slot) pool_give(receive_queue->pool, *slot);
+  struct message_buffer **slot = message_ring_slot(&receive_queue->ring, number);
+  if (*slot) message_pool_give(receive_queue->pool, *slot);
   *slot = NULL;
 }
 
@@ -37,7 +37,7 @@ void receive_queue_truncate(struct receive_queue *receive_queue) {
 
 void receive_queue_clear(struct receive_queue *receive_queue) {
   while (receive_queue->seen > receive_queue->released) drop(receive_queue, --receive_queue->seen);
-  ring_clear(&receive_queue->ring);
+  message_ring_clear(&receive_queue->ring);
 }
 
 static bool is_within(struct byte_range span, uint32_t size, uint32_t most_payload_bytes) {
@@ -61,7 +61,8 @@ bool receive_queue_place(const struct receive_queue *receive_queue, const struct
   struct message_buffer *begun = find(receive_queue, placement->number);
   if (begun && begun->size != placement->message_bytes) return false;
   struct message_buffer *message =
-      begun ? begun : pool_peek(receive_queue->pool, placement->message_bytes - HEADER_BYTES);
+      begun ? begun
+            : message_pool_peek(receive_queue->pool, placement->message_bytes - HEADER_BYTES);
   if (message && (!begun || message_count_marked(begun, span) == 0))
     placement->target = message->bytes + span.offset;
   return true;
@@ -70,13 +71,14 @@ bool receive_queue_place(const struct receive_queue *receive_queue, const struct
 bool receive_queue_allocate(struct receive_queue *receive_queue,
                             const struct placement *placement) {
   if (!placement->wanted || find(receive_queue, placement->number)) return true;
-  if (!ring_fit(&receive_queue->ring, receive_queue->released, placement->number)) return false;
+  if (!message_ring_fit(&receive_queue->ring, receive_queue->released, placement->number))
+    return false;
   struct message_buffer *message =
-      pool_take(receive_queue->pool, placement->message_bytes - HEADER_BYTES);
+      message_pool_take(receive_queue->pool, placement->message_bytes - HEADER_BYTES);
   if (!message) return false;
   assert(!placement->target || placement->target == message->bytes + placement->span.offset);
   message_reset(message, placement->message_bytes);
-  *ring_slot(&receive_queue->ring, placement->number) = message;
+  *message_ring_slot(&receive_queue->ring, placement->number) = message;
   receive_queue->seen = max_u64(receive_queue->seen, placement->number + 1);
   return true;
 }
@@ -84,7 +86,7 @@ bool receive_queue_allocate(struct receive_queue *receive_queue,
 bool receive_queue_accept(struct receive_queue *receive_queue, const struct placement *placement,
                           const uint8_t *plain) {
   if (!placement->wanted) return false;
-  struct message_buffer *message = *ring_slot(&receive_queue->ring, placement->number);
+  struct message_buffer *message = *message_ring_slot(&receive_queue->ring, placement->number);
   if (is_whole(message)) return false;
   /* A retransmitted fragment may have different bounds, so part of it may be new. */
   if (!placement->target)

@@ -127,6 +127,7 @@ bool receive_stream_accept(struct connection *connection, const struct fragment 
   if (!stream && !fragment->group)
     queue_frame(connection, (struct frame){FRAME_STOP, .stream = fragment->stream_id});
   if (!stream || !receive_queue_accept(&stream->queue, &fragment->placement, plain)) return false;
+  if (stream->link) link_wake(&stream->link->reader);
   struct window *idle = window_resize(&stream->window, stream->queue.released,
                                       connection_round_trip_ns(connection), now_ns);
   if (idle) reclaim(idle);

@@ -8,11 +8,24 @@ struct pairing {
   struct port *const *ports;
   unsigned port_count;
   enum port_reach reach[MAX_PORTS][MAX_PORTS]; /* by local port, then the peer's */
-  int remote_of[MAX_PORTS];                    /* the peer's port for each local port, or -1 */
+  bool only_fallback[MAX_PORTS][MAX_PORTS];
+  int remote_of[MAX_PORTS]; /* the peer's port for each local port, or -1 */
 };
 
+static void exclude(struct pairing *pairing, unsigned local, unsigned remote) {
+  enum port_kind kind = pairing->ports[local]->kind;
+  bool are_first = kind != PORT_VERBS && pairing->reach[local][remote] != REACH_NONE;
+  for (unsigned other = 0; other < local; other++) are_first &= pairing->ports[other]->kind != kind;
+  for (unsigned other = 0; other < remote; other++)
+    are_first &= pairing->peer->ports[other].kind != kind;
+  pairing->only_fallback[local][remote] |= are_first;
+  pairing->reach[local][remote] = REACH_NONE;
+}
+
 /* A packet to an address that this host has too, such as docker0's, comes back to this host. So
- * such an address is used only if the peer has no other, which means that it is on this host. */
+ * such an address is used only if the peer has no other, which means that it is on this host or
+ * behind a NAT. Each rank's first address is the one that reached the others at start-up, so those
+ * two stay as a fallback, for a peer whose public address is learnt later. */
 static void exclude_duplicate_addresses(struct pairing *pairing, enum port_kind kind) {
   bool shared[MAX_PORTS] = {false}, elsewhere = false;
   for (unsigned remote = 0; remote < pairing->peer->port_count; remote++) {
@@ -26,7 +39,7 @@ static void exclude_duplicate_addresses(struct pairing *pairing, enum port_kind 
     for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
       duplicate |= shared[remote] && pairing->reach[local][remote] == REACH_SELF;
     for (unsigned remote = 0; remote < pairing->peer->port_count; remote++)
-      if (shared[remote] || duplicate) pairing->reach[local][remote] = REACH_NONE;
+      if (shared[remote] || duplicate) exclude(pairing, local, remote);
   }
 }
 
@@ -81,7 +94,8 @@ unsigned net_address_find_routes(const struct net_address_info *peer, struct por
   unsigned rails = count;
   for (unsigned local = 0; local < port_count; local++)
     for (unsigned remote = 0; remote < peer->port_count && count < MAX_PATHS / 2; remote++)
-      if (pairing.reach[local][remote] != REACH_NONE && pairing.remote_of[local] != (int)remote)
+      if ((pairing.reach[local][remote] != REACH_NONE || pairing.only_fallback[local][remote]) &&
+          pairing.remote_of[local] != (int)remote)
         routes[count++] = (struct route){.local = local, .remote = remote, .fallback = true};
   for (unsigned flow = 1; flow < MAX_PATHS; flow++)
     for (unsigned rail = 0; rail < rails && count < MAX_PATHS; rail++)

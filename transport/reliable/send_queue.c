@@ -14,14 +14,14 @@ void send_queue_init(struct send_queue *send_queue, struct message_pool *pool,
 
 /* Returns NULL once the message has been delivered. */
 static struct message_buffer *find(const struct send_queue *send_queue, uint64_t number) {
-  return number < send_queue->oldest ? NULL : *ring_slot(&send_queue->ring, number);
+  return number < send_queue->oldest ? NULL : *message_ring_slot(&send_queue->ring, number);
 }
 
 static void drop(struct send_queue *send_queue, uint64_t number) {
-  struct message_buffer **slot = ring_slot(&send_queue->ring, number);
+  struct message_buffer **slot = message_ring_slot(&send_queue->ring, number);
   send_queue->waiting_bytes -= (*slot)->marked_bytes;
   send_queue->pool->sending_bytes -= (*slot)->size;
-  pool_give(send_queue->pool, *slot);
+  message_pool_give(send_queue->pool, *slot);
   *slot = NULL;
   while (send_queue->oldest < send_queue->next && !find(send_queue, send_queue->oldest))
     send_queue->oldest++;
@@ -34,19 +34,20 @@ void send_queue_drop_all(struct send_queue *send_queue) {
 void send_queue_clear(struct send_queue *send_queue) {
   send_queue_drop_all(send_queue);
   send_queue_unreserve(send_queue);
-  ring_clear(&send_queue->ring);
+  message_ring_clear(&send_queue->ring);
 }
 
 void *send_queue_reserve(struct send_queue *send_queue, size_t bytes) {
   if (send_queue->room && bytes > message_room_bytes(send_queue->room))
     send_queue_unreserve(send_queue);
-  if (!send_queue->room && ring_fit(&send_queue->ring, send_queue->oldest, send_queue->next))
-    send_queue->room = pool_take(send_queue->pool, bytes);
+  if (!send_queue->room &&
+      message_ring_fit(&send_queue->ring, send_queue->oldest, send_queue->next))
+    send_queue->room = message_pool_take(send_queue->pool, bytes);
   return send_queue->room ? message_payload(send_queue->room) : NULL;
 }
 
 void send_queue_unreserve(struct send_queue *send_queue) {
-  if (send_queue->room) pool_give(send_queue->pool, send_queue->room);
+  if (send_queue->room) message_pool_give(send_queue->pool, send_queue->room);
   send_queue->room = NULL;
 }
 
@@ -60,7 +61,7 @@ void send_queue_commit(struct send_queue *send_queue, const struct link_header *
   message->unacknowledged_bytes = message->size;
   memcpy(message->bytes, header, HEADER_BYTES);
   message->user_payload = bytes && payload != message_payload(message) ? payload : NULL;
-  *ring_slot(&send_queue->ring, send_queue->next++) = message;
+  *message_ring_slot(&send_queue->ring, send_queue->next++) = message;
   send_queue->pool->sending_bytes += message->size;
   send_queue->waiting_bytes += message->size;
 }
@@ -90,11 +91,11 @@ struct message_range send_queue_next_range(struct send_queue *send_queue) {
 }
 
 uint32_t send_queue_message_bytes(const struct send_queue *send_queue, uint64_t number) {
-  return (*ring_slot(&send_queue->ring, number))->size;
+  return (*message_ring_slot(&send_queue->ring, number))->size;
 }
 
 const uint8_t *send_queue_read(struct send_queue *send_queue, struct message_range range) {
-  struct message_buffer *message = *ring_slot(&send_queue->ring, range.number);
+  struct message_buffer *message = *message_ring_slot(&send_queue->ring, range.number);
   if (message->user_payload) {
     if (range.span.offset) return message->user_payload + range.span.offset - HEADER_BYTES;
     /* The cipher needs the header and the start of the payload to be contiguous. */

@@ -72,12 +72,15 @@ void send_stream_update(struct send_stream *stream) {
   else if (!stream->schedule)
     set_schedule(stream, schedule_for(stream));
   set_blocked(stream, stream->group && !stream->stopped && queue->next >= stream->limit);
+  if (stream->link && stream->link->writer.word && !send_stream_is_full(stream))
+    link_wake(&stream->link->writer);
   if (!stream->group && queue->oldest == queue->next) destroy(stream);
 }
 
 void send_stream_close(struct send_stream *stream, bool reset) {
   if (stream->group && stream->schedule) stream->group->backlogged_streams--;
   stream->group = NULL;
+  stream->link = NULL;
   send_queue_unreserve(&stream->queue);
   if (reset && stream->queue.oldest < stream->queue.next) {
     queue_frame(stream->connection, (struct frame){FRAME_RESET, .stream = stream->id});

@@ -29,6 +29,7 @@ struct send_stream {
   struct connection *connection;
   /* This is NULL once the group has closed. The stream then ends when all of it is acknowledged. */
   struct stream_group *group;
+  struct link *link; /* whose writer it wakes; NULL then too */
   struct send_queue queue;
   uint64_t limit;                /* the number of the first message without credit */
   uint64_t credit_packet_number; /* credit in an earlier packet is out of date */

@@ -5,12 +5,17 @@
 
 /* A small send is one that fits in an Ethernet frame. */
 enum { SMALL_BYTES = 1500 };
+/* Each flow begins with a probe as large as the MTU. Among more ranks, those of all peers would
+ * overflow a switch's queue, and the many peers spread the traffic over the routes anyway. */
+enum { MOST_RANKS_FOR_ALL_FLOWS = 32 };
 
 _Static_assert(PACKET_OVERHEAD_BYTES + PACKET_MAX_FRAMES * FRAME_BYTES +
                        RECEIVED_SET_BITMAP_BYTES <=
                    PORT_MIN_DATAGRAM_BYTES,
                "every path carries any acknowledgement");
 
+/* A peer that keeps up has acknowledged a packet this long after it arrived. */
+#define SLOW_READER_NS (300 * NS_PER_US)
 /* Round trips that differ by less than this count as equal. */
 #define JITTER_NS (50 * NS_PER_US)
 
@@ -40,8 +45,7 @@ static void piggyback(struct connection *connection, struct route route, struct 
   packet->grant =
       credit_grant_offer(&connection->grants[kind], &endpoint->grant_pools[kind], now_ns);
   frames_put_credit(connection, packet);
-  if (packet->kind == PACKET_ACK || packet->kind == PACKET_REPLY ||
-      received_set_run_suffices(received)) {
+  if (packet_has_bitmap(packet) || received_set_run_suffices(received)) {
     connection->ack_due_ns = NEVER_NS;
     connection->ack_now = timed->congested = false;
   }
@@ -59,8 +63,12 @@ static bool seal(struct connection *connection, struct packet *packet, uint8_t *
 }
 
 static void send_batch(struct connection *connection, struct route route, struct port_batch batch) {
-  batch.address = &connection->peer_address.ports[route.remote].address;
-  batch.address_id = connection->peer * MAX_PORTS + route.remote;
+  if (!batch.address) {
+    const struct path *rail = route_rail(connection, route);
+    batch.address = route_destination(connection, route);
+    batch.any_source = rail && rail->any_source;
+  }
+  batch.address_id = route_address_id(connection, route);
   batch.flow = route.flow;
   struct port *port = route_port(connection, route);
   port->ops->send(port, &batch);
@@ -92,6 +100,40 @@ bool transmit_control(struct connection *connection, struct route route, struct 
   return true;
 }
 
+void transmit_bare(struct connection *connection, struct route route, struct packet *packet,
+                   const struct port_address *to, const uint8_t *body, size_t body_bytes) {
+  struct port *port = route_port(connection, route);
+  struct port_room room;
+  size_t size = body_bytes + PACKET_OVERHEAD_BYTES;
+  packet->rank = connection->endpoint->identity.rank;
+  packet->port = route.local;
+  if (port->ops->reserve(port, size, 1, &room) &&
+      seal(connection, packet, room.bytes, body, body_bytes))
+    send_batch(
+        connection, route,
+        (struct port_batch){.address = to, .count = 1, .datagram_bytes = size, .last_bytes = size});
+}
+
+/* Records why the batch did not leave sooner, and whether the connection has now run out of
+ * data. */
+static void note_wait(struct connection *connection, const struct sent_batch *batch) {
+  struct path *path = &connection->paths[batch->path];
+  enum bottleneck bottleneck = connection->bottleneck;
+  if (bottleneck == BOTTLENECK_NONE && !batch->after_pause && batch->packets > 1)
+    bottleneck = BOTTLENECK_PROCESSOR;
+  bool is_limit = bottleneck == BOTTLENECK_WINDOW || bottleneck == BOTTLENECK_SOCKET_BUFFER;
+  if (is_limit && path->figures.unread_ns > path->congestion.round_trip_ns + SLOW_READER_NS)
+    bottleneck = BOTTLENECK_PEER;
+  if (connection->sent_ns)
+    path_figures_on_wait(&path->figures, bottleneck,
+                         saturating_sub(batch->sent_ns, connection->sent_ns));
+  connection->sent_ns = batch->sent_ns;
+  connection->bottleneck = BOTTLENECK_NONE;
+  if (connection_has_backlog(connection)) return;
+  connection->drained_ns = batch->sent_ns;
+  if (!TAILQ_EMPTY(&connection->streams.blocked)) connection->bottleneck = BOTTLENECK_PEER;
+}
+
 /* If encryption fails, the batch counts as in flight but is not sent, and loss detection
  * recovers. */
 static void send_data_batch(struct connection *connection, const struct sent_batch *batch,
@@ -102,7 +144,8 @@ static void send_data_batch(struct connection *connection, const struct sent_bat
       sent_batch_totals(batch, batch->outstanding, route_port(connection, path->route)->kind);
   connection->sent_batches[connection->sent_batch_count++] = *batch;
   send_stream_on_sent(batch->stream, batch->range);
-  path_on_data_sent(path, totals.datagram_bytes, batch->sent_ns);
+  path_on_data_sent(path, totals.datagram_bytes, batch->after_pause, batch->sent_ns);
+  note_wait(connection, batch);
   path_send_credit(connection, path)->in_flight += totals.credits;
   path_send_credit(connection, path)->since_ack_request += totals.credits;
 
@@ -125,6 +168,8 @@ static void send_data_batch(struct connection *connection, const struct sent_bat
   if (sealed)
     send_batch(connection, path->route,
                (struct port_batch){.count = batch->packets,
+                                   .ecn_capable = batch->ecn_capable,
+                                   .segmented = batch->segmented,
                                    .datagram_bytes = totals.largest_bytes,
                                    .last_bytes = part.span.bytes + PACKET_OVERHEAD_BYTES});
 }
@@ -141,6 +186,8 @@ static enum transmit_result try_path(struct connection *connection, unsigned ind
   if (!count) return TRANSMIT_IDLE;
   struct port *port = route_port(connection, path->route);
   struct port_room room;
+  if (path->reliable && !port->ops->has_room(port, route_address_id(connection, path->route)))
+    return TRANSMIT_PORT_BUSY;
   if (!port->ops->reserve(port, datagram_bytes, count, &room)) return TRANSMIT_PORT_BUSY;
 
   range.span.bytes = min_u64(range.span.bytes, room.count * fragment_bytes);
@@ -151,7 +198,12 @@ static enum transmit_result try_path(struct connection *connection, unsigned ind
                              .fragment_bytes = fragment_bytes,
                              .packets = room.count,
                              .stream = stream,
-                             .path = index};
+                             .path = index,
+                             .ecn_capable = !workaround_is_on(&path->without_ecn, now_ns),
+                             .segmented = room.count > 1 &&
+                                          !workaround_is_on(&path->without_segmentation, now_ns),
+                             .after_pause = connection->drained_ns >= path->sent_ns &&
+                                            congestion_is_idle(&path->congestion, now_ns)};
   send_data_batch(connection, &batch, &room);
   connection->current_path = index;
   return range.span.bytes > SMALL_BYTES ? TRANSMIT_SENT_BULK : TRANSMIT_SENT;
@@ -173,10 +225,10 @@ static unsigned path_for_small(const struct connection *connection) {
 /* Bulk data uses the paths in turn. Small messages stay on one path, so they arrive in order. */
 static enum transmit_result transmit_data(struct connection *connection, uint64_t now_ns) {
   struct send_stream *stream = send_stream_next(connection);
-  if (!stream || connection->sent_batch_count == MAX_SENT_BATCHES) return TRANSMIT_IDLE;
+  if (!stream || !sent_batches_make_room(connection)) return TRANSMIT_IDLE;
   struct message_range range = send_queue_next_range(&stream->queue);
   bool bulk = range.span.bytes > PACKET_MAX_BYTES;
-  connection->has_sent_bulk |= bulk;
+  connection->has_sent_bulk |= bulk && connection->endpoint->ranks <= MOST_RANKS_FOR_ALL_FLOWS;
 
   unsigned first = bulk ? connection->current_path + 1 : path_for_small(connection);
   enum transmit_result result = TRANSMIT_IDLE;
@@ -185,6 +237,11 @@ static enum transmit_result transmit_data(struct connection *connection, uint64_
     enum transmit_result answer = try_path(connection, index, stream, range, now_ns);
     if (answer != TRANSMIT_IDLE) result = answer;
   }
+  /* TCP takes no more data while its own window is full. */
+  if (result == TRANSMIT_PORT_BUSY)
+    connection->bottleneck = connection->paths[connection->current_path].reliable
+                                 ? BOTTLENECK_WINDOW
+                                 : BOTTLENECK_SOCKET_BUFFER;
   return result;
 }
 

@@ -4,6 +4,7 @@ target_sources(mccl_objects PRIVATE
   doorbell.c
   mapping.c
   region.c
+  reply_buffers.c
   ring.c
   segment.c
   shm.c

@@ -72,8 +72,8 @@ bool area_pool_acquire(struct area_pool *pool, struct area_holder *holder, size_
 /* Puts memory behind at least the first `bytes` of an area. */
 bool area_pool_grow(struct area_pool *pool, struct area *area, size_t bytes,
                     struct error_text *reason);
-/* Forgets a holder. An area with unread payloads stays in `shared_block`, for the region to free.
- */
+/* Forgets a holder. An area with unread payloads stays in `shared_block`, for the region to
+ * free. */
 void area_pool_remove(struct area_pool *pool, struct area_holder *holder);
 
 /* Frees the idle areas beyond each peer's share, if `next_trim_ns` has come. */

@@ -5,6 +5,7 @@
 #ifndef TRANSPORT_SHM_ARENA_H
 #define TRANSPORT_SHM_ARENA_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -31,6 +32,8 @@ void *arena_allocate(size_t bytes, struct error_text *reason);
 bool arena_release(void *block);
 
 struct arena_place arena_locate(const void *bytes);
+
+static inline bool arena_holds(const void *bytes) { return arena_locate(bytes).descriptor >= 0; }
 
 /* Returns the bytes at `place` in process `pid`. They are valid until the next call on this view,
  * which may move the mapping. Returns NULL if they cannot be mapped, or if that would leave the

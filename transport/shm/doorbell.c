@@ -37,7 +37,7 @@ static int new_socket(void) {
 
 int doorbell_open(struct doorbell_name *name, struct error_text *reason) {
   if (!keys_random(name, sizeof *name)) {
-    error_text_set(reason, "OpenSSL has no random numbers");
+    error_text_set(reason, KEYS_NO_RANDOM_TEXT);
     return -1;
   }
   struct unix_address target = unix_address_of(name);

@@ -5,8 +5,8 @@
 #include <stddef.h>
 
 /* Like mmap, but only the pages that are touched cost memory, even after mlockall(MCL_FUTURE).
- * Forked children and core dumps go without the mapping. On failure, returns NULL and sets errno.
- */
+ * Forked children and core dumps go without the mapping. On failure, returns NULL and sets
+ * errno. */
 void *map_sparse(size_t bytes, int protection, int flags, int descriptor, size_t offset);
 
 #endif

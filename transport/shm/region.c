@@ -47,8 +47,10 @@ static uint64_t share_block(struct segment *segment, _Atomic uint64_t *slot, siz
 static void free_pair(struct segment *segment, uint64_t block) {
   struct error_text unused;
   struct ring_pair *pair = segment_at(segment, block_address(block), &unused);
-  for (int side = 0; pair && side < 2; side++)
+  for (int side = 0; pair && side < 2; side++) {
     if (pair->areas[side]) segment_free(segment, pair->areas[side]);
+    if (pair->reply_buffers[side]) segment_free(segment, pair->reply_buffers[side]);
+  }
   segment_free(segment, block);
 }
 

@@ -15,7 +15,8 @@ enum { FALSE_SHARING_BYTES = 128 };
 
 /* The memory of a link. Of each two things in it, the lower member writes to the first. */
 struct ring_pair {
-  _Atomic uint64_t areas[2]; /* Each is 0, or a block that is freed with the region. */
+  /* Each is 0, or a block that is freed with the region. */
+  _Atomic uint64_t areas[2], reply_buffers[2];
   _Alignas(FALSE_SHARING_BYTES) char rings[];
 };
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum { LINE_BYTES = 64, INLINE_BYTES = 32, ZERO_COPY = 1 << 30 };
 
@@ -16,7 +17,10 @@ struct cell {
   struct link_header header;
   union {
     char payload[INLINE_BYTES];
-    uint64_t address; /* in the segment */
+    struct {
+      uint64_t address;     /* in the segment */
+      bool is_reply_buffer; /* The reader keeps it. */
+    };
     struct zero_copy_ref ref;
   };
 };
@@ -46,11 +50,13 @@ struct ring_link {
   bool has_written, has_released; /* since the last flush */
   struct ring_link *next_unflushed;
 
+  char *found_payload; /* the oldest message's payload in the segment, once it has been peeked at */
   struct remote_reader *reader;
   const void *remote_payload; /* the oldest message's zero-copy payload, once read */
   bool has_zero_copy, sends_copies;
   uint32_t last_zero_copy; /* This is the value of `sent` after the latest zero-copy send. */
 
+  struct reply_buffers replies;
   bool allocates_early;
   uint32_t data_bytes;
   uint32_t offset, position; /* of the end of the latest slot */
@@ -185,31 +191,23 @@ __attribute__((noinline)) static bool grow_area(struct ring_link *self, size_t b
          fail(self, &reason);
 }
 
-__attribute__((noinline)) static void *reserve_in_area(struct ring_link *self, size_t bytes) {
+__attribute__((noinline)) static bool make_room_in_area(struct ring_link *self, size_t bytes) {
   const struct area *area = &self->holder.area;
   area_pool_pin(self->group->areas, &self->group->pin);
-  if (!area->block && !acquire_area(self)) return NULL;
+  if (!area->block && !acquire_area(self)) return false;
   struct slot slot = next_slot(self, bytes);
   size_t end = (size_t)slot.offset + slot.bytes;
-  if (!has_room(self, &slot) || (end > area->allocated_bytes && !grow_area(self, end))) return NULL;
-  return area->base + slot.offset;
+  return has_room(self, &slot) && (end <= area->allocated_bytes || grow_area(self, end));
 }
 
 static void *ring_reserve(struct link *link, size_t bytes) {
   struct ring_link *self = (struct ring_link *)link;
-  if (bytes > INLINE_BYTES) return reserve_in_area(self, bytes);
-  return has_room(self, NULL) ? cell_of(self, self->out, self->sent)->payload : NULL;
-}
-
-static inline void publish(struct ring_link *self, struct cell *cell,
-                           const struct link_header *header, uint32_t size) {
-  /* The payload may derive from a zero-copy read of a buffer that its sender has taken back. With
-   * this fence, the next rank also sees the abort flag which that sender set first. */
-  if (size > INLINE_BYTES) atomic_thread_fence(memory_order_acquire);
-  atomic_store_explicit(&cell->size, size, memory_order_relaxed);
-  cell->header = *header;
-  atomic_store_explicit(&cell->sequence, ++self->sent, memory_order_release);
-  note_write(self);
+  const struct reply_buffer *reply = reply_buffers_top(&self->replies);
+  if (bytes > INLINE_BYTES && !reply)
+    return make_room_in_area(self, bytes) ? self->holder.area.base + next_slot(self, bytes).offset
+                                          : NULL;
+  if (!has_room(self, NULL)) return NULL;
+  return bytes > INLINE_BYTES ? reply->base : cell_of(self, self->out, self->sent)->payload;
 }
 
 /* Asks for a cache line in order to write it. */
@@ -221,11 +219,21 @@ static inline void prefetch_for_write(const void *line) {
 #endif
 }
 
-/* Takes ownership of the cache lines for a next message of this size while this rank is waiting
+static inline void publish(struct ring_link *self, struct cell *cell,
+                           const struct link_header *header, uint32_t size) {
+  /* The payload may derive from a zero-copy read of a buffer that its sender has taken back. With
+   * this fence, the next rank also sees the abort flag which that sender set first. */
+  if (size > INLINE_BYTES) atomic_thread_fence(memory_order_acquire);
+  atomic_store_explicit(&cell->size, size, memory_order_relaxed);
+  cell->header = *header;
+  atomic_store_explicit(&cell->sequence, ++self->sent, memory_order_release);
+  prefetch_for_write(cell_of(self, self->out, self->sent));
+  note_write(self);
+}
+
+/* Takes ownership of the cache lines for a next payload of this size while this rank is waiting
  * anyway, so that writing them later does not wait for the reader's core. */
 static inline void prefetch_next_slot(const struct ring_link *self, size_t bytes) {
-  prefetch_for_write(cell_of(self, self->out, self->sent));
-  if (bytes <= INLINE_BYTES) return;
   const char *room = self->holder.area.base + next_slot(self, bytes).offset;
   for (size_t at = 0; at < bytes; at += LINE_BYTES) prefetch_for_write(room + at);
 }
@@ -235,26 +243,45 @@ static inline void copy_to_area(struct ring_link *self, struct cell *cell, uint3
   const struct area *area = &self->holder.area;
   if (payload != area->base + offset) memcpy(area->base + offset, payload, bytes);
   cell->address = block_address(area->block) + offset;
+  cell->is_reply_buffer = false;
+}
+
+__attribute__((noinline)) static void commit_in_area(struct ring_link *self,
+                                                     const struct link_header *header,
+                                                     const void *payload, size_t bytes) {
+  struct cell *cell = cell_of(self, self->out, self->sent);
+  copy_to_area(self, cell, take_slot(self, bytes).offset, payload, bytes);
+  publish(self, cell, header, (uint32_t)bytes);
+  if (bytes <= WRITE_PREFETCH_BYTES) prefetch_next_slot(self, bytes);
+  reply_buffers_note_miss(&self->replies);
 }
 
 static void ring_commit(struct link *link, const struct link_header *header, const void *payload,
                         size_t bytes) {
   struct ring_link *self = (struct ring_link *)link;
   struct cell *cell = cell_of(self, self->out, self->sent);
-  if (bytes > INLINE_BYTES) {
-    copy_to_area(self, cell, take_slot(self, bytes).offset, payload, bytes);
-  } else {
-    self->slots[self->sent & self->cell_mask].position = self->position;
+  const struct reply_buffer *reply = reply_buffers_top(&self->replies);
+  if (bytes <= INLINE_BYTES) {
     if (payload != cell->payload && bytes > 0) memcpy(cell->payload, payload, bytes);
+  } else if (reply) {
+    if (payload != reply->base) memcpy(reply->base, payload, bytes);
+    cell->address = reply->address;
+    cell->is_reply_buffer = true;
+    reply_buffers_pop(&self->replies);
+  } else {
+    commit_in_area(self, header, payload, bytes);
+    return;
   }
+  self->slots[self->sent & self->cell_mask].position = self->position;
   publish(self, cell, header, (uint32_t)bytes);
-  if (bytes <= WRITE_PREFETCH_BYTES) prefetch_next_slot(self, bytes);
 }
 
 static void ring_send_zero_copy(struct link *link, const struct link_header *header,
                                 const void *payload, size_t bytes) {
   struct ring_link *self = (struct ring_link *)link;
-  if (bytes <= INLINE_BYTES || self->sends_copies) {
+  /* The caller's reservation may be a reply buffer, while the area is full. */
+  if (bytes <= INLINE_BYTES || self->sends_copies ||
+      (reply_buffers_top(&self->replies) && !make_room_in_area(self, bytes))) {
     ring_commit(link, header, payload, bytes);
     return;
   }
@@ -316,9 +343,9 @@ static const void *read_zero_copy(struct ring_link *self, const struct cell *cel
   return NULL;
 }
 
-static const void *find_in_area(struct ring_link *self, const struct cell *cell, size_t bytes) {
+static const void *find_in_segment(struct ring_link *self, const struct cell *cell, size_t bytes) {
   struct error_text reason;
-  const char *payload = segment_at(self->group->segment, cell->address, &reason);
+  char *payload = self->found_payload = segment_at(self->group->segment, cell->address, &reason);
   if (!payload)
     fail(self, &reason);
   else if (bytes <= READ_PREFETCH_BYTES)
@@ -341,7 +368,7 @@ static inline bool ring_peek_into(struct link *link, struct link_message *messag
     message->payload =
         read_zero_copy(self, cell, message->bytes, message->bytes == bytes ? destination : NULL);
   else
-    message->payload = find_in_area(self, cell, size);
+    message->payload = find_in_segment(self, cell, size);
   return message->payload != NULL;
 }
 
@@ -353,11 +380,16 @@ static void ring_release(struct link *link) {
   struct ring_link *self = (struct ring_link *)link;
   struct cell *cell = cell_of(self, self->in, self->received);
   uint32_t size = atomic_load_explicit(&cell->size, memory_order_relaxed);
+  bool is_copy = size > INLINE_BYTES && !(size & ZERO_COPY);
+  bool frees_slot = size > INLINE_BYTES && !(is_copy && cell->is_reply_buffer);
+  self->replies.payloads_read += is_copy;
+  if (is_copy && !frees_slot)
+    reply_buffers_push(&self->replies, (struct reply_buffer){cell->address, self->found_payload});
   if (self->reader) return_reader(self);
   atomic_store_explicit(&self->in->freed_messages, ++self->received, memory_order_release);
-  /* A message in its cell frees nothing but that cell, and a writer that lacks cells is a whole
+  /* A message without a slot frees nothing but its cell, and a writer that lacks cells is a whole
    * ring ahead. So most such releases can spare the flush its fence. */
-  if (size > INLINE_BYTES || (self->received & self->cell_mask / 8) == 0) note_release(self);
+  if (frees_slot || (self->received & self->cell_mask / 8) == 0) note_release(self);
 }
 
 static size_t ring_bytes(uint32_t cells) {
@@ -375,17 +407,24 @@ struct link *ring_link_open(const struct ring_options *options) {
   struct ring *rings[] = {(struct ring *)options->pair->rings,
                           (struct ring *)(options->pair->rings + ring_bytes(options->cells))};
   struct link_capacity capacity = options->capacity;
-  *self = (struct ring_link){.link = {.ops = &ops, .zero_copy = &zero_copy},
-                             .out = rings[options->side],
-                             .in = rings[1 - options->side],
-                             .group = options->group,
-                             .peer = options->peer,
-                             .cell_mask = options->cells - 1,
-                             .allocates_early = options->allocates_early,
-                             .holder = {.peer = options->peer->process,
-                                        .pin = &options->group->pin,
-                                        .freed_messages = &rings[options->side]->freed_messages,
-                                        .shared_block = &options->pair->areas[options->side]}};
+  *self =
+      (struct ring_link){.link = {.ops = &ops, .zero_copy = &zero_copy},
+                         .out = rings[options->side],
+                         .in = rings[1 - options->side],
+                         .group = options->group,
+                         .peer = options->peer,
+                         .cell_mask = options->cells - 1,
+                         .replies = {.segment = options->group->segment,
+                                     .budget = options->group->reply_budget,
+                                     .shared_block = &options->pair->reply_buffers[options->side],
+                                     .buffer_bytes = roundup(capacity.message_bytes,
+                                                             options->group->segment->page_bytes),
+                                     .allocates_early = options->allocates_early},
+                         .allocates_early = options->allocates_early,
+                         .holder = {.peer = options->peer->process,
+                                    .pin = &options->group->pin,
+                                    .freed_messages = &rings[options->side]->freed_messages,
+                                    .shared_block = &options->pair->areas[options->side]}};
   self->data_bytes = (capacity.messages + 1) * next_slot(self, capacity.message_bytes).bytes;
   return &self->link;
 }
@@ -394,5 +433,6 @@ void ring_link_close(struct link *link) {
   struct ring_link *self = (struct ring_link *)link;
   if (self->reader) return_reader(self);
   area_pool_remove(self->group->areas, &self->holder);
+  reply_buffers_close(&self->replies);
   free(self);
 }

@@ -2,8 +2,9 @@
  * thread at a time may use the links of a group.
  *
  * A message takes one cell, a cache line that holds its sequence number, its header and a small
- * payload. A larger payload goes in the writer's data area, and the cell has its address. A
- * zero-copy payload leaves its space there unused, unless the reader asks for a copy. */
+ * payload. A larger payload goes in a reply buffer or else in the writer's data area, and the cell
+ * has its address. A zero-copy payload leaves its space in the area unused, unless the reader asks
+ * for a copy. */
 #ifndef TRANSPORT_SHM_RING_H
 #define TRANSPORT_SHM_RING_H
 
@@ -12,6 +13,7 @@
 #include "transport/shm/area_pool.h"
 #include "transport/shm/doorbell.h"
 #include "transport/shm/region.h"
+#include "transport/shm/reply_buffers.h"
 #include "transport/shm/zero_copy.h"
 
 /* What all links to one process share. */
@@ -23,10 +25,11 @@ struct ring_peer {
   struct reader_pool readers;
 };
 
-/* What the links of one group share. Its owner sets the first three fields and zeroes the rest. */
+/* What the links of one group share. Its owner sets the first four fields and zeroes the rest. */
 struct ring_group {
   struct segment *segment;
   struct area_pool *areas;
+  struct reply_budget *reply_budget;
   const struct error_text **failure; /* It is pointed at `reason` when a link cannot go on. */
   struct area_pin pin;
   struct ring_link *unflushed; /* The list of links whose peers may need waking. */

@@ -17,8 +17,11 @@ enum {
   /* Page faults would triple the time of every call in a data area's first lap, so the first
    * communicator allocates its areas at once. With more members, that would take too long. */
   MAX_MEMBERS_TO_ALLOCATE_EARLY = 16,
+  MAX_BYTES_TO_ALLOCATE_EARLY = 4 << 20, /* Only a job with long links has larger areas. */
 };
 
+/* Looking for dead members takes system calls for each, so an orderly close does it only this
+ * often. */
 static const uint64_t DEATH_CHECK_INTERVAL_NS = NS_PER_S;
 
 /* The segment's header has one for each member. */
@@ -41,6 +44,7 @@ struct shm {
   struct mailbox *mailboxes;
   struct segment segment;
   struct area_pool areas;
+  struct reply_budget reply_budget;
   struct region_list regions;
   _Atomic uint64_t next_death_check_ns;
   struct shm_peer peers[]; /* by member */
@@ -76,6 +80,7 @@ static struct link_group *open_group(struct transport *transport,
   self->group.ops = transport->ops;
   self->rings.segment = &shm->segment;
   self->rings.areas = &shm->areas;
+  self->rings.reply_budget = &shm->reply_budget;
   self->rings.failure = &self->group.failure;
   self->shm = shm;
   self->members = options->members;
@@ -134,6 +139,7 @@ static struct link *open_link(struct link_group *group, struct link_peer peer,
   if (!pair) return NULL;
   segment_populate(pair, bytes);
   struct shm_peer *process = &self->shm->peers[peer.process];
+  struct link_capacity capacity = self->capacity[channel];
   bool is_first =
       channel == CHANNEL_COLLECTIVE && !atomic_exchange(&process->has_had_collective_link, true);
   *link = ring_link_open(&(struct ring_options){
@@ -142,8 +148,10 @@ static struct link *open_link(struct link_group *group, struct link_peer peer,
       .pair = pair,
       .side = self->region.member > peer.member,
       .cells = cells,
-      .capacity = self->capacity[channel],
-      .allocates_early = is_first && self->members <= MAX_MEMBERS_TO_ALLOCATE_EARLY});
+      .capacity = capacity,
+      .allocates_early =
+          is_first && self->members <= MAX_MEMBERS_TO_ALLOCATE_EARLY &&
+          (size_t)capacity.messages * capacity.message_bytes <= MAX_BYTES_TO_ALLOCATE_EARLY});
   if (!*link) error_text_set(reason, "out of memory");
   return *link;
 }
@@ -172,6 +180,8 @@ static bool run_timers(struct transport *transport) {
   area_pool_trim(&((struct shm *)transport)->areas);
   return false;
 }
+
+static void send_delayed(struct transport *transport) { (void)transport; }
 
 static int prepare_sleep(struct transport *transport, struct pollfd fds[TRANSPORT_MAX_DESCRIPTORS],
                          uint64_t *deadline_ns) {
@@ -209,6 +219,7 @@ static const struct transport_ops ops = {.open_group = open_group,
                                          .poll = run_timers,
                                          .has_backlog = has_backlog,
                                          .is_settled = is_settled,
+                                         .send_delayed = send_delayed,
                                          .prepare_sleep = prepare_sleep,
                                          .reaches = reaches,
                                          .kind_name = kind_name,
@@ -253,6 +264,7 @@ struct shm *shm_enter(int segment, int doorbell, const struct shm_options *optio
   bool opened = segment_open(&shm->segment, segment, members * sizeof(struct mailbox), reason);
   bool has_pool = area_pool_init(&shm->areas, &shm->segment, shm->members);
   if (opened && !has_pool) error_text_set(reason, "out of memory");
+  reply_budget_init(&shm->reply_budget, shm->members);
   shm->mailboxes = shm->segment.header;
   region_list_init(&shm->regions, &shm->segment,
                    opened ? &shm->mailboxes[shm->member].open_regions : NULL);

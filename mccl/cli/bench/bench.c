@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <uv.h>
 
-#include "mccl/cli/bench/sweep.h"
+#include "mccl/cli/bench/rank.h"
 #include "mccl/cli/command.h"
 #include "mccl/cli/launch.h"
 
@@ -38,9 +38,7 @@ static int launcher_world_size(const struct options *options) {
 /* Checked in advance, since Linux overcommits memory and would then kill a process that uses it. */
 static bool fits_memory(const struct options *options, int local_ranks) {
   double needed = 2 * (double)options->max_bytes * local_ranks;
-  double memory = (double)uv_get_total_memory();
-  double limit = (double)uv_get_constrained_memory();
-  if (limit > 0 && limit < memory) memory = limit;
+  double memory = command_host_memory_bytes();
   if (needed <= memory || memory == 0) return true;
   return command_error("the buffers need %.1f GiB, and this host has %.1f GiB: lower -e",
                        needed / 0x1p30, memory / 0x1p30);
@@ -50,16 +48,12 @@ static bool fits_ranks(const struct options *options, int ranks) {
   if (options->ranks && options->ranks != ranks)
     return command_error("--ranks is %d, but the launcher started %d: leave it out", options->ranks,
                          ranks);
-  if (options->root >= ranks)
-    return command_error("-r is %d, but the ranks are 0 to %d", options->root, ranks - 1);
-  if ((options->operation->traits & IN_PAIRS) && ranks % 2)
-    return command_error("send and recv run in pairs: use an even number of ranks, or sendrecv");
-  return true;
+  return options_fit_ranks(options, ranks);
 }
 
 int bench_main(int argc, char **argv) {
-  struct options options;
-  if (!options_parse(&options, argc, argv)) return EXIT_USAGE;
+  struct options options = options_defaults;
+  if (!options_parse(&options, NULL, argc, argv)) return EXIT_USAGE;
   if (options.help) {
     fputs(options_usage, stdout);
     return EXIT_SUCCESS;
@@ -67,7 +61,8 @@ int bench_main(int argc, char **argv) {
 
   int ranks = launcher_world_size(&options);
   if (ranks)
-    return fits_ranks(&options, ranks) && fits_memory(&options, 1) ? sweep(&options) : EXIT_USAGE;
+    return fits_ranks(&options, ranks) && fits_memory(&options, 1) ? rank_run(&options)
+                                                                   : EXIT_USAGE;
 
   ranks = options.ranks ? options.ranks : DEFAULT_RANKS;
   if (!fits_ranks(&options, ranks) || !fits_memory(&options, ranks)) return EXIT_USAGE;

@@ -1,9 +1,6 @@
 #include "mccl/cli/bench/options.h"
 
 #include <ctype.h>
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -98,23 +95,6 @@ static bool read_root(const char *text, int *root) {
          command_read_number("-r", text, EVERY_ROOT, MCCL_MAX_RANKS - 1, root);
 }
 
-static bool read_size(const char *flag, const char *text, size_t *bytes) {
-  static const char prefixes[] = "kmgt";
-  static const double limit = 0x1p50; /* more than any memory, and far from overflow */
-  char *unit = NULL;
-  double value = strtod(text, &unit);
-  bool is_number = unit != text;
-  const char *prefix = *unit ? strchr(prefixes, tolower((unsigned char)*unit)) : NULL;
-  if (prefix) {
-    value = ldexp(value, 10 * (int)(prefix - prefixes + 1));
-    unit += tolower((unsigned char)unit[1]) == 'i' ? 2 : 1;
-  }
-  if (!is_number || (*unit && !matches_name(unit, "b")) || !(value >= 0 && value <= limit))
-    return command_error("%s takes a size such as 8, 64K or 1G, not \"%s\"", flag, text);
-  *bytes = (size_t)value;
-  return true;
-}
-
 /* ---- The command line ---- */
 
 enum { RANKS = CHAR_MAX + 1, WIRE };
@@ -145,11 +125,11 @@ static const struct option flags[] = {
 static bool read_flag(struct options *options, int flag, const char *text) {
   switch (flag) {
   case RANKS: return command_read_number("--ranks", text, 1, MCCL_MAX_RANKS, &options->ranks);
-  case 'b': return read_size("-b", text, &options->min_bytes);
-  case 'e': return read_size("-e", text, &options->max_bytes);
+  case 'b': return command_read_size("-b", text, &options->min_bytes);
+  case 'e': return command_read_size("-e", text, &options->max_bytes);
   case 'f': return command_read_number("-f", text, 2, 1 << 10, &options->step_factor);
   case 'i':
-    return read_size("-i", text, &options->step_bytes) &&
+    return command_read_size("-i", text, &options->step_bytes) &&
            (options->step_bytes > 0 || command_error("-i takes a size of at least 1"));
   case 'd': return read_type(text, &options->type);
   case 'o': return read_reduction(text, &options->reduction);
@@ -212,21 +192,44 @@ static bool resolve_sizes(struct options *options) {
   return true;
 }
 
-bool options_parse(struct options *options, int argc, char **argv) {
-  *options = (struct options){.min_bytes = NOT_GIVEN,
-                              .max_bytes = NOT_GIVEN,
-                              .iterations = DEFAULT_ITERATIONS,
-                              .warmups = DEFAULT_WARMUPS,
-                              .calls_per_group = 1,
-                              .checks = 1,
-                              .average = AVERAGE_MEAN};
+const struct options options_defaults = {.min_bytes = NOT_GIVEN,
+                                         .max_bytes = NOT_GIVEN,
+                                         .iterations = DEFAULT_ITERATIONS,
+                                         .warmups = DEFAULT_WARMUPS,
+                                         .calls_per_group = 1,
+                                         .checks = 1,
+                                         .average = AVERAGE_MEAN};
+
+bool options_parse(struct options *options, const struct extra_flags *extra, int argc,
+                   char **argv) {
+  enum { OWN_FLAGS = sizeof flags / sizeof *flags - 1 };
+  struct option all[OWN_FLAGS + MOST_EXTRA_FLAGS + 1] = {0};
+  memcpy(all, flags, sizeof flags);
+  for (int i = 0; extra && i < MOST_EXTRA_FLAGS && extra->flags[i].name; i++)
+    all[OWN_FLAGS + i] = extra->flags[i];
   read_type("float", &options->type);
   read_reduction("sum", &options->reduction);
-  for (int flag; (flag = command_next_option(argc, argv, flags, true)) != -1;)
-    if (!read_flag(options, flag, optarg)) return false;
+  for (int flag; (flag = command_next_option(argc, argv, all, true)) != -1;) {
+    bool is_extra = extra && flag >= FIRST_EXTRA_FLAG;
+    if (!(is_extra ? extra->read(extra->subject, flag, optarg) : read_flag(options, flag, optarg)))
+      return false;
+  }
   if (options->help) return true;
 
   if (optind != argc - 1)
-    return command_error("name one operation, as in: mccl bench all_reduce --ranks 4");
+    return command_error("name one operation, as in: mccl %s all_reduce --ranks 4", command_name());
   return read_operation(argv[optind], options) && selects_a_case(options) && resolve_sizes(options);
+}
+
+bool options_fit_ranks(const struct options *options, int ranks) {
+  if (options->root >= ranks)
+    return command_error("-r is %d, but the ranks are 0 to %d", options->root, ranks - 1);
+  if ((options->operation->traits & IN_PAIRS) && ranks % 2)
+    return command_error("send and recv run in pairs: use an even number of ranks, or sendrecv");
+  return true;
+}
+
+size_t options_next_size(const struct options *options, size_t bytes) {
+  if (options->step_bytes) return bytes + options->step_bytes;
+  return MAX(bytes * (size_t)options->step_factor, 1);
 }

@@ -1,6 +1,9 @@
-/* The command line of `mccl bench`. */
+/* The command line of `mccl bench`, which `mccl sim` extends. */
 #ifndef MCCL_CLI_BENCH_OPTIONS_H
 #define MCCL_CLI_BENCH_OPTIONS_H
+
+#include <getopt.h>
+#include <limits.h>
 
 #include "mccl/cli/bench/operations.h"
 
@@ -27,10 +30,25 @@ struct options {
   bool help;
 };
 
-extern const char options_usage[];
+/* More flags, whose `val` is FIRST_EXTRA_FLAG or above. The list ends with a NULL name. */
+struct extra_flags {
+  const struct option *flags;
+  bool (*read)(void *subject, int flag, const char *text);
+  void *subject;
+};
 
-/* Returns false after printing an error. */
-bool options_parse(struct options *options, int argc, char **argv);
+enum { FIRST_EXTRA_FLAG = 2 * CHAR_MAX, MOST_EXTRA_FLAGS = 32 };
+
+extern const char options_usage[];
+extern const struct options options_defaults;
+
+/* `options` holds the defaults, and `extra` may be NULL. Returns false after printing an error. */
+bool options_parse(struct options *options, const struct extra_flags *extra, int argc, char **argv);
+/* Whether the options suit a job of this size. If not, it prints an error. */
+bool options_fit_ranks(const struct options *options, int ranks);
+
+/* The size that follows `bytes` in the sweep. */
+size_t options_next_size(const struct options *options, size_t bytes);
 
 /* Whether the options select this type, and this operator on it. */
 bool options_want_type(const struct options *options, const struct element_type *type);

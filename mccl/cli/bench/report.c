@@ -16,7 +16,7 @@ enum { JSON_FORMAT = 1 };
 
 struct figures {
   double microseconds, algorithm_gbps, bus_gbps;
-  uint64_t wrong;
+  uint64_t wrong, messages;
 };
 
 /* ---- The table, in the columns of nccl-tests ---- */
@@ -30,6 +30,7 @@ static void print_heading(const struct report *report) {
          options->step_bytes ? options->step_bytes : (size_t)options->step_factor,
          options->step_bytes ? "bytes" : "factor", options->warmups, options->iterations,
          options->calls_per_group, options->checks);
+  if (report->simulation) printf("# These times are simulated: %s\n", report->simulation);
   if (options->library_memory) puts("# buffers: mcclMemAlloc");
   if (options->wire) printf("# wire: %s\n", options->wire_info.name);
   printf("#\n#%74s%31s\n", "out-of-place", "in-place");
@@ -64,17 +65,21 @@ static void write_heading(const struct report *report) {
   fprintf(report->json,
           "{\"format\": %d, \"mccl\": \"%d.%d.%d\", \"operation\": \"%s\", \"ranks\": %d, "
           "\"iterations\": %d, \"warmups\": %d, \"calls_per_group\": %d, \"checks\": %d, "
-          "\"average\": \"%s\", \"wire\": \"%s\", \"buffers\": \"%s\", \"results\": [",
+          "\"average\": \"%s\", \"wire\": \"%s\", \"buffers\": \"%s\", ",
           JSON_FORMAT, MCCL_MAJOR, MCCL_MINOR, MCCL_PATCH, options->operation->name, report->ranks,
           options->iterations, options->warmups, options->calls_per_group, options->checks,
           averages[options->average], options->wire ? options->wire_info.name : "none",
           options->library_memory ? "mcclMemAlloc" : "heap");
+  if (report->simulation)
+    fprintf(report->json, "\"simulated\": true, \"simulation\": \"%s\", ", report->simulation);
+  fputs("\"results\": [", report->json);
 }
 
 static void write_figures(const struct report *report, const char *name, struct figures figures) {
   fprintf(report->json,
           ", \"%s\": {\"time_us\": %.6g, \"algbw_gbps\": %.6g, \"busbw_gbps\": %.6g, ", name,
           figures.microseconds, figures.algorithm_gbps, figures.bus_gbps);
+  if (report->simulation) fprintf(report->json, "\"messages\": %" PRIu64 ", ", figures.messages);
   write_wrong(report, figures.wrong);
   fputc('}', report->json);
 }
@@ -109,9 +114,10 @@ static bool save_json(const struct report *report) {
 
 /* ---- Both ---- */
 
-bool report_open(struct report *report, const struct options *options, int ranks) {
+bool report_open(struct report *report, const struct options *options, int ranks,
+                 const char *simulation) {
   const char *path = options->json_path;
-  *report = (struct report){.options = options, .ranks = ranks};
+  *report = (struct report){.options = options, .ranks = ranks, .simulation = simulation};
   report->table = !path || strcmp(path, "-") != 0;
   if (path) {
     if (report->table && !can_write(path)) return false;
@@ -127,11 +133,13 @@ static void report_measurement(struct report *report, const char *name, size_t b
                                struct measurement measurement) {
   double gbps = measurement.seconds > 0 ? (double)bytes / measurement.seconds * 1e-9 : 0;
   double bus_gbps = gbps * operation_bus_factor(report->options->operation, report->ranks);
-  struct figures figures = {measurement.seconds * 1e6, gbps, bus_gbps, measurement.wrong};
+  struct figures figures = {measurement.seconds * 1e6, gbps, bus_gbps, measurement.wrong,
+                            measurement.messages};
   if (report->table) print_figures(report, figures);
   if (report->json) write_figures(report, name, figures);
   report->bus_bandwidth_sum += bus_gbps;
   report->measurements++;
+  if (measurement.messages > report->most_messages) report->most_messages = measurement.messages;
 }
 
 void report_row(struct report *report, const struct row *row) {
@@ -161,6 +169,9 @@ bool report_finish(struct report *report, uint64_t wrong) {
     if (report->options->checks)
       printf("# Out of bounds values : %" PRIu64 " %s\n", wrong, wrong ? "FAILED" : "OK");
     printf("# Avg bus bandwidth    : %g\n", mean);
+    if (report->simulation)
+      printf("# Most messages of one rank in a simulated call: %" PRIu64 "\n",
+             report->most_messages);
   }
   if (!report->json) return true;
   fprintf(report->json, "\n], \"average_busbw_gbps\": %.6g, ", mean);

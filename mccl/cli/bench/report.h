@@ -16,16 +16,19 @@ struct row {
 struct report {
   const struct options *options;
   int ranks;
+  const char *simulation; /* what is simulated; NULL in a real job */
   bool table;
   FILE *json; /* buffers the text, so that a failed run leaves an earlier file intact */
   char *json_text;
   size_t json_bytes;
   size_t rows, measurements;
   double bus_bandwidth_sum;
+  uint64_t most_messages;
 };
 
 /* Both return false after printing an error. Close the report in any case. */
-bool report_open(struct report *report, const struct options *options, int ranks);
+bool report_open(struct report *report, const struct options *options, int ranks,
+                 const char *simulation);
 bool report_finish(struct report *report, uint64_t wrong);
 
 void report_row(struct report *report, const struct row *row);

@@ -28,17 +28,6 @@ void tree_broadcast(struct plan *plan, const struct topology *topology) {
   write_to_children(plan, topology);
 }
 
-/* Reducing along the tree would change the order of the sum. So the root reduces, and only the
- * result travels down the tree. */
-void tree_all_reduce(struct plan *plan, const struct topology *topology) {
-  (topology_has_two_levels(topology) ? two_level_reduce_once : mesh_reduce_once)(plan, topology);
-  if (topology->rank != topology->root) {
-    plan_next_round(plan);
-    relay_from_parent(plan, topology);
-  }
-  write_to_children(plan, topology);
-}
-
 /* A dissemination barrier: after round k, a rank has heard directly or indirectly from 2^k
  * ranks. */
 void tree_barrier(struct plan *plan, const struct topology *topology) {

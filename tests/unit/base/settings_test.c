@@ -234,6 +234,18 @@ static void the_manual_lists_every_setting_with_its_default(void **state) {
   if (settings_variable(rows)) fail_msg("the manual lacks %s", settings_variable(rows));
 }
 
+static void the_log_level_applies_beside_a_bad_setting(void **state) {
+  (void)state;
+  setenv("MCCL_TIMEOUT", "soon", 1);
+  setenv("MCCL_DEBUG", "info", 1);
+  settings_apply_debug();
+  assert_true(log_is_on(LOG_LEVEL_INFO));
+  unsetenv("MCCL_DEBUG");
+  settings_apply_debug();
+  assert_false(log_is_on(LOG_LEVEL_WARN));
+  unsetenv("MCCL_TIMEOUT");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(unset_and_empty_variables_have_defaults),
@@ -247,6 +259,7 @@ int main(void) {
       cmocka_unit_test(long_text_is_refused_and_never_cut),
       cmocka_unit_test(only_a_near_miss_of_a_name_is_an_error),
       cmocka_unit_test(reading_takes_the_environment_and_raises_errors),
+      cmocka_unit_test(the_log_level_applies_beside_a_bad_setting),
       cmocka_unit_test(the_manual_lists_every_setting_with_its_default),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

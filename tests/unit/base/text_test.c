@@ -25,9 +25,20 @@ static void any_bytes_make_a_json_string(void **state) {
                       "\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\\ufffd\"");
 }
 
+static void appended_text_is_cut_where_it_does_not_fit(void **state) {
+  (void)state;
+  char text[8] = "";
+  TEXT_APPEND(text, "rank %d", 3);
+  assert_string_equal(text, "rank 3");
+  TEXT_APPEND(text, "%s", "456");
+  TEXT_APPEND(text, "%s", "7");
+  assert_string_equal(text, "rank 34");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(only_printable_utf8_reaches_a_terminal),
+      cmocka_unit_test(appended_text_is_cut_where_it_does_not_fit),
       cmocka_unit_test(any_bytes_make_a_json_string),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,7 +13,7 @@
 #include "mccl/bootstrap/key_file.h"
 #include "mccl/bootstrap/rendezvous_address.h"
 #include "mccl/bootstrap/slurm.h"
-#include "mccl/oob/rank_names.h"
+#include "mccl/oob/hello.h"
 
 #define HALF "00112233445566778899aabbccddeeff"
 #define TORCHRUN "RANK=1 WORLD_SIZE=4 MASTER_PORT=29500 "
@@ -235,7 +235,7 @@ static void another_version_is_named(void **state) {
   (void)state;
   struct hello ours = {.version = HELLO_VERSION}, theirs = {MCCL_VERSION(0, 1, 0), .rank = 3};
   assert_refused(
-      check_hello(&theirs, &ours),
+      hello_check(&theirs, &ours),
       "rank 3 (, pid 0) runs a build of MCCL with protocol version 1 (release 0.1), and rank 0");
 }
 

@@ -84,6 +84,9 @@ static bool notice_end(int rank, int other) {
   return true;
 }
 
+/* In round 1 all notes differ. Otherwise only the odd ranks have one, which is the same. */
+static char note_of(int rank, int round) { return (char)(round == 1 ? rank + 1 : rank % 2); }
+
 /* After its last round a rank leaves at once, even with messages still to send. */
 static bool run_program(int rank, int other) {
   struct node *node = &world.nodes[rank];
@@ -92,7 +95,8 @@ static bool run_program(int rank, int other) {
     if (!consensus_collect(node->consensus, &node->decisions[node->rounds])) return false;
     if (++node->rounds == ROUNDS) node->state = ENDED;
   } else {
-    struct vote vote = {.vote = node->rounds == 1 ? rank : 7, .note = {{(char)rank}}};
+    struct vote vote = {.vote = node->rounds == 1 ? rank : 7,
+                        .note = {{note_of(rank, node->rounds)}}};
     consensus_call(node->consensus, &vote, world.now_ns + timeout_ns);
   }
   node->waiting = !node->waiting;
@@ -136,13 +140,14 @@ static void check_round(int round, const struct rank_set *victims) {
     if (node->rounds > round) assert_memory_equal(&node->decisions[round], first, sizeof *first);
     if (!rank_set_has(victims, rank)) assert_true(node->rounds > round);
   }
-  int present = 0;
+  int present = 0, note = 0;
   for (int rank = 0; first && rank < RANKS; rank++) {
     if (decision_lists(first, rank)) assert_true(rank_set_has(victims, rank));
-    if (!decision_lists(first, rank) && present++ == 0)
-      assert_int_equal(first->note.internal[0], rank);
+    present += !decision_lists(first, rank);
+    if (!decision_lists(first, rank) && !note) note = (unsigned char)note_of(rank, round);
     if (world.nodes[rank].rounds < round) assert_true(decision_lists(first, rank));
   }
+  if (first) assert_int_equal(first->note.internal[0], note);
   if (first) assert_int_equal(first->unanimous, round != 1 || present == 1);
 }
 

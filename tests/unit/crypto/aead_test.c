@@ -128,11 +128,12 @@ static void the_default_is_openssl_only_in_fips_mode(void **state) {
   enum aead_provider ipsec_mb = provider_or_skip(state);
   int before = EVP_default_properties_is_fips_enabled(NULL);
   assert_true(EVP_default_properties_enable_fips(NULL, 1));
-  const char *in_fips_mode = aead_provider_name(AEAD_FASTEST);
+  const char *in_fips_mode = aead_report(AEAD_FASTEST).library;
   assert_true(aead_available(ipsec_mb)); /* for those who ask for it by name */
   assert_true(EVP_default_properties_enable_fips(NULL, before));
   assert_string_equal(in_fips_mode, "OpenSSL");
-  assert_string_equal(aead_provider_name(AEAD_FASTEST), before ? "OpenSSL" : "intel-ipsec-mb");
+  assert_string_equal(aead_report(AEAD_FASTEST).library,
+                      before ? "OpenSSL" : aead_report(ipsec_mb).library);
 }
 
 int main(void) {

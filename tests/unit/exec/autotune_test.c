@@ -40,6 +40,15 @@ static void each_size_takes_the_fastest_mode_and_follows_a_change(void **state) 
   autotune_free(&autotune);
 }
 
+static void a_size_that_is_used_often_is_tried_less_often(void **state) {
+  (void)state;
+  struct autotune autotune;
+  autotune_init(&autotune, COPY_AUTO, false);
+  assert_int_equal(run_calls(&autotune, 1 << 16, 1024, COPY_CACHED, COPY_ZERO), 8);
+  assert_int_equal(run_calls(&autotune, 1 << 16, 1024, COPY_CACHED, COPY_ZERO), 2);
+  autotune_free(&autotune);
+}
+
 static void long_calls_try_the_other_modes_once(void **state) {
   (void)state;
   struct autotune autotune;
@@ -78,6 +87,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_size_takes_the_fastest_mode_and_follows_a_change),
       cmocka_unit_test(a_mapped_input_is_read_in_place_unless_another_mode_is_faster),
+      cmocka_unit_test(a_size_that_is_used_often_is_tried_less_often),
       cmocka_unit_test(long_calls_try_the_other_modes_once),
       cmocka_unit_test(ranks_that_share_cores_copy_unless_told_otherwise)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -54,11 +54,11 @@ static bool peek(struct link *link, struct link_message *message) {
 static void release(struct link *link) { ((struct memory_link *)link)->in->released++; }
 
 struct member {
-  struct topology topology;
-  struct executor executor;
-  struct memory_link links[RANKS];
   struct queue queues[RANKS]; /* by receiver */
+  struct topology topology;
   struct call call;
+  struct memory_link links[RANKS];
+  struct executor executor;
   float input[RANKS * COUNT], output[RANKS * COUNT];
 };
 
@@ -78,7 +78,8 @@ static void open_members(const int leaders[RANKS], enum algorithm_choice choice)
   for (int rank = 0; rank < RANKS; rank++) {
     struct member *member = &members[rank];
     assert_true(topology_init(&member->topology, rank, RANKS, leaders));
-    struct tuning tuning = tuning_compute(&member->topology, choice, TILE_BYTES, false);
+    struct tuning tuning =
+        tuning_compute(&member->topology, choice, TILE_BYTES, (struct job_conditions){0});
     tuning.capacity[CHANNEL_COLLECTIVE].messages = SLOTS;
     assert_int_equal(executor_init(&member->executor, &member->topology, &tuning,
                                    (struct link_source){.open = open_link, .context = member}),

@@ -79,6 +79,36 @@ static void a_box_can_be_moved_in_pieces_of_any_size(void **state) {
   }
 }
 
+/* Whether a store bypasses the cache depends on its alignment, and on how it is clipped. */
+static void stores_into_a_tensor_that_exceeds_the_cache_are_exact(void **state) {
+  (void)state;
+  enum { COLUMNS = 1024, ROWS = 1 << 16, WIDTH = 256, HEIGHT = 64, SEEN_ROWS = HEIGHT + 2 };
+  const size_t pitches[] = {COLUMNS, COLUMNS + 16};
+  const int64_t columns[] = {-64, 0, 16, 64, COLUMNS - 64};
+  char *memory = aligned_alloc(64, ROWS * pitches[1]),
+       *dense = random_bytes((size_t)WIDTH * HEIGHT);
+  assert_non_null(memory);
+  for (int trial = 0; trial < 10; trial++) {
+    size_t pitch = pitches[trial % 2];
+    const int64_t at[] = {columns[trial / 2], 1};
+    char *want = random_bytes(SEEN_ROWS * pitch);
+    memcpy(memory, want, SEEN_ROWS * pitch);
+    for (int64_t i = 0; i < (int64_t)WIDTH * HEIGHT; i++) {
+      int64_t column = at[0] + i % WIDTH, row = at[1] + i / WIDTH;
+      if (column >= 0 && column < COLUMNS) want[row * pitch + column] = dense[i];
+    }
+    mcclTile_t tile;
+    assert_int_equal(mcclTileEncode(&tile, memory, mcclUint8, 2, (size_t[]){COLUMNS, ROWS},
+                                    (size_t[]){1, pitch}, (size_t[]){WIDTH, HEIGHT}, 0, 0),
+                     mcclSuccess);
+    assert_int_equal(mcclTileStore(&tile, at, dense, NULL, NULL), mcclSuccess);
+    assert_memory_equal(memory, want, SEEN_ROWS * pitch);
+    free(want);
+  }
+  free(dense);
+  free(memory);
+}
+
 static void a_stride_of_zero_repeats_and_far_coordinates_fill(void **state) {
   (void)state;
   int16_t row[] = {1, 2}, got[4];
@@ -133,6 +163,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(loads_and_stores_match_a_naive_loop),
       cmocka_unit_test(a_box_can_be_moved_in_pieces_of_any_size),
+      cmocka_unit_test(stores_into_a_tensor_that_exceeds_the_cache_are_exact),
       cmocka_unit_test(a_stride_of_zero_repeats_and_far_coordinates_fill),
       cmocka_unit_test(bad_descriptors_are_refused_when_encoded),
   };

@@ -281,6 +281,8 @@ static void the_callers_floating_point_mode_is_ignored_and_kept(void **state) {
   fesetround(FE_UPWARD);
 #ifdef __x86_64__
   cpu_write_mode(cpu_read_mode() | 0x8040); /* flush subnormal inputs and results */
+#elif defined(__aarch64__)
+  cpu_write_mode(cpu_read_mode() | 1 << 24); /* the same */
 #endif
   uint64_t mode = cpu_read_mode();
   ASSERT_FOLDS_TO(3, mcclFloat32, mcclSum, 1, 2);
@@ -323,6 +325,31 @@ static void a_streaming_copy_writes_its_bytes_and_no_others(void **state) {
       memcpy(want + offset, from + 3, bytes);
       reduce_path_at(level)->copy_streaming(got + offset, from + 3, bytes);
       assert_memory_equal(got, want, sizeof want);
+
+      char other[512];
+      memset(got, GUARD, sizeof got);
+      memset(other, GUARD, sizeof other);
+      reduce_path_at(level)->copy_twice(other + 5, got + offset, from + 3, bytes, offset % 2);
+      assert_memory_equal(got, want, sizeof want);
+      assert_memory_equal(other + 5, from + 3, bytes);
+      assert_true(other[4] == (char)GUARD && other[5 + bytes] == (char)GUARD);
+    }
+  }
+}
+
+static void streamed_rows_leave_the_gaps_between_them(void **state) {
+  (void)state;
+  enum { ROWS = 3, STRIDE = 256 };
+  _Alignas(CACHE_LINE_BYTES) char from[1 + ROWS * STRIDE], got[ROWS * STRIDE], want[ROWS * STRIDE];
+  for (size_t i = 0; i < sizeof from; i++) from[i] = (char)random_bits();
+  for_each_level(level) {
+    for (size_t width = CACHE_LINE_BYTES; width <= STRIDE; width += CACHE_LINE_BYTES) {
+      memset(got, GUARD, sizeof got);
+      memset(want, GUARD, sizeof want);
+      for (size_t row = 0; row < ROWS; row++)
+        memcpy(want + row * STRIDE, from + 1 + row * width, width);
+      reduce_path_at(level)->stream_rows(got, STRIDE, from + 1, width, ROWS);
+      assert_memory_equal(got, want, sizeof want);
     }
   }
 }
@@ -347,6 +374,7 @@ int main(void) {
       cmocka_unit_test(the_callers_floating_point_mode_is_ignored_and_kept),
       cmocka_unit_test(scaling_is_a_wide_product),
       cmocka_unit_test(a_streaming_copy_writes_its_bytes_and_no_others),
+      cmocka_unit_test(streamed_rows_leave_the_gaps_between_them),
       cmocka_unit_test(unknown_and_senseless_pairs_have_no_kernel),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

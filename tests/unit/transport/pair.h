@@ -91,7 +91,10 @@ static inline bool pair_receive(struct port *port, struct port_arrival *arrival)
   if (own->head == own->tail) return false;
   const struct datagram *next = &own->queue[own->head++ % PAIR_QUEUE];
   memcpy(own->incoming.bytes, next->bytes, own->incoming.size = next->size);
-  *arrival = (struct port_arrival){own->incoming.bytes, next->size, next->size, 0, next->marked};
+  *arrival = (struct port_arrival){.bytes = own->incoming.bytes,
+                                   .size = next->size,
+                                   .datagram_bytes = next->size,
+                                   .congested = next->marked};
   return true;
 }
 
@@ -114,8 +117,13 @@ static inline uint64_t pair_now_ns(void *pair) { return ((struct pair *)pair)->n
 
 static inline void pair_build(struct pair *pair, int rank, unsigned rails,
                               struct protocol_limits limits) {
-  static const struct port_ops ops = {pair_reserve, pair_send,   pair_receive,   pair_prepare_sleep,
-                                      pair_reach,   pair_format, pair_close_port};
+  static const struct port_ops ops = {.reserve = pair_reserve,
+                                      .send = pair_send,
+                                      .receive = pair_receive,
+                                      .prepare_sleep = pair_prepare_sleep,
+                                      .reach = pair_reach,
+                                      .format = pair_format,
+                                      .close = pair_close_port};
   struct network_parts parts = {.port_count = rails,
                                 .salt = {0x10 + rank},
                                 .now_ns = pair_now_ns,

@@ -1,5 +1,4 @@
 target_sources(mccl_objects PRIVATE
   udp.c
-  udp_address.c
   udp_receiver.c
 )

@@ -1,6 +1,7 @@
 #include "transport/ports/udp/udp.h"
 
 #include <errno.h>
+#include <net/if.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <stdio.h>
@@ -9,7 +10,8 @@
 #include <unistd.h>
 
 #include "transport/os/fork_guard.h"
-#include "transport/ports/udp/udp_address.h"
+#include "transport/os/socket_option.h"
+#include "transport/ports/ip_address.h"
 #include "transport/ports/udp/udp_receiver.h"
 
 enum {
@@ -26,6 +28,8 @@ enum {
    * few destinations get one, once the port has sent enough to be worth the descriptors. */
   MAX_CONNECTED_SOCKETS = 4,
   BATCHES_BEFORE_CONNECTING = 1024,
+  /* After the kernel has refused to segment a batch, this many are sent without asking it. */
+  UNSEGMENTED_BATCHES = 256,
 };
 
 struct udp_port {
@@ -40,7 +44,9 @@ struct udp_port {
   } connected[MAX_CONNECTED_SOCKETS];
   unsigned connected_count;
   uint64_t batches;
-  bool has_gso; /* whether the kernel takes a batch in one call */
+  bool has_gso; /* whether the kernel knows how to take a batch in one call */
+  unsigned unsegmented_left;
+  unsigned device_index; /* 0 unless sends must name the device */
   /* The part of the batch in `outgoing` that the socket has not yet accepted. */
   struct unsent {
     int socket;
@@ -48,6 +54,7 @@ struct udp_port {
     socklen_t to_size; /* 0 on a connected socket */
     uint8_t *bytes;
     size_t size, datagram_bytes;
+    bool ecn_capable, segmented, names_device;
   } unsent;
   struct udp_receiver *receiver;
   _Alignas(64) uint8_t outgoing[UDP_MAX_BYTES];
@@ -55,34 +62,28 @@ struct udp_port {
 
 static struct udp_port *udp_of(struct port *port) { return (struct udp_port *)port; }
 
-static bool set_option(int socket, int level, int name, int value) {
-  return setsockopt(socket, level, name, &value, sizeof value) == 0;
-}
-
-/* The socket options are optional, so a kernel may lack any. On failure, returns -1 and sets
+/* The port also works on a kernel that lacks any of the options. On failure, returns -1 and sets
  * `reason`. */
 static int open_socket(const struct udp_port *udp, union address *address,
                        struct error_text *reason) {
-  fork_guard_hold();
   int fd =
       fork_guard_own(socket(address->any.sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  fork_guard_release();
   if (fd < 0) {
     error_text_from_errno(reason, "open a UDP socket");
     return -1;
   }
   /* PMTUDISC_PROBE forbids fragmentation and ignores ICMP, which anyone can forge. */
   if (address->any.sa_family == AF_INET6) {
-    set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
-    set_option(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
-    set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
-    set_option(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
+    socket_option_set(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+    socket_option_set(fd, IPPROTO_IPV6, IPV6_DONTFRAG, 1);
+    socket_option_set(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+    socket_option_set(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, 1);
   } else {
-    set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
-    set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
-    set_option(fd, IPPROTO_IP, IP_RECVTOS, 1);
+    socket_option_set(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+    socket_option_set(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
+    socket_option_set(fd, IPPROTO_IP, IP_RECVTOS, 1);
   }
-  set_option(fd, SOL_SOCKET, SO_SNDBUF, udp->options.buffer_bytes);
+  socket_option_set(fd, SOL_SOCKET, SO_SNDBUF, udp->options.buffer_bytes);
   if (interfaces_bind(fd, address, udp->options.ports, reason)) return fd;
   fork_guard_close(fd);
   return -1;
@@ -98,7 +99,7 @@ static int open_sender(const struct udp_port *udp) {
   union address address = udp->interface.address;
   struct error_text unused;
   int fd = open_socket(udp, &address, &unused);
-  if (fd >= 0) set_option(fd, SOL_SOCKET, SO_RCVBUF, 0);
+  if (fd >= 0) socket_option_set(fd, SOL_SOCKET, SO_RCVBUF, 0);
   return fd;
 }
 
@@ -130,55 +131,104 @@ static struct sockaddr *destination(struct unsent *unsent) {
   return unsent->to_size ? &unsent->to.any : NULL;
 }
 
-static ssize_t send_segmented(struct unsent *unsent) {
-  union {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(uint16_t))];
-  } control = {.bytes = {0}};
-  control.header.cmsg_len = CMSG_LEN(sizeof(uint16_t));
-  control.header.cmsg_level = SOL_UDP;
-  control.header.cmsg_type = UDP_SEGMENT;
-  uint16_t segment_bytes = unsent->datagram_bytes;
-  memcpy(CMSG_DATA(&control.header), &segment_bytes, sizeof segment_bytes);
-  struct msghdr message = {.msg_name = destination(unsent),
-                           .msg_namelen = unsent->to_size,
-                           .msg_iov = &(struct iovec){unsent->bytes, unsent->size},
-                           .msg_iovlen = 1,
-                           .msg_control = &control,
-                           .msg_controllen = sizeof control};
+struct send_control {
+  _Alignas(struct cmsghdr) char bytes[2 * CMSG_SPACE(sizeof(int)) +
+                                      CMSG_SPACE(sizeof(struct in6_pktinfo))];
+  size_t size;
+};
+
+static void add_control(struct send_control *control, int level, int type, const void *data,
+                        size_t size) {
+  struct cmsghdr header = {.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
+  memcpy(control->bytes + control->size, &header, sizeof header);
+  memcpy(control->bytes + control->size + CMSG_LEN(0), data, size);
+  control->size += CMSG_SPACE(size);
+}
+
+/* Returns where the unsent batch departs from its socket's options. */
+static struct send_control describe_unsent(const struct udp_port *udp) {
+  const union address *own = &udp->interface.address;
+  bool is_v6 = own->any.sa_family == AF_INET6;
+  int level = is_v6 ? IPPROTO_IPV6 : IPPROTO_IP;
+  struct send_control control = {.size = 0};
+  if (!udp->unsent.ecn_capable)
+    add_control(&control, level, is_v6 ? IPV6_TCLASS : IP_TOS, &(int){IPTOS_ECN_NOT_ECT},
+                sizeof(int));
+  if (udp->unsent.names_device && is_v6) {
+    struct in6_pktinfo from = {.ipi6_addr = own->v6.sin6_addr, .ipi6_ifindex = udp->device_index};
+    add_control(&control, level, IPV6_PKTINFO, &from, sizeof from);
+  } else if (udp->unsent.names_device) {
+    struct in_pktinfo from = {.ipi_ifindex = (int)udp->device_index,
+                              .ipi_spec_dst = own->v4.sin_addr};
+    add_control(&control, level, IP_PKTINFO, &from, sizeof from);
+  }
+  return control;
+}
+
+static struct msghdr make_message(struct unsent *unsent, struct iovec *part,
+                                  struct send_control *control) {
+  return (struct msghdr){.msg_name = destination(unsent),
+                         .msg_namelen = unsent->to_size,
+                         .msg_iov = part,
+                         .msg_iovlen = 1,
+                         .msg_control = control->size ? control->bytes : NULL,
+                         .msg_controllen = control->size};
+}
+
+/* Sends one datagram, or a batch for the kernel to segment. */
+static ssize_t send_whole(struct unsent *unsent, struct send_control control) {
+  if (unsent->size > unsent->datagram_bytes)
+    add_control(&control, SOL_UDP, UDP_SEGMENT, &(uint16_t){unsent->datagram_bytes},
+                sizeof(uint16_t));
+  struct iovec part = {unsent->bytes, unsent->size};
+  struct msghdr message = make_message(unsent, &part, &control);
   return sendmsg(unsent->socket, &message, 0);
 }
 
 /* Returns the number of bytes sent, or -1. */
-static ssize_t send_separately(struct unsent *unsent) {
+static ssize_t send_separately(struct unsent *unsent, struct send_control control) {
   struct mmsghdr messages[PORT_MAX_BATCH];
   struct iovec parts[PORT_MAX_BATCH];
   unsigned count = 0;
   for (size_t done = 0; done < unsent->size; done += parts[count++].iov_len) {
     size_t rest = unsent->size - done, each = unsent->datagram_bytes;
     parts[count] = (struct iovec){unsent->bytes + done, rest < each ? rest : each};
-    messages[count] = (struct mmsghdr){.msg_hdr = {.msg_name = destination(unsent),
-                                                   .msg_namelen = unsent->to_size,
-                                                   .msg_iov = &parts[count],
-                                                   .msg_iovlen = 1}};
+    messages[count] = (struct mmsghdr){.msg_hdr = make_message(unsent, &parts[count], &control)};
   }
   int sent = sendmmsg(unsent->socket, messages, count, 0);
   if (sent <= 0) return -1;
   return (ssize_t)((unsigned)sent == count ? unsent->size : sent * unsent->datagram_bytes);
 }
 
-static ssize_t send_some(struct udp_port *udp) {
+static ssize_t send_as_asked(struct udp_port *udp) {
   struct unsent *unsent = &udp->unsent;
-  if (unsent->size <= unsent->datagram_bytes)
+  bool is_single = unsent->size <= unsent->datagram_bytes;
+  if (is_single && unsent->ecn_capable && !unsent->names_device)
     return sendto(unsent->socket, unsent->bytes, unsent->size, 0, destination(unsent),
                   unsent->to_size);
-  if (!udp->has_gso) return send_separately(unsent);
-  ssize_t sent = send_segmented(unsent);
+  struct send_control control = describe_unsent(udp);
+  return is_single || unsent->segmented ? send_whole(unsent, control)
+                                        : send_separately(unsent, control);
+}
+
+static ssize_t send_some(struct udp_port *udp) {
+  struct unsent *unsent = &udp->unsent;
+  ssize_t sent = send_as_asked(udp);
+  /* A connected socket reports an ICMP message about an earlier datagram by failing one send. */
+  if (sent < 0 && errno != EAGAIN && !unsent->to_size) sent = send_as_asked(udp);
   if (sent >= 0 || (errno != EIO && errno != EINVAL && errno != EMSGSIZE)) return sent;
-  /* Either the device cannot segment or the datagrams are too large. If they can be sent
-   * separately, the device is the cause, and GSO is turned off. */
-  sent = send_separately(unsent);
-  udp->has_gso = sent < 0;
+  if (unsent->segmented && unsent->size > unsent->datagram_bytes) {
+    /* Either the route cannot segment or the datagrams are too large. If they can be sent
+     * separately, the route is the cause. */
+    unsent->segmented = false;
+    sent = send_as_asked(udp);
+    if (sent >= 0) udp->unsegmented_left = UNSEGMENTED_BATCHES;
+  }
+  if (sent < 0 && errno == EINVAL && !unsent->ecn_capable) {
+    /* A sandbox may not let one send set its own ECN field. */
+    unsent->ecn_capable = true;
+    sent = send_as_asked(udp);
+  }
   return sent;
 }
 
@@ -207,15 +257,22 @@ static bool udp_reserve(struct port *port, size_t datagram_bytes, unsigned count
 
 static void udp_send(struct port *port, const struct port_batch *batch) {
   struct udp_port *udp = udp_of(port);
-  union address to = udp_address_unpack(batch->address);
-  int connected = batch->flow ? -1 : find_connected_socket(udp, batch->address_id, &to);
-  udp->unsent =
-      (struct unsent){.socket = connected >= 0 ? connected : flow_socket(udp, batch->flow),
-                      .to = to,
-                      .to_size = connected >= 0 ? 0 : address_size(&to),
-                      .bytes = udp->outgoing,
-                      .size = (batch->count - 1) * batch->datagram_bytes + batch->last_bytes,
-                      .datagram_bytes = batch->datagram_bytes};
+  union address to = ip_address_unpack(batch->address);
+  bool any_source = batch->any_source || udp->interface.loopback;
+  int connected =
+      batch->flow || !any_source ? -1 : find_connected_socket(udp, batch->address_id, &to);
+  udp->unsent = (struct unsent){
+      .socket = connected >= 0 ? connected : flow_socket(udp, batch->flow),
+      .to = to,
+      .to_size = connected >= 0 ? 0 : address_size(&to),
+      .bytes = udp->outgoing,
+      .size = (batch->count - 1) * batch->datagram_bytes + batch->last_bytes,
+      .datagram_bytes = batch->datagram_bytes,
+      .ecn_capable = batch->ecn_capable,
+      .segmented = batch->segmented && udp->has_gso && !udp->unsegmented_left,
+      .names_device = udp->device_index &&
+                      ip_address_reach(&udp->interface, batch->address, false) == REACH_DIRECT};
+  if (batch->segmented && udp->unsegmented_left) udp->unsegmented_left--;
   drain(udp);
   udp_receiver_expect_answer(udp->receiver);
 }
@@ -223,7 +280,10 @@ static void udp_send(struct port *port, const struct port_batch *batch) {
 static bool udp_receive(struct port *port, struct port_arrival *arrival) {
   struct udp_port *udp = udp_of(port);
   drain(udp);
-  return udp_receiver_next(udp->receiver, arrival);
+  bool arrived = udp_receiver_next(udp->receiver, arrival);
+  /* Loopback has no NAT, and its senders use any socket. */
+  if (udp->interface.loopback) arrival->source = NULL;
+  return arrived;
 }
 
 static int udp_prepare_sleep(struct port *port, struct pollfd fds[PORT_MAX_DESCRIPTORS]) {
@@ -237,16 +297,14 @@ static int udp_prepare_sleep(struct port *port, struct pollfd fds[PORT_MAX_DESCR
 
 static enum port_reach udp_reach(const struct port *port, const struct port_address *address) {
   const struct udp_port *udp = (const struct udp_port *)port;
-  return udp_address_reach(&udp->interface, address, udp->options.one_machine);
+  return ip_address_reach(&udp->interface, address, udp->options.one_machine);
 }
 
 static void udp_close(struct port *port) {
   struct udp_port *udp = udp_of(port);
   for (unsigned flow = 1; flow < FLOWS; flow++)
-    if (udp->sockets[flow] >= 0 && udp->sockets[flow] != udp->sockets[0])
-      fork_guard_close(udp->sockets[flow]);
-  for (unsigned i = 0; i < udp->connected_count; i++)
-    if (udp->connected[i].socket >= 0) fork_guard_close(udp->connected[i].socket);
+    if (udp->sockets[flow] != udp->sockets[0]) fork_guard_close(udp->sockets[flow]);
+  for (unsigned i = 0; i < udp->connected_count; i++) fork_guard_close(udp->connected[i].socket);
   fork_guard_close(udp->sockets[0]);
   free(udp->receiver);
   free(udp);
@@ -257,14 +315,14 @@ static const struct port_ops UDP_OPS = {.reserve = udp_reserve,
                                         .receive = udp_receive,
                                         .prepare_sleep = udp_prepare_sleep,
                                         .reach = udp_reach,
-                                        .format = udp_address_format,
+                                        .format = ip_address_format,
                                         .close = udp_close};
 
 /* Returns the receive buffer's real size, because the kernel silently caps the request of a process
  * without CAP_NET_ADMIN. */
 static int size_receive_buffer(int socket, int buffer_bytes) {
-  if (!set_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, buffer_bytes))
-    set_option(socket, SOL_SOCKET, SO_RCVBUF, buffer_bytes);
+  if (!socket_option_set(socket, SOL_SOCKET, SO_RCVBUFFORCE, buffer_bytes))
+    socket_option_set(socket, SOL_SOCKET, SO_RCVBUF, buffer_bytes);
   int granted = 0;
   getsockopt(socket, SOL_SOCKET, SO_RCVBUF, &granted, &(socklen_t){sizeof granted});
   return granted;
@@ -275,11 +333,21 @@ static void describe(struct udp_port *udp, const union address *bound, int grant
   unsigned headers = bound->any.sa_family == AF_INET6 ? V6_HEADERS_BYTES : V4_HEADERS_BYTES;
   udp->port = (struct port){.ops = &UDP_OPS,
                             .kind = PORT_UDP,
-                            .address = udp_address_pack(bound),
+                            .address = ip_address_pack(bound),
                             .datagram_bytes = interface->mtu - headers,
                             .receive_credits = granted_bytes / CREDIT_BYTES,
                             .flows = may_open_more(udp) && !interface->loopback ? FLOWS : 1};
   snprintf(udp->port.device, sizeof udp->port.device, "%s", interface->name);
+}
+
+bool udp_shares_subnet(const struct interface *interface, const struct interface *list, int count) {
+  for (int i = 0; i < count; i++) {
+    struct port_address other = ip_address_pack(&list[i].address);
+    if (strcmp(list[i].name, interface->name) != 0 &&
+        ip_address_reach(interface, &other, false) == REACH_DIRECT)
+      return true;
+  }
+  return false;
 }
 
 struct port *udp_open(const struct interface *interface, const struct udp_options *options,
@@ -298,6 +366,7 @@ struct port *udp_open(const struct interface *interface, const struct udp_option
   memset(udp, 0, offsetof(struct udp_port, outgoing));
   udp->interface = *interface;
   udp->options = *options;
+  if (options->shares_subnet) udp->device_index = if_nametoindex(interface->name);
   if (!options->buffer_bytes) udp->options.buffer_bytes = SOCKET_BUFFER_BYTES;
   for (unsigned flow = 0; flow < FLOWS; flow++) udp->sockets[flow] = -1;
 
@@ -313,7 +382,7 @@ struct port *udp_open(const struct interface *interface, const struct udp_option
     udp_close(&udp->port);
     return NULL;
   }
-  udp->has_gso = set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
+  udp->has_gso = socket_option_set(fd, SOL_UDP, UDP_SEGMENT, 0);
   describe(udp, &bound, size_receive_buffer(fd, udp->options.buffer_bytes));
   return &udp->port;
 }

@@ -9,8 +9,13 @@
 struct udp_options {
   struct port_range ports;
   bool one_machine; /* every address of the job is local, so loopback reaches them all */
+  /* Another device is on the same subnet, so the route alone would not choose this one. */
+  bool shares_subnet;
   int buffer_bytes; /* to ask the kernel for; 0 for the default */
 };
+
+/* Returns whether one of the `count` interfaces in `list` is another device on the same subnet. */
+bool udp_shares_subnet(const struct interface *interface, const struct interface *list, int count);
 
 /* On failure, returns NULL and sets `reason`. */
 struct port *udp_open(const struct interface *interface, const struct udp_options *options,

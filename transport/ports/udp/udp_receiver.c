@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "transport/os/clock.h"
+#include "transport/os/socket_option.h"
+#include "transport/ports/ip_address.h"
 
 enum {
   SLOTS = 16,
@@ -30,6 +32,8 @@ struct udp_receiver {
   struct mmsghdr messages[SLOTS];
   struct iovec parts[SLOTS];
   union control_buffer controls[SLOTS];
+  union address names[SLOTS];
+  struct port_address source; /* of the arrival given last */
   _Alignas(64) uint8_t slots[SLOTS][SLOT_BYTES];
 };
 
@@ -40,15 +44,16 @@ struct udp_receiver *udp_receiver_create(int socket) {
   receiver->socket = socket;
   for (unsigned i = 0; i < SLOTS; i++) {
     receiver->parts[i] = (struct iovec){receiver->slots[i], SLOT_BYTES};
-    receiver->messages[i].msg_hdr = (struct msghdr){.msg_iov = &receiver->parts[i],
+    receiver->messages[i].msg_hdr = (struct msghdr){.msg_name = &receiver->names[i],
+                                                    .msg_namelen = sizeof(union address),
+                                                    .msg_iov = &receiver->parts[i],
                                                     .msg_iovlen = 1,
                                                     .msg_control = &receiver->controls[i],
                                                     .msg_controllen = sizeof(union control_buffer)};
   }
-  /* These options are optional, so a kernel may lack either. */
-  int on = 1;
-  setsockopt(socket, SOL_UDP, UDP_GRO, &on, sizeof on);
-  setsockopt(socket, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof on);
+  /* The receiver also works on a kernel that lacks these. */
+  socket_option_set(socket, SOL_UDP, UDP_GRO, 1);
+  socket_option_set(socket, SOL_SOCKET, SO_TIMESTAMPNS, 1);
   return receiver;
 }
 
@@ -103,8 +108,11 @@ bool udp_receiver_next(struct udp_receiver *receiver, struct port_arrival *arriv
   if (!udp_receiver_has_more(receiver) && !read_socket(receiver)) return false;
   struct mmsghdr *message = &receiver->messages[receiver->next];
   size_t size = message->msg_len;
-  *arrival = (struct port_arrival){
-      .bytes = receiver->slots[receiver->next++], .size = size, .datagram_bytes = size};
+  receiver->source = ip_address_pack(&receiver->names[receiver->next]);
+  *arrival = (struct port_arrival){.bytes = receiver->slots[receiver->next++],
+                                   .size = size,
+                                   .datagram_bytes = size,
+                                   .source = &receiver->source};
   read_control(&message->msg_hdr, arrival);
   message->msg_hdr.msg_controllen = sizeof(union control_buffer);
   receiver->read_many |= arrival->datagram_bytes == size && size >= PORT_MIN_DATAGRAM_BYTES;

@@ -16,8 +16,8 @@ enum {
 };
 
 /* Later values are preferred. GID_OWN is added for an address of this network namespace: a
- * container may also see the GIDs of its host and of other containers, and cannot send from those.
- */
+ * container may also see the GIDs of its host and of other containers, and cannot send from
+ * those. */
 enum gid_score {
   GID_MISSING,
   GID_ROCE_V1,

@@ -1,4 +1,4 @@
-/* Finding the devices' ports, and the GID and MTU to use on each. */
+/* Finding the devices' ports, and the GID and MTU to use on each. Any thread may call. */
 #ifndef TRANSPORT_PORTS_VERBS_VERBS_DEVICES_H
 #define TRANSPORT_PORTS_VERBS_VERBS_DEVICES_H
 

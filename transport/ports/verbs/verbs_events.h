@@ -1,4 +1,5 @@
-/* A device's asynchronous events, which tell of failures that no completion does. */
+/* A device's asynchronous events, which tell of failures that no completion does. The thread that
+ * is using the port may call. */
 #ifndef TRANSPORT_PORTS_VERBS_VERBS_EVENTS_H
 #define TRANSPORT_PORTS_VERBS_VERBS_EVENTS_H
 

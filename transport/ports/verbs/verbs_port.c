@@ -5,7 +5,6 @@
 #include <netinet/ip.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "transport/os/clock.h"

@@ -1,4 +1,5 @@
-/* The data path of a verbs port, and its recovery from failures. */
+/* The data path of a verbs port, and its recovery from failures. port.h has the rules for using
+ * it. */
 #ifndef TRANSPORT_PORTS_VERBS_VERBS_PORT_H
 #define TRANSPORT_PORTS_VERBS_VERBS_PORT_H
 

@@ -135,14 +135,14 @@ bool verbs_queues_open(struct verbs_queues *queues, const struct verbs_rail *rai
   queues->address = rail->address;
   /* Queue pair numbers are reused, so a random Q_Key keeps out an earlier job's datagrams. */
   if (!keys_random(&queues->address.queue_key, sizeof queues->address.queue_key))
-    return error_text_set(reason, "OpenSSL gives no random bytes: check its configuration");
+    return error_text_set(reason, KEYS_NO_RANDOM_TEXT);
   queues->address.queue_key &= QUEUE_KEY_MASK;
   const char *failed_step = create_all(queues, rail->device);
   return !failed_step || explain(*queues, rail->about.name, failed_step, reason);
 }
 
-/* A reset keeps the pair's number. But Intel's irdma takes it as an error, and then refuses INIT.
- */
+/* A reset keeps the pair's number. But Intel's irdma takes it as an error, and then refuses
+ * INIT. */
 bool verbs_queues_restart(struct verbs_queues *queues) {
   if (queues->pair && move_to(queues, IBV_QPS_RESET, 0) && start_pair(queues)) return true;
   verbs_queues_halt(queues);

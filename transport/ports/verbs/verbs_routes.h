@@ -30,15 +30,15 @@ const struct verbs_route *verbs_routes_find(struct verbs_routes *routes,
 /* Notes that the peer's port with this Q_Key has replaced its queue pair. */
 void verbs_routes_redirect(struct verbs_routes *routes, uint32_t queue_key, uint32_t queue_pair);
 
-/* Returns whether a handle refers to an entry of the GID table that no longer holds the port's GID.
- */
+/* Returns whether a handle refers to an entry of the GID table that no longer holds the port's
+ * GID. */
 bool verbs_routes_are_stale(const struct verbs_routes *routes, const struct verbs_queues *queues);
 
 /* Lets the routes that have failed be tried again at once. */
 void verbs_routes_end_pauses(struct verbs_routes *routes);
 
-/* Both destroy all address handles, so no send may be in progress. The first keeps the addresses.
- */
+/* Both destroy all address handles, so no send may be in progress. The first keeps the
+ * addresses. */
 void verbs_routes_drop_handles(struct verbs_routes *routes);
 void verbs_routes_free(struct verbs_routes *routes);
 

@@ -11,8 +11,8 @@
 #include "tests/support/networks.h"
 #include "tests/unit/transport/traffic.h"
 #include "transport/os/clock.h"
+#include "transport/ports/ip_address.h"
 #include "transport/ports/udp/udp.h"
-#include "transport/ports/udp/udp_address.h"
 
 enum { MAX_RANKS = 8, COMMON_BUFFER_BYTES = 212992 };
 
@@ -137,7 +137,7 @@ static void stray_datagrams_are_counted_and_make_no_peer(void **state) {
   (void)state;
   struct job job = {.ranks = 2};
   open_all(&job);
-  union address target = udp_address_unpack(&job.networks[0]->endpoint.ports[0]->address);
+  union address target = ip_address_unpack(&job.networks[0]->endpoint.ports[0]->address);
   int outsider = socket(target.any.sa_family, SOCK_DGRAM, 0);
   static const uint8_t junk[20000] = {PACKET_VERSION, PACKET_PROBE, 1};
   static const size_t sizes[] = {0, 1, PACKET_OVERHEAD_BYTES, 1000, sizeof junk};

@@ -16,7 +16,8 @@ static void a_new_sender_gets_its_share_as_the_first_drains(void **state) {
   grant_pool_init(&pool, CREDITS, RANKS);
   assert_true(pool.spare + (RANKS - 1) * grant_baseline(CREDITS, RANKS) < CREDITS);
   struct credit_grant first = {0}, second = {0};
-  credit_grant_on_data(&first, &pool, CHARGE, true, 0);
+  for (uint32_t read = 0; read < pool.spare / 2; read += CHARGE)
+    credit_grant_on_data(&first, &pool, CHARGE, true, 0);
   assert_int_equal(credit_grant_offer(&first, &pool, 0), pool.spare);
 
   credit_grant_on_data(&second, &pool, CHARGE, true, 0);
@@ -24,8 +25,20 @@ static void a_new_sender_gets_its_share_as_the_first_drains(void **state) {
   for (uint32_t read = 0; read < pool.spare / 2; read += CHARGE) {
     assert_int_equal(credit_grant_offer(&second, &pool, 0), read);
     credit_grant_on_data(&first, &pool, CHARGE, false, 0);
+    second.used += CHARGE;
   }
   assert_int_equal(credit_grant_offer(&second, &pool, 0), pool.spare / 2);
+}
+
+static void senders_of_a_few_packets_leave_credit_for_later_ones(void **state) {
+  (void)state;
+  struct grant_pool pool;
+  grant_pool_init(&pool, 20 * CREDITS, 1024);
+  struct credit_grant grants[16] = {{0}};
+  for (size_t i = 0; i < sizeof grants / sizeof *grants; i++) {
+    credit_grant_on_data(&grants[i], &pool, CHARGE, true, 0);
+    assert_in_range(credit_grant_offer(&grants[i], &pool, 0), 16 * CHARGE, pool.spare / 16);
+  }
 }
 
 static void a_grant_expires_at_the_sender_before_it_is_reassigned(void **state) {
@@ -50,6 +63,7 @@ static void a_grant_expires_at_the_sender_before_it_is_reassigned(void **state) 
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_new_sender_gets_its_share_as_the_first_drains),
+      cmocka_unit_test(senders_of_a_few_packets_leave_credit_for_later_ones),
       cmocka_unit_test(a_grant_expires_at_the_sender_before_it_is_reassigned),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

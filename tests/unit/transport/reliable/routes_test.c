@@ -9,7 +9,7 @@
 
 #include <cmocka.h>
 
-#include "transport/ports/udp/udp_address.h"
+#include "transport/ports/ip_address.h"
 #include "transport/reliable/net_address.h"
 
 struct host {
@@ -22,7 +22,7 @@ struct host {
 };
 
 static enum port_reach reach(const struct port *port, const struct port_address *address) {
-  return udp_address_reach(&((const struct paper_port *)port)->interface, address, false);
+  return ip_address_reach(&((const struct paper_port *)port)->interface, address, false);
 }
 
 /* From "DEVICE=ADDRESS ...". Subnets are /24 and /64. */
@@ -42,7 +42,7 @@ static void describe(struct host *host, const char *text, unsigned flows) {
     paper->port.ops = &ops;
     paper->port.flows = flows;
     host->ports[index] = &paper->port;
-    host->net_address.ports[host->net_address.port_count++].address = udp_address_pack(address);
+    host->net_address.ports[host->net_address.port_count++].address = ip_address_pack(address);
   }
 }
 
@@ -76,7 +76,13 @@ static void routed_interfaces_are_rails_only_if_named(void **state) {
 
 static void an_address_that_both_hosts_have_is_never_probed(void **state) {
   (void)state;
-  expect("docker0=172.17.0.1 a=10.0.0.1", "docker0=172.17.0.1 a=10.0.0.2", true, 1, "1>1");
+  expect("a=10.0.0.1 docker0=172.17.0.1", "a=10.0.0.2 docker0=172.17.0.1", true, 1, "0>0");
+}
+
+static void hosts_behind_two_nats_keep_a_route_from_one_private_address(void **state) {
+  (void)state;
+  expect("a=192.168.1.2 b=10.0.0.1", "a=192.168.1.2 b=10.0.0.2", false, 1, "1>1 0>0?");
+  expect("a=192.168.1.2", "a=10.0.0.2 b=192.168.1.2", false, 1, "0>0?");
 }
 
 static void ranks_on_one_host_use_their_common_address(void **state) {
@@ -101,6 +107,7 @@ int main(void) {
       cmocka_unit_test(rails_pair_up_by_subnet),
       cmocka_unit_test(routed_interfaces_are_rails_only_if_named),
       cmocka_unit_test(an_address_that_both_hosts_have_is_never_probed),
+      cmocka_unit_test(hosts_behind_two_nats_keep_a_route_from_one_private_address),
       cmocka_unit_test(ranks_on_one_host_use_their_common_address),
       cmocka_unit_test(two_families_on_one_device_are_one_rail),
       cmocka_unit_test(there_is_no_route_across_families_or_out_of_loopback),

@@ -10,7 +10,7 @@
 
 #include "tests/unit/hex.h"
 #include "tests/unit/transport/pair.h"
-#include "transport/ports/udp/udp_address.h"
+#include "transport/ports/ip_address.h"
 
 static const char DATA[] = "02040000101d000000000000030000000200000000000000000000000000ffff"
                            "0000000000000000aeef00834fd6e24040ef89f2b2be908c8b2d705684fb1a92"
@@ -91,8 +91,8 @@ static void a_net_address_has_its_layout(void **state) {
   struct net_address_info net_address = {.salt = {0x10},
                                          .ports_named = true,
                                          .port_count = 2,
-                                         .ports = {{PORT_UDP, 1472, 416, udp_address_pack(&v4)},
-                                                   {PORT_UDP, 65488, 8192, udp_address_pack(&v6)}}};
+                                         .ports = {{PORT_UDP, 1472, 416, ip_address_pack(&v4)},
+                                                   {PORT_UDP, 65488, 8192, ip_address_pack(&v6)}}};
   uint8_t bytes[NET_ADDRESS_BYTES];
   net_address_encode(&net_address, bytes);
   assert_bytes(bytes, 112,

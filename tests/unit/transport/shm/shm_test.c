@@ -220,6 +220,59 @@ static void large_messages_on_many_groups_share_a_bounded_pool(void **state) {
   host_close(&host);
 }
 
+/* Returns whether the answer to a message goes in the buffer in which that message came. */
+static bool answers_in_the_same_buffer(struct pair pair) {
+  struct link_message message;
+  send_messages(pair, 1, KIB);
+  assert_true(link_peek(pair.links[1], &message));
+  link_release(pair.links[1]);
+  bool is_same = link_reserve(pair.links[1], KIB) == message.payload;
+  struct pair back = {{pair.groups[1], pair.groups[0]}, {pair.links[1], pair.links[0]}};
+  send_messages(back, 1, KIB);
+  receive_messages(back, 1, KIB);
+  return is_same;
+}
+
+static void busy_links_answer_in_the_same_buffer_within_a_budget(void **state) {
+  (void)state;
+  enum { GROUPS = 200 };
+  struct pair pairs[GROUPS];
+  struct host host;
+  host_open(&host, 2, capacity);
+  for (int lap = 0; lap < 2; lap++) {
+    size_t with_buffers = 0;
+    for (int i = 0; i < GROUPS; i++) {
+      pairs[i] = pair_open(&host, 0, 1);
+      if (i > 0) assert_false(answers_in_the_same_buffer(pairs[i]));
+      for (int turn = 0; turn < 40; turn++) answers_in_the_same_buffer(pairs[i]);
+      with_buffers += answers_in_the_same_buffer(pairs[i]);
+    }
+    assert_in_range(with_buffers, 1, 8 * MIB / TRAFFIC_MESSAGE_BYTES);
+    /* Traffic one way leaves the writer without reply buffers, and loses nothing. */
+    for (int turn = 0; turn < 5; turn++) {
+      send_messages(pairs[0], TRAFFIC_MESSAGES, TRAFFIC_MESSAGE_BYTES);
+      receive_messages(pairs[0], TRAFFIC_MESSAGES, TRAFFIC_MESSAGE_BYTES);
+    }
+    for (int i = 0; i < GROUPS; i++) pair_close(pairs[i]);
+    assert_in_range(host_bytes(&host), 0, bookkeeping_bytes());
+  }
+  host_close(&host);
+}
+
+static void a_tight_limit_on_file_size_is_left_to_the_data_areas(void **state) {
+  (void)state;
+  struct rlimit usual;
+  assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+  assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){16 * MIB, usual.rlim_max}), 0);
+  struct host host;
+  host_open(&host, 2, capacity);
+  assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+  struct pair pair = pair_open(&host, 0, 1);
+  for (int turn = 0; turn < 40; turn++) assert_false(answers_in_the_same_buffer(pair));
+  pair_close(pair);
+  host_close(&host);
+}
+
 static void unread_messages_block_no_other_group_and_their_memory_comes_back(void **state) {
   (void)state;
   enum { GROUPS = 60 };
@@ -377,6 +430,8 @@ int main(void) {
       cmocka_unit_test(the_abort_flag_belongs_to_one_group),
       cmocka_unit_test(messages_can_be_read_after_their_writer_has_left),
       cmocka_unit_test(large_messages_on_many_groups_share_a_bounded_pool),
+      cmocka_unit_test(busy_links_answer_in_the_same_buffer_within_a_budget),
+      cmocka_unit_test(a_tight_limit_on_file_size_is_left_to_the_data_areas),
       cmocka_unit_test(unread_messages_block_no_other_group_and_their_memory_comes_back),
       cmocka_unit_test(a_reserved_buffer_is_not_given_to_another_group),
       cmocka_unit_test(a_lack_of_room_is_named_and_leaves_other_groups_working),

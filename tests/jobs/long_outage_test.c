@@ -1,0 +1,51 @@
+/* The warning about a silent host. This test only sleeps, but for half a minute.
+ * Labels: slow
+ */
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/support/outage.h"
+
+static const char *read_errors(int file) {
+  static char text[4096];
+  ssize_t size = pread(file, text, sizeof text - 1, 0);
+  CHECK(size >= 0);
+  text[size] = '\0';
+  return text;
+}
+
+static void a_job_warns_once_and_rides_out_the_outage(struct rank *self) {
+  int file = open(TEXT("%s/errors.%d", self->directory, self->index), O_RDWR | O_CREAT, 0600);
+  int errors = dup(STDERR_FILENO);
+  CHECK(file >= 0 && errors >= 0);
+  mcclComm_t child;
+  OK(mcclCommSplit(self->comm, 0, 0, &child, NULL));
+  dup2(file, STDERR_FILENO);
+  double start = seconds_now();
+  rank_meet(self);
+  if (self->index == 2) unplug_own_host(self);
+  while (!*read_errors(file)) sleep_seconds(0.05);
+  double waited = seconds_now() - start;
+  sleep_seconds(1);
+  rank_meet(self);
+  if (self->index == 2) plug_in_own_host(self);
+  mcclResult_t result = checked_all_reduce(self->comm, OUTAGE_COUNT, 1);
+  dup2(errors, STDERR_FILENO);
+  OK(result);
+  CHECK(waited >= 30);
+  const char *text = read_errors(file);
+  /* To rank 2 both other hosts are silent, and either may reach the limit first. */
+  CHECK_SAYS(text,
+             self->index == 2 ? "(10.77.0.1:|(10.77.0.2:" : "(10.77.0.3:", "MCCL_HOST_TIMEOUT");
+  CHECK(strchr(text, '\n') == strrchr(text, '\n'));
+  OK(mcclCommDestroy(child));
+}
+
+int main(int argc, char **argv) {
+  const struct CMUnitTest tests[] = {
+      ON_UDP(a_job_warns_once_and_rides_out_the_outage, .ranks = 3, .network.rails = 1,
+             .settings = "MCCL_TIMEOUT=600"),
+  };
+  return RUN_TESTS(tests, argc, argv);
+}
