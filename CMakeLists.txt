@@ -31,6 +31,8 @@ add_subdirectory(mccl/cli)
 include(cmake/install.cmake)
 if(SKBUILD)
   add_subdirectory(mccl/torch)
+else()
+  add_subdirectory(mccl/mpi)
 endif()
 
 if(MCCL_BUILD_EXAMPLES)
