@@ -4,5 +4,3 @@
 install(DIRECTORY backend DESTINATION . FILES_MATCHING PATTERN *.cpp PATTERN *.hpp)
 # A wheel cannot contain symbolic links, so the library's file is named after its soname.
 set_target_properties(mccl PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
-# scripts/wheel puts intel-ipsec-mb beside the library, where dlopen must find it.
-set_property(TARGET mccl APPEND PROPERTY INSTALL_RPATH $ORIGIN)

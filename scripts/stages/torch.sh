@@ -24,10 +24,10 @@ make_environment() {
   need torch
   echo "Installing with pip into $place: torch $version"
   python3 -m venv "$place"
-  quietly "$place/bin/python" -m pip install "torch==$version.*"
+  download "$place/bin/python" -m pip install "torch==$version.*"
 }
 
-# install_package PYTHON WHEEL
+# install_package PYTHON WHEEL_OR_URL
 install_package() { quietly "$1" -m pip install --force-reinstall --no-deps "$2"; }
 
 # run_pytest NAME PYTHON ARGUMENT...
@@ -48,11 +48,24 @@ print(*flags(), sep="\n")')
     -D_Py_USE_GCC_BUILTIN_ATOMICS "${includes[@]}" # Python 3.13 misjudges clang 14 without this.
 }
 
+# git_install_runs PYTHON ITS_PROGRAMS: the last commit. It reuses the backend that was compiled.
+git_install_runs() {
+  local commit
+  commit=$(git rev-parse HEAD 2>/dev/null) || return 77
+  install_package "$1" "git+file://$PWD@$commit"
+  quietly env --chdir / timeout 600 "$2/mccl" run -n 2 "$1" -c 'import torch, torch.distributed as dist
+dist.init_process_group("mccl")
+total = torch.ones(3)
+dist.all_reduce(total)
+assert total.tolist() == [2, 2, 2]
+dist.destroy_process_group()'
+}
+
 test_newest() {
   local python=${TORCH_PYTHON:-$folder/$newest/bin/python} programs
   [[ ${TORCH_PYTHON:-} ]] || make_environment "$newest"
-  quietly "$python" -m pip install -r tests/torch/requirements.txt
-  quietly "$python" -m build --outdir "$folder/dist"
+  download "$python" -m pip install -r tests/torch/requirements.txt
+  download "$python" -m build --outdir "$folder/dist"
   install_package "$python" "$folder"/dist/*.whl
 
   # Each of these two keeps one core busy.
@@ -63,19 +76,20 @@ test_newest() {
   run_pytest "pytest with the newest torch" "$python"
 
   configure release
-  quietly cmake --build "$work/release" --parallel "$cores" --target job_torchrun_test
+  build_targets release job_torchrun_test
   programs=$("$python" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
   check "C programs under torchrun" env PATH="$programs:$PATH" "$work/release/bin/job_torchrun_test"
+  check "the package from a git URL" git_install_runs "$python" "$programs"
 }
 
 test_oldest() {
   local python=$folder/$oldest/bin/python wheel
   make_environment "$oldest"
-  quietly "$python" -m pip install -r tests/torch/requirements.txt
+  download "$python" -m pip install -r tests/torch/requirements.txt
   wheel=$(scripts/wheel "$python" "$folder/dist")
   install_package "$python" "$wheel"
   run_pytest "pytest with torch $oldest" "$python" -k 'not udp' tests/torch/prebuilt_wheel.py \
-    tests/torch/test_{async,gloo_behaviour,groups,hooks,operations,ops,replace_gloo}.py
+    tests/torch/test_{async,gloo_behaviour,groups,hooks,operations,ops,recover,replace_gloo,torchft}.py
 }
 
 rm -rf "$folder/dist"

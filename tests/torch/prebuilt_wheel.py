@@ -4,7 +4,9 @@ The file's name keeps it out of a plain pytest run, which may be testing another
 """
 
 import os
+import platform
 import sys
+from importlib import metadata
 from pathlib import Path
 
 SOURCE = """
@@ -29,4 +31,13 @@ def test_it_needs_no_compiler_no_home_and_no_libraries_of_the_system(launch_once
         packaged = {file.name for file in files if "mccl_torch" in str(file.parent)}
         for library in ("backend-", "libmccl.", "libuv-", "libcrypto-"):
             assert any(name.startswith(library) for name in packaged), library
-        assert all(file.is_relative_to(prefix) for file in files if "libIPSec_MB" in file.name)
+        ciphers = [file for file in files if "libIPSec_MB" in file.name]
+        assert len(ciphers) == (platform.machine() == "x86_64")
+        assert all(file.is_relative_to(prefix) for file in ciphers)
+
+
+def test_it_carries_the_licences_of_its_libraries():
+    names = " ".join(file.name for file in metadata.files("mccl-torch") if "licenses" in file.parts)
+    assert "libuv" in names
+    assert "libssl" in names
+    assert ("ipsec-mb" in names) == (platform.machine() == "x86_64")

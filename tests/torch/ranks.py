@@ -59,6 +59,10 @@ class Job:
         self.store.set(f"{name}/{self.rank}", "")
         self.store.wait([f"{name}/{rank}" for rank in ranks or self.ranks])
 
+    def outlast_gloo(self, ranks=None):
+        """Real Gloo may fail a call if a peer that has finished it closes its connections."""
+        self.meet("done with Gloo", ranks)
+
     def check_group_works(self, group=None):
         total = torch.ones(3)
         dist.all_reduce(total, group=group)
@@ -137,6 +141,7 @@ class Launcher:
         job = Job(rank, size, dist.FileStore(str(self.folder / "store")))
         if join:
             job.join()
+            job.meet("joined")  # or a failure in the body could fail a slower rank's start-up
         body(job)
         if dist.is_initialized():
             dist.destroy_process_group()

@@ -131,3 +131,8 @@ def test_the_command_that_builds_ahead_prints_the_path(compiled_backend):
 def test_the_mccl_command_is_installed():
     command = [Path(sysconfig.get_path("scripts")) / "mccl", "info"]
     assert "MCCL_TRANSPORT" in subprocess.check_output(command, text=True, timeout=60)
+
+
+def test_the_mccl_command_finds_its_simulator():
+    command = [Path(sysconfig.get_path("scripts")) / "mccl", "sim", "barrier"]
+    assert "simulated" in subprocess.check_output(command, text=True, timeout=60)

@@ -1,9 +1,11 @@
-"""The examples, under torchrun, against one process."""
+"""The examples, under their launchers, against one process."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
+import torch.distributed as dist
 
 from ranks import python, torchrun
 
@@ -43,6 +45,27 @@ def test_ddp_gives_the_losses_of_one_process():
     assert alone[-1] < alone[0] - 0.2
     assert losses(3) == pytest.approx(alone, abs=2e-4)
     assert losses(2, "--mx=mx9") == pytest.approx(alone, abs=5e-3)
+
+
+@pytest.mark.skipif(not hasattr(dist, "_reconfigure"), reason="this torch has no reconfigure API")
+def test_elastic_training_replaces_ranks_and_gives_the_loss_of_one_process():
+    def results(ranks, *victims):
+        mccl = ["-c", "from mccl_torch._command import main; main()"]
+        program = [
+            sys.executable,
+            EXAMPLES / "torch_elastic.py",
+            "--steps=40",
+            "--victim",
+            *victims,
+        ]
+        output = python(*mccl, "run", "-n", ranks, "--respawn", 2, *program)
+        return output, re.findall(rf"rank \d of {ranks}: loss ([\d.]+), weights (\w+)", output)
+
+    _, [(alone, _)] = results(1)
+    output, ends = results(3, 0, 2)
+    assert "going on with 1 ranks" in output
+    assert len(ends) == 3 and len(set(ends)) == 1
+    assert float(ends[0][0]) == pytest.approx(float(alone), abs=2e-4)
 
 
 def test_generation_gives_the_tokens_of_one_process(tmp_path):

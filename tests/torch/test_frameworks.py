@@ -5,18 +5,22 @@ from pathlib import Path
 
 import pytest
 
-from ranks import torchrun
+from ranks import python, torchrun
 
 SCRIPTS = Path(__file__).parent / "frameworks"
 
 
 @pytest.fixture(scope="module", autouse=True)
 def downloaded_model():
-    from frameworks.task import load_model_and_examples
-
-    try:
-        load_model_and_examples()
-    except OSError as error:
+    """Another process loads it, because loading starts threads and this one forks ranks."""
+    source = """if True:
+        import task
+        try:
+            task.load_model_and_examples()
+        except OSError as error:
+            print(error)
+    """
+    if error := python("-c", source, PYTHONPATH=str(SCRIPTS)).strip():
         pytest.skip(f"the pretrained model cannot be downloaded: {error}")
 
 

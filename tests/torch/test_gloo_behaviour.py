@@ -65,6 +65,7 @@ def test_lists_of_several_tensors_give_gloos_results(launch_once, backend):
         outputs = [[torch.zeros(2) for _ in range(4)] for _ in range(2)]
         group.allgather(outputs, mine()).wait()
         assert [[tensor[0] for tensor in each] for each in outputs] == [[1, 2, 3, 4]] * 2
+        job.outlast_gloo()
 
     launch_once(body, 2, join=False)
 
@@ -187,5 +188,6 @@ def test_a_group_named_mccl_is_recorded_on_request(launch_once, monkeypatch, siz
     def body(job):
         job.check_group_works()
         assert len(recorded_calls()) == entries
+        assert size or not getattr(dist.distributed_c10d._world, "pg_flight_recorder_hooks", None)
 
     launch_once(body, 2)

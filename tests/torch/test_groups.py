@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 
-from mccl_torch import _connect, _group, _rendezvous
+from mccl_torch import _connect, _group, _rendezvous, recover
 from ranks import cpu_backend, die, eventually, raises_promptly, seconds
 
 
@@ -31,6 +31,29 @@ def test_subgroups_and_splits(launch):
         half.shutdown()
 
     launch(body, 4)
+
+
+def test_two_jobs_merge_into_one_group(launch_once):
+    def body(job):
+        own = dist.PrefixStore(str(job.rank // 2), job.store)
+        dist.init_process_group("mccl", store=own, rank=job.rank % 2, world_size=2)
+        common = dist.PrefixStore("merge", job.store)
+        merged = dist.group.WORLD.merge_remote_group(common, 4, seconds(50), "merged", "of both")
+        assert (merged.size(), merged.group_name, merged.group_desc) == (4, "merged", "of both")
+        assert cpu_backend(merged).options._timeout == seconds(50)
+        gathered = [torch.tensor(-1) for _ in job.ranks]
+        merged.allgather([gathered], [torch.tensor(job.rank)]).wait()
+        assert sorted(gathered) == [0, 1, 2, 3] and gathered[merged.rank()] == job.rank
+        job.check_group_works()
+        job.meet("merged")
+        if job.rank == 0:
+            die()
+        assert recover(merged) == [gathered.index(0)]
+        total = torch.tensor(job.rank)
+        merged.allreduce([total]).wait()
+        assert (merged.size(), total) == (3, 6)
+
+    launch_once(body, 4, killed=[0], join=False)
 
 
 def test_a_suspension_does_not_count_against_start_up(launch_once):

@@ -253,6 +253,7 @@ def test_ranks_that_disagree_are_told_how(launch):
 def test_a_dead_rank_is_named(launch_once, operator):
     def body(job):
         job.check_group_works()
+        job.meet("ready")
         if job.rank == 1:
             die()
         with raises_promptly(dist.DistBackendError, "rank 1"):

@@ -1,6 +1,5 @@
 """MCCL_REPLACE_GLOO, and the names under which the backend is registered."""
 
-import os
 import subprocess
 import sys
 import warnings
@@ -33,17 +32,23 @@ def test_the_variable_alone_replaces_gloo(launch_once, monkeypatch):
     assert launch_once.program(source, backend="gloo") == [(0, "mccl gloo\n")] * 2
 
 
-def test_without_the_variable_nothing_is_replaced_or_loaded():
-    source = """if True:
+@pytest.mark.parametrize("value", [None, "0", '"0"'])
+def test_without_the_variable_nothing_is_replaced_or_loaded(monkeypatch, value):
+    loaded = ["mccl_torch"]
+    monkeypatch.delenv("MCCL_REPLACE_GLOO", raising=False)
+    if value:
+        monkeypatch.setenv("MCCL_REPLACE_GLOO", value)
+        loaded.append("mccl_torch._settings")
+    source = f"""if True:
         import sys, torch, torch.distributed as dist
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         assert dist.group.WORLD._get_backend(torch.device("cpu")).name() == "gloo"
         assert dist.ProcessGroupGloo.__module__.startswith("torch")
         assert "MCCL" not in dist.Backend._plugins
-        assert [name for name in sys.modules if "mccl" in name] == ["mccl_torch"]
+        assert sorted(name for name in sys.modules if "mccl" in name) == {loaded}
+        dist.destroy_process_group()
     """
-    environment = {**os.environ, "MCCL_REPLACE_GLOO": "0"}
-    subprocess.run([sys.executable, "-c", source], env=environment, check=True, timeout=90)
+    subprocess.run([sys.executable, "-c", source], check=True, timeout=90)
 
 
 def test_a_value_that_is_not_valid_is_reported(launch_once, monkeypatch):
@@ -116,9 +121,14 @@ def test_a_subclass_of_gloo_stays_gloo(launch_once):
 def test_tensors_on_other_devices_go_to_the_real_gloo(launch_once):
     """Without a GPU, the evidence is Gloo's own refusal of a meta tensor."""
 
+    def is_of_others(thread):
+        try:
+            return not (thread / "comm").read_text().startswith("mccl")
+        except (FileNotFoundError, ProcessLookupError):  # It has just ended.
+            return False
+
     def threads_of_others():
-        names = Path("/proc/self/task").glob("*/comm")
-        return sum(not name.read_text().startswith("mccl") for name in names)
+        return sum(map(is_of_others, Path("/proc/self/task").iterdir()))
 
     def body(job):
         before = threads_of_others()

@@ -12,21 +12,21 @@
 namespace mccl_torch {
 
 c10::intrusive_ptr<Backend> Backend::create(std::shared_ptr<Communicator> communicator,
-                                            StorePtr store, const std::string &name,
-                                            OptionsPtr options) {
+                                            StorePtr store, const std::string &membership,
+                                            const std::string &name, OptionsPtr options) {
   if (options->backend == "gloo")
-    return c10::make_intrusive<GlooReplacement>(std::move(communicator), std::move(store), name,
-                                                std::move(options));
-  return c10::make_intrusive<Backend>(std::move(communicator), std::move(store), name,
+    return c10::make_intrusive<GlooReplacement>(std::move(communicator), std::move(store),
+                                                membership, name, std::move(options));
+  return c10::make_intrusive<Backend>(std::move(communicator), std::move(store), membership, name,
                                       std::move(options));
 }
 
-Backend::Backend(std::shared_ptr<Communicator> communicator, StorePtr store, std::string name,
-                 OptionsPtr options)
+Backend::Backend(std::shared_ptr<Communicator> communicator, StorePtr store, std::string membership,
+                 std::string name, OptionsPtr options)
     : TorchBackend(communicator->rank(), communicator->size()),
       communicator_(std::move(communicator)), store_(std::move(store)), name_(std::move(name)),
       options_(std::move(options)), replaces_gloo_(options_->backend == "gloo"),
-      flight_recorder_(replaces_gloo_) {}
+      flight_recorder_(replaces_gloo_), membership_(std::move(membership)) {}
 
 Backend::~Backend() { communicator_->drain_and_close(); }
 
@@ -87,27 +87,6 @@ BackendPtr Backend::join_new_group(const StorePtr &store, int rank, int size,
   const auto join = py::module_::import("mccl_torch._group").attr("join");
   return join(store, rank, size, options.timeout, options.group_name, py::arg("options") = own)
       .cast<BackendPtr>();
-}
-
-BackendPtr Backend::shrink(const std::vector<int64_t> &excluded, int flags,
-                           const OptionsPtr &options) {
-  const WithoutGil unlocked;
-  std::vector<int> ranks;
-  ranks.reserve(excluded.size());
-  for (const int64_t rank : excluded)
-    ranks.push_back(checked_rank("shrink_group", "excluded rank", rank, size_));
-  const Handle parent = communicator_->acquire();
-  const auto timeout = options ? options->timeout : communicator_->timeout();
-  const std::string &parent_id = communicator_->id();
-  const auto id = parent_id.empty() ? "" : c10::str(parent_id, " without ", c10::Join(",", ranks));
-  auto shrunk =
-      Communicator::create(name_, id, timeout, [&](mcclComm_t *comm, mcclConfig_t *config) {
-        return mcclCommShrink(parent.get(), ranks.data(), static_cast<int>(ranks.size()), comm,
-                              config, flags);
-      });
-  auto store = c10::make_intrusive<c10d::PrefixStore>("shrunk", store_);
-  return create(std::move(shrunk), std::move(store), name_,
-                c10::make_intrusive<Options>(options_->backend));
 }
 
 } // namespace mccl_torch

@@ -6,6 +6,9 @@
 #include <mccl_mx.h>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
+#include <mutex>
+#include <set>
+
 #include "communicator.hpp"
 #include "flight_recorder.hpp"
 #include "torch_versions.hpp"
@@ -22,14 +25,14 @@ mcclMxFormat_t mx_format(const std::string &name);
 
 class Backend : public TorchBackend {
 public:
-  // The keys of `store` belong to this group alone. If `options` are Gloo's, the result is a
-  // GlooReplacement.
+  // `membership` is the same on all ranks, and tells them from any other group that uses `store`.
+  // If `options` are Gloo's, the result is a GlooReplacement.
   static c10::intrusive_ptr<Backend> create(std::shared_ptr<Communicator> communicator,
-                                            StorePtr store, const std::string &name,
-                                            OptionsPtr options);
+                                            StorePtr store, const std::string &membership,
+                                            const std::string &name, OptionsPtr options);
 
-  Backend(std::shared_ptr<Communicator> communicator, StorePtr store, std::string name,
-          OptionsPtr options);
+  Backend(std::shared_ptr<Communicator> communicator, StorePtr store, std::string membership,
+          std::string name, OptionsPtr options);
   ~Backend() override;
 
   // backend.cpp
@@ -41,7 +44,8 @@ public:
   uint64_t getSequenceNumberForGroup() override { return communicator_->collectives_issued(); }
   void setTimeout(milliseconds timeout) override { communicator_->set_timeout(timeout); }
   c10d::ErrorType getError() override;
-  mcclStatus_t status() { return communicator_->status(); }
+  std::string failure_message() { return communicator_->status().failure; }
+  std::vector<int> dead_ranks() { return communicator_->dead_ranks(); }
   void shutdown() override { communicator_->shutdown(); }
   void abort() override { communicator_->abort(); }
   bool supportsSplitting() const override { return true; }
@@ -49,9 +53,23 @@ public:
                    const OptionsPtr &options) override;
   BackendPtr merge(const StorePtr &store, const OptionsPtr &options, const int &rank,
                    const int &size) override;
+
+  // membership.cpp
   bool supportsShrinking() const override { return true; }
   BackendPtr shrink(const std::vector<int64_t> &excluded, int flags,
                     const OptionsPtr &options) override;
+  void revoke() { communicator_->revoke(); }
+  std::vector<int> agree_on_failed() { return communicator_->agree_on_failed(); }
+  // Goes on without the `failed` ranks. If another rank dies meanwhile, it throws on all ranks.
+  void shrink_in_place(const std::vector<int> &failed, bool majority);
+  // Goes on with the members of `successor`. No call on the group may start meanwhile.
+  virtual void change_members(Communicator &successor, const std::string &membership);
+  std::string membership() const;
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  bool supportsReconfigure() const override { return true; }
+  c10d::ReconfigureHandle get_reconfigure_handle() const override;
+  WorkPtr reconfigure(const c10d::ReconfigureOptions &options) override;
+#endif
 
   // barriers.cpp
   WorkPtr barrier(const c10d::BarrierOptions &options) override;
@@ -117,13 +135,17 @@ public:
                             const std::string &format_name);
 
 protected:
-  const StorePtr &store() const { return store_; }
+  // Returns a store whose keys belong to the present members alone.
+  StorePtr store() const;
 
 private:
   // Names the call for the profiler, adds it to the flight recorder, and runs it.
   WorkPtr run(Call &call, at::TensorList inputs, at::TensorList outputs, Issue issue);
   BackendPtr join_new_group(const StorePtr &store, int rank, int size,
                             const Options &options) const;
+  std::string membership_without(const std::vector<int> &ranks) const;
+  std::shared_ptr<Communicator> shrunk_communicator(std::vector<int> excluded, int flags,
+                                                    milliseconds timeout);
   WorkPtr reduce_scatter_each(Call call, at::TensorList outputs, at::TensorList inputs,
                               const c10d::ReduceOp &op);
   WorkPtr all_gather_each(Call call, at::TensorList outputs, at::TensorList inputs);
@@ -139,6 +161,9 @@ private:
   const OptionsPtr options_;
   const bool replaces_gloo_;
   FlightRecorder flight_recorder_;
+  mutable std::mutex membership_mutex_; // guards the rest
+  std::string membership_;
+  std::set<int64_t> used_uuids_; // of reconfigure()
 };
 
 } // namespace mccl_torch

@@ -7,6 +7,13 @@ namespace {
 
 std::string arrivals_key(int rank) { return c10::str("monitored_barriers/", rank); }
 
+// Returns how many monitored barriers `rank` has now entered, or 0 if the store's host has died.
+int64_t count_arrival(c10d::Store &store, int rank) try {
+  return store.add(arrivals_key(rank), 1);
+} catch (const c10::DistError &) {
+  return 0;
+}
+
 // Returns the ranks that have entered fewer than `arrivals` monitored barriers.
 std::vector<int> absent_ranks(c10d::Store &store, int size, int64_t arrivals) try {
   std::vector<int> absent;
@@ -59,11 +66,11 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions &options, bool wait_al
   }
   // If the group has already failed, the store may be gone too. The barrier then throws the cause.
   if (communicator_->failure() != mcclSuccess) Backend::barrier(blocking);
-  const int64_t arrivals = store_->add(arrivals_key(rank_), 1);
+  const int64_t arrivals = count_arrival(*store(), rank_);
   try {
     Backend::barrier(blocking);
   } catch (const c10::DistBackendError &error) {
-    const auto absent = absent_ranks(*store_, size_, arrivals);
+    const auto absent = absent_ranks(*store(), size_, arrivals);
     if (absent.empty()) throw;
     const auto text = replaces_gloo_ ? describe_as_gloo(rank_, absent, wait_all_ranks, timeout)
                                      : failed_to_pass(absent, absent.size() > 1, timeout);

@@ -3,8 +3,10 @@
 #include <ATen/record_function.h>
 #include <pthread.h>
 
+#include <utility>
 #include <vector>
 
+#include "deaths.hpp"
 #include "errors.hpp"
 #include "workers.hpp"
 
@@ -53,13 +55,32 @@ std::shared_ptr<Communicator> Communicator::create(const std::string &name, cons
   });
   self->id_ = id;
   self->timeout_ = timeout;
-  check(mcclCommUserRank(comm, &self->rank_));
-  check(mcclCommCount(comm, &self->size_));
+  int rank = 0;
+  int size = 0;
+  check(mcclCommUserRank(comm, &rank));
+  check(mcclCommCount(comm, &size));
+  self->rank_ = rank;
+  self->size_ = size;
+  self->add_to_registry();
+  return self;
+}
 
+std::shared_ptr<Communicator> Communicator::create_unconnected(int rank, int size,
+                                                               milliseconds timeout) {
+  const WithoutGil unlocked;
+  auto self = std::make_shared<Communicator>();
+  self->rank_ = rank;
+  self->size_ = size;
+  self->timeout_ = timeout;
+  self->awaits_members_ = true;
+  self->add_to_registry();
+  return self;
+}
+
+void Communicator::add_to_registry() {
   const std::lock_guard lock(registry->mutex);
   std::erase_if(registry->communicators, [](const auto &entry) { return entry.expired(); });
-  registry->communicators.push_back(self);
-  return self;
+  registry->communicators.push_back(weak_from_this());
 }
 
 std::map<std::string, std::shared_ptr<Communicator>> Communicator::usable_parents() {
@@ -67,10 +88,11 @@ std::map<std::string, std::shared_ptr<Communicator>> Communicator::usable_parent
   std::map<std::string, std::shared_ptr<Communicator>> parents;
   for (const auto &entry : registered()) {
     const auto communicator = entry.lock();
-    if (!communicator || communicator->id_.empty()) continue;
+    const std::string id = communicator ? communicator->id() : "";
+    if (id.empty()) continue;
     // Two shrinks that exclude the same ranks give the same id, which then names the later one.
-    parents.erase(communicator->id_);
-    if (communicator->failure() == mcclSuccess) parents[communicator->id_] = communicator;
+    parents.erase(id);
+    if (communicator->failure() == mcclSuccess) parents[id] = communicator;
   }
   return parents;
 }
@@ -91,6 +113,11 @@ void Communicator::check_caller() const {
                    "flag in it, and act on that afterwards");
 }
 
+std::string Communicator::id() {
+  const std::lock_guard lock(mutex_);
+  return id_;
+}
+
 Handle Communicator::handle_if_open() {
   const std::lock_guard lock(mutex_);
   return handle_;
@@ -104,6 +131,9 @@ Handle Communicator::take_handle() {
 Handle Communicator::acquire() {
   check_caller();
   Handle handle = handle_if_open();
+  TORCH_CHECK_WITH(DistBackendError, handle || !awaits_members_,
+                   "mccl: this process group was made with enable_reconfigure=True, and is not "
+                   "initialized until reconfigure() gives it its members");
   TORCH_CHECK_WITH(DistBackendError, handle, "mccl: this process group was destroyed or aborted");
   return handle;
 }
@@ -134,7 +164,7 @@ WorkPtr Communicator::run(Call &call, at::TensorList inputs, at::TensorList outp
     const std::vector<c10::IValue> arguments(inputs.begin(), inputs.end());
     event.before(call.title, &arguments);
   }
-  issue(handle.get(), nullptr);
+  issue_noting_deaths(issue, handle.get(), nullptr);
   pending_.finalize_completed();
   call.staging.copy_back();
   if (call.on_success) call.on_success();
@@ -145,21 +175,21 @@ void Communicator::run_bare(Issue issue) {
   const WithoutGil unlocked;
   const Handle handle = acquire();
   collectives_++;
-  issue(handle.get(), nullptr);
+  issue_noting_deaths(issue, handle.get(), nullptr);
   pending_.finalize_completed();
 }
 
 void Communicator::set_timeout(milliseconds timeout) {
   TORCH_CHECK_VALUE(timeout > kNoTimeout, "mccl: a timeout must be at least a millisecond");
   const WithoutGil unlocked;
-  check(mcclCommSetTimeout(acquire().get(), seconds_of(timeout)));
+  if (!awaits_members_) check(mcclCommSetTimeout(acquire().get(), seconds_of(timeout)));
   timeout_ = timeout;
 }
 
 mcclResult_t Communicator::failure() {
   check_caller();
   const WithoutGil unlocked;
-  mcclResult_t failure = mcclInvalidUsage;
+  mcclResult_t failure = awaits_members_ ? mcclSuccess : mcclInvalidUsage;
   if (const Handle handle = handle_if_open()) check(mcclCommGetAsyncError(handle.get(), &failure));
   return failure;
 }
@@ -168,9 +198,24 @@ mcclStatus_t Communicator::status() {
   check_caller();
   const WithoutGil unlocked;
   mcclStatus_t status = MCCL_STATUS_INITIALIZER;
-  status.deadRank = -1;
   if (const Handle handle = handle_if_open()) check(mcclCommGetStatus(handle.get(), &status));
   return status;
+}
+
+std::vector<int> Communicator::dead_ranks() {
+  check_caller();
+  const WithoutGil unlocked;
+  const Handle handle = handle_if_open();
+  return handle ? dead_ranks_of(handle.get()) : std::vector<int>();
+}
+
+std::vector<int> Communicator::agree_on_failed() {
+  const WithoutGil unlocked;
+  std::vector<int> failed(MCCL_MAX_RANKS);
+  int count = 0;
+  check(mcclCommAgreeOnFailed(acquire().get(), failed.data(), &count));
+  failed.resize(count);
+  return failed;
 }
 
 void Communicator::revoke() {
@@ -187,6 +232,20 @@ bool Communicator::may_close_now() {
   if (fork_detector_.forked()) return false;
   if (in_signal_handler()) after_interrupted_call([self = shared_from_this()] { self->abort(); });
   return !in_signal_handler();
+}
+
+void Communicator::take_over(Communicator &successor) {
+  check_caller();
+  const WithoutGil unlocked;
+  check(mcclCommSetTimeout(successor.acquire().get(), seconds_of(timeout_)));
+  drain_and_close();
+  const std::scoped_lock lock(mutex_, successor.mutex_);
+  rank_ = successor.rank();
+  size_ = successor.size();
+  collectives_ = 0;
+  id_ = std::exchange(successor.id_, "");
+  handle_ = std::move(successor.handle_);
+  awaits_members_ = false;
 }
 
 void Communicator::shutdown() {

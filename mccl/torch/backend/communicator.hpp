@@ -1,6 +1,6 @@
 // Wraps an MCCL communicator for the ways in which torch programs end one. Any thread may close it
 // at any time, even from a signal handler or while calls are in progress, and a program may exit
-// without closing it.
+// without closing it. When a group changes its members, it takes over another MCCL communicator.
 #pragma once
 
 #include <mccl_status.h>
@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "interpreter.hpp"
 #include "pending.hpp"
@@ -23,6 +24,8 @@ public:
   // that has a context of its own gets an `id`, which is the same on all its ranks.
   static std::shared_ptr<Communicator> create(const std::string &name, const std::string &id,
                                               milliseconds timeout, Make make);
+  // Makes one that refuses all calls until take_over() gives it an MCCL communicator.
+  static std::shared_ptr<Communicator> create_unconnected(int rank, int size, milliseconds timeout);
   // Returns, by id, the communicators whose contexts a new group can share: those that have an id,
   // are open and have not failed.
   static std::map<std::string, std::shared_ptr<Communicator>> usable_parents();
@@ -30,7 +33,6 @@ public:
   // later. Idle groups stay open, because later exit handlers may still use them.
   static void quiesce_all();
 
-  const std::string &id() const { return id_; }
   int rank() const { return rank_; }
   int size() const { return size_; }
   milliseconds timeout() const { return timeout_; }
@@ -52,8 +54,15 @@ public:
   mcclResult_t failure();
   // Once the communicator is closed, the status is empty.
   mcclStatus_t status();
+  std::vector<int> dead_ranks();
+  // Collective among the survivors, which all get the same ascending list.
+  std::vector<int> agree_on_failed();
   // Fails the group on all ranks.
   void revoke();
+
+  // Closes as drain_and_close does, and then continues with the MCCL communicator of `successor`,
+  // which is left closed. The timeout stays.
+  void take_over(Communicator &successor);
 
   // Waits for the pending collectives, and then does the same as drain_and_close.
   void shutdown();
@@ -63,6 +72,8 @@ public:
   void abort();
 
 private:
+  void add_to_registry();
+  std::string id();
   Handle handle_if_open();
   Handle take_handle();
   Handle with_timeout(const Handle &handle, milliseconds timeout);
@@ -70,12 +81,13 @@ private:
   bool may_close_now();
 
   const ForkDetector fork_detector_;
-  std::string id_;
-  int rank_ = 0;
-  int size_ = 0;
+  std::atomic<int> rank_{0};
+  std::atomic<int> size_{0};
+  std::atomic<bool> awaits_members_{false};
   std::atomic<milliseconds> timeout_{};
   std::atomic<uint64_t> collectives_{0};
-  std::mutex mutex_; // guards `handle_`
+  std::mutex mutex_; // guards `id_` and `handle_`
+  std::string id_;
   Handle handle_;
   Pending pending_;
 };

@@ -105,11 +105,14 @@ FlightRecorder::FlightRecorder(bool by_default) : enabled_(recorder_has_room(by_
 
 std::function<void()> FlightRecorder::record(c10d::Backend &backend, const Call &call,
                                              at::TensorList inputs, at::TensorList outputs) {
-  std::call_once(attached_, [&] { hook_ = std::make_shared<Hook>(backend); });
+  std::unique_lock lock(mutex_);
+  if (!hook_) hook_ = std::make_shared<Hook>(backend);
+  const auto hook = hook_;
+  lock.unlock();
   const auto name = hook_name_of(call);
   const int64_t id =
-      hook_->group->firePreHook(name, call.async, call.peer, inputs.vec(), outputs.vec());
-  return [hook = hook_, name, id] {
+      hook->group->firePreHook(name, call.async, call.peer, inputs.vec(), outputs.vec());
+  return [hook, name, id] {
     hook->group->firePostHook(name, false, id, c10::make_intrusive<SucceededWork>());
   };
 }

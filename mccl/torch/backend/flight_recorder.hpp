@@ -29,12 +29,18 @@ public:
   // the GIL. The first call reads the group's name and ranks from `backend`.
   std::function<void()> record(c10d::Backend &backend, const Call &call, at::TensorList inputs,
                                at::TensorList outputs);
+  // Makes the next record() read the group's name and ranks again.
+  void reset() {
+    std::shared_ptr<Hook> dropped; // Dropping it takes the GIL, so that happens after unlocking.
+    const std::lock_guard lock(mutex_);
+    dropped.swap(hook_);
+  }
 
 private:
   struct Hook;
 
   const bool enabled_;
-  std::once_flag attached_;
+  std::mutex mutex_; // guards `hook_`
   std::shared_ptr<Hook> hook_;
 };
 

@@ -1,8 +1,6 @@
 // The backend of a group that a program asked for as Gloo, under MCCL_REPLACE_GLOO.
 #pragma once
 
-#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
-
 #include <mutex>
 
 #include "backend.hpp"
@@ -18,6 +16,7 @@ public:
   void setTimeout(milliseconds timeout) override;
   void shutdown() override;
   void abort() override;
+  void change_members(Communicator &successor, const std::string &membership) override;
   WorkPtr barrier(const c10d::BarrierOptions &options) override;
 
   WorkPtr allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) override;
@@ -52,16 +51,12 @@ public:
 
 private:
   // Returns the real Gloo backend. The first call waits until all ranks have made it.
-  c10d::Backend &gloo();
+  BackendPtr gloo();
   BackendPtr gloo_if_created();
 
-  std::once_flag created_;
-  std::mutex gloo_mutex_; // guards `gloo_`
+  std::mutex creation_mutex_; // held while the ranks connect
+  std::mutex gloo_mutex_;     // guards `gloo_`
   BackendPtr gloo_;
 };
-
-// Replaces the backend that `group` has registered under the type GLOO, and returns the old one.
-// Calls are dispatched by device and not by type, so they are not affected.
-BackendPtr exchange_gloo_typed_backend(c10d::ProcessGroup &group, BackendPtr backend);
 
 } // namespace mccl_torch

@@ -3,10 +3,14 @@
 #include <pybind11/stl.h>
 
 #include <cstring>
+#include <future>
+#include <thread>
 
 #include "backend.hpp"
+#include "deaths.hpp"
 #include "errors.hpp"
 #include "gloo_replacement.hpp"
+#include "torch_internals.hpp"
 
 namespace mccl_torch {
 namespace {
@@ -38,10 +42,18 @@ CommunicatorPtr create_group(Communicator &parent, const std::vector<int> &ranks
   });
 }
 
-// Returns the rank whose death has failed the group, or -1, and the failure's message.
-std::pair<int, std::string> dead_rank(Backend &backend) {
-  const mcclStatus_t status = backend.status();
-  return {status.deadRank, status.failure};
+// A call on a store whose host is silent can block for minutes, so another thread makes it.
+bool store_answers(const StorePtr &store, milliseconds timeout) {
+  std::packaged_task<void()> ask([store] { store->check({"mccl"}); });
+  auto answer = ask.get_future();
+  std::thread(std::move(ask)).detach();
+  if (answer.wait_for(timeout) != std::future_status::ready) return false;
+  try {
+    answer.get();
+    return true;
+  } catch (const std::exception &) {
+    return false;
+  }
 }
 
 // On the main thread SIGINT is still pending, so running its handler raises KeyboardInterrupt. On
@@ -64,7 +76,14 @@ PYBIND11_MODULE(_mccl_backend, module) {
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)
       .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"))
-      .def("_dead_rank", dead_rank)
+      .def("_dead_ranks", &Backend::dead_ranks)
+      .def("_failure", &Backend::failure_message)
+      .def("_membership", &Backend::membership, py::call_guard<WithoutGil>())
+      .def("_collectives_issued", &Backend::getSequenceNumberForGroup)
+      .def("_revoke", &Backend::revoke, py::call_guard<WithoutGil>())
+      .def("_agree_on_failed", &Backend::agree_on_failed)
+      .def("_shrink_in_place", &Backend::shrink_in_place, py::call_guard<WithoutGil>())
+      .def("_change_members", &Backend::change_members, py::call_guard<WithoutGil>())
       .def("_mx_all_gather", &Backend::mx_all_gather, py::call_guard<WithoutGil>())
       .def("_mx_reduce_scatter", &Backend::mx_reduce_scatter, py::call_guard<WithoutGil>())
       .def("_mx_average", &Backend::mx_average, py::call_guard<WithoutGil>());
@@ -72,10 +91,15 @@ PYBIND11_MODULE(_mccl_backend, module) {
       module, "GlooReplacement");
   replacement.attr("_replaces_gloo") = true;
   module.def("exchange_gloo_typed_backend", exchange_gloo_typed_backend);
+  module.def("adopt_members", adopt_members, py::call_guard<WithoutGil>());
+  module.def("redirect_store", redirect_store);
+  module.def("store_answers", store_answers, py::call_guard<WithoutGil>());
+  module.def("dead_ranks_behind", dead_ranks_behind, py::call_guard<WithoutGil>());
   module.def("make_options", [] { return c10::make_intrusive<c10d::Backend::Options>("mccl"); });
   module.def("check_mx_format", [](const std::string &name) { mx_format(name); });
   module.def("make_unique_id", make_unique_id);
   module.def("start", start);
+  module.def("make_unconnected", Communicator::create_unconnected);
   module.def("usable_parents", Communicator::usable_parents);
   module.def("make_backend", Backend::create);
   py::register_exception_translator(translate_interrupted);

@@ -63,4 +63,8 @@ public:
 
 #endif
 
+// Before torch could reconfigure a group, it declared ranks and sizes as constant. Groups and
+// backends are always on the heap, where torch reads these members anew on every call.
+inline void overwrite(const int &member, int value) { const_cast<int &>(member) = value; }
+
 } // namespace mccl_torch

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "communicator.hpp"
+#include "deaths.hpp"
 #include "errors.hpp"
 #include "interpreter.hpp"
 
@@ -31,7 +32,7 @@ Work::Work(std::shared_ptr<Communicator> communicator, Handle handle, uint64_t n
       status_(std::move(call.status)), staging_(std::move(call.staging)),
       on_success_(std::move(call.on_success)), handle_(std::move(handle)), stream_(make_stream()) {
   suspend_timeout(true);
-  issue(handle_.get(), stream_.get());
+  issue_noting_deaths(issue, handle_.get(), stream_.get());
 }
 
 // As in Gloo, the group's timeout applies to a send or a receive only while the program awaits it,
@@ -65,6 +66,7 @@ void Work::finalize(std::exception_ptr error) {
   } catch (const std::exception &) {
     error = std::current_exception();
   }
+  if (error) note_death(error, handle_.get());
   error_ = std::move(error);
   stream_ = nullptr;
   staging_ = {};

@@ -7,12 +7,15 @@ module whenever torch itself is imported, so everything else is imported only wh
 import functools
 import os
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["register"]
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
+__all__ = ["recover", "register"]
 
 _NAME, _SECOND_NAME = "mccl", "mccl_cpu"
-_OFF = ("", "0", "false", "off", "no")
+_RECORDER_SIZES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
 
 
 def _create(request: Any, _backend_options: object) -> Any:
@@ -21,9 +24,22 @@ def _create(request: Any, _backend_options: object) -> Any:
     return create(request)
 
 
+def _record_own_calls(name: str) -> None:
+    """Keep torch from adding a flight recorder that nobody has asked for to this backend's groups.
+
+    Newer versions do that unless a backend records its own calls, as this one can. That recorder
+    takes two fifths of a small call's time.
+    """
+    from torch.distributed import distributed_c10d
+
+    if not any(os.environ.get(size) for size in _RECORDER_SIZES):
+        getattr(distributed_c10d, "_FR_SELF_RECORDING_BACKENDS", set[str]()).add(name)
+
+
 def _register_as(name: str) -> None:
     import torch.distributed as dist
 
+    _record_own_calls(name)
     dist.Backend.register_backend(name, _create, extended_api=True, devices=["cpu"])
 
 
@@ -66,6 +82,21 @@ def register() -> None:
     _register_as(_NAME)
 
 
+def recover(group: "ProcessGroup | None" = None, majority: bool = True) -> list[int]:
+    """Shrink `group`, or the default group, in place to the ranks that have not failed.
+
+    All survivors call this, and get the same ascending list of the ranks that died, left, or did
+    not call within the group's timeout. The list has their old ranks in `group`. The survivors keep
+    their order, and are numbered anew from 0.
+
+    With `majority`, it raises DistBackendError unless more than half of the ranks survive, so that
+    at most one side of a network partition goes on.
+    """
+    from mccl_torch._recover import recover_group
+
+    return recover_group(group, majority)
+
+
 def _register_when_named(backend_class: Any) -> None:
     """Act when a program names the backend, because torch does not always call `register` then.
 
@@ -100,8 +131,12 @@ def _on_torch_import() -> None:
     if not dist.is_available():
         return
     _register_when_named(dist.Backend)
-    # A value that is not valid counts as on, so that libmccl reports it when a group is made.
-    if os.environ.get("MCCL_REPLACE_GLOO", "").strip().lower() not in _OFF:
+    if "MCCL_REPLACE_GLOO" not in os.environ:
+        return
+    from mccl_torch._settings import is_on
+
+    if is_on("MCCL_REPLACE_GLOO"):
         from mccl_torch._gloo import replace_gloo
 
         replace_gloo()
+        _record_own_calls("gloo")

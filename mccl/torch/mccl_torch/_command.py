@@ -1,4 +1,4 @@
-"""The `mccl` on the PATH, which gives way to the native command inside this package."""
+"""The `mccl` on the PATH, which runs the native command inside this package."""
 
 import os
 import signal

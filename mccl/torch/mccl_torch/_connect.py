@@ -17,7 +17,7 @@ from mccl_torch._rendezvous import Rendezvous, Reply
 TAG_DIGITS = 7  # These hexadecimal digits of the nonce fit in an int.
 
 
-def _plan_start_up() -> dict[str, Any]:
+def plan_start_up() -> dict[str, Any]:
     return {"unique_id": load().make_unique_id().hex()}
 
 
@@ -28,17 +28,25 @@ def _plan(offers: list[dict[str, int] | None]) -> dict[str, Any]:
         # Ranks that are threads of one process make the same offer, which cannot serve them all.
         if len(set(ranks)) == len(offers):
             return {"parent": parent, "ranks": ranks}
-    return _plan_start_up()
+    return plan_start_up()
 
 
 def _confirm(successes: list[bool | None]) -> dict[str, Any]:
-    return {} if all(successes) else _plan_start_up()
+    return {} if all(successes) else plan_start_up()
 
 
 def agree(rendezvous: Rendezvous) -> Reply:
     """Return once all ranks have called, with the plan that `connect` follows."""
     offer = {id: parent.rank for id, parent in load().usable_parents().items()}
     return rendezvous.run(offer, _plan)
+
+
+def start(
+    rendezvous: Rendezvous, reply: Reply, unique_id: str, name: str, timeout: timedelta
+) -> Communicator:
+    """Make a communicator with a context of its own, from the id that `plan_start_up` made."""
+    rank, size = rendezvous.rank, rendezvous.size
+    return load().start(bytes.fromhex(unique_id), rank, size, reply.nonce, name, timeout)
 
 
 def connect(rendezvous: Rendezvous, reply: Reply, name: str, timeout: timedelta) -> Communicator:
@@ -56,5 +64,4 @@ def connect(rendezvous: Rendezvous, reply: Reply, name: str, timeout: timedelta)
             return child
         if child:
             child.abort()
-    unique_id = bytes.fromhex(plan["unique_id"])
-    return load().start(unique_id, rendezvous.rank, rendezvous.size, reply.nonce, name, timeout)
+    return start(rendezvous, reply, plan["unique_id"], name, timeout)

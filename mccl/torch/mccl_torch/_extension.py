@@ -35,6 +35,14 @@ class Extension(Protocol):
 
     def exchange_gloo_typed_backend(self, group: dist.ProcessGroup, backend: Any, /) -> Any: ...
 
+    def adopt_members(self, group: dist.ProcessGroup, backend: Any, /) -> None: ...
+
+    def redirect_store(self, prefix_store: dist.Store, target: dist.Store, /) -> dist.Store: ...
+
+    def store_answers(self, store: dist.Store, timeout: timedelta, /) -> bool: ...
+
+    def dead_ranks_behind(self, text: str, /) -> list[int]: ...
+
     def make_options(self) -> Any: ...
 
     def make_unique_id(self) -> bytes: ...
@@ -43,10 +51,18 @@ class Extension(Protocol):
         self, unique_id: bytes, rank: int, size: int, id: str, name: str, timeout: timedelta, /
     ) -> Communicator: ...
 
+    def make_unconnected(self, rank: int, size: int, timeout: timedelta, /) -> Communicator: ...
+
     def usable_parents(self) -> dict[str, Communicator]: ...
 
     def make_backend(
-        self, communicator: Communicator, store: dist.Store, name: str, options: Any, /
+        self,
+        communicator: Communicator,
+        store: dist.Store,
+        membership: str,
+        name: str,
+        options: Any,
+        /,
     ) -> Any: ...
 
 
@@ -58,6 +74,13 @@ def _load_library() -> None:
     # Loading libmccl before the backend makes it bind to the libuv that it was linked with. As a
     # dependency of the backend, it could bind to the copy of libuv inside torch.
     ctypes.CDLL(str(LIBRARY))
+
+
+def _add_failed_ranks(extension: Extension) -> None:
+    """Give the attribute to torch's class, because torch makes most of these exceptions itself."""
+    attribute = functools.cached_property(lambda error: extension.dead_ranks_behind(str(error)))
+    attribute.__set_name__(dist.DistBackendError, "failed_ranks")
+    setattr(dist.DistBackendError, "failed_ranks", attribute)  # noqa: B010 (mypy knows the class)
 
 
 @functools.cache
@@ -76,4 +99,6 @@ def load() -> Extension:
         raise BuildError(
             f"cannot load {path} ({error}): remove that file, and the next run will compile it"
         ) from error
-    return cast(Extension, module)
+    extension = cast(Extension, module)
+    _add_failed_ranks(extension)
+    return extension

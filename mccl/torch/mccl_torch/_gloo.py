@@ -7,7 +7,6 @@ It is imported while torch is, perhaps on behalf of another module of this packa
 the modules that make groups only inside functions.
 """
 
-import warnings
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -22,11 +21,6 @@ if TYPE_CHECKING:
     from abc import ABCMeta as _PybindType
 else:
     _PybindType = type(dist.ProcessGroupGloo)
-
-RECONFIGURE_WARNING = (
-    "mccl: MCCL cannot reconfigure a group, so this group with enable_reconfigure=True stays on "
-    "Gloo although MCCL_REPLACE_GLOO is set"
-)
 
 
 class _ReplacementType(_PybindType):
@@ -56,7 +50,7 @@ def _construct(
     *,
     options: Any = None,
 ) -> Any:
-    from mccl_torch._group import join
+    from mccl_torch._group import join, make_unconnected
 
     if isinstance(timeout, RealGloo._Options):  # Gloo's other constructor has them in this place.
         options = timeout
@@ -64,21 +58,16 @@ def _construct(
         options = RealGloo._Options()
         # Like torch's own bindings, this takes a number of seconds too.
         options._timeout = timeout if isinstance(timeout, timedelta) else timedelta(seconds=timeout)
-    if enable_reconfigure or getattr(options, "enable_reconfigure", False):
-        warnings.warn(RECONFIGURE_WARNING, stacklevel=3)
-        if options._devices:
-            return RealGloo(store, rank, size, options)
-        return RealGloo(store, rank, size, options._timeout, enable_reconfigure=True)
+    unconnected = enable_reconfigure or getattr(options, "enable_reconfigure", False)
+    make = make_unconnected if unconnected else join
     name = options.group_name or "gloo"
-    return join(store, rank, size, options._timeout, name, options.global_ranks_in_group, options)
+    return make(store, rank, size, options._timeout, name, options.global_ranks_in_group, options)
 
 
-def _create_for_torch(request: Any, backend_options: object) -> Any:
+def _create_for_torch(request: Any, _backend_options: object) -> Any:
     """Unlike the constructor, this learns the group's name and members, which errors then show."""
     from mccl_torch._group import create
 
-    if getattr(request, "enable_reconfigure", False):
-        return distributed_c10d._create_gloo_process_group(request, backend_options)
     return create(request, RealGloo._Options())
 
 

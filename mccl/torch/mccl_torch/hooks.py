@@ -41,8 +41,9 @@ class MxState:
         self._residuals: dict[int, _Residuals] = {}
 
     def _residuals_of(self, bucket: dist.GradBucket, ranks: int) -> _Residuals:
-        # DDP reorders its buckets after the first step, and the old residuals no longer fit.
-        layout = [id(parameter) for parameter in bucket.parameters()]
+        # The old residuals no longer fit once DDP has reordered its buckets, as it does after the
+        # first step, or once the group has changed its size.
+        layout = [ranks, *map(id, bucket.parameters())]
         residuals = self._residuals.get(bucket.index())
         if residuals is None or residuals.layout != layout:
             share = -(-bucket.buffer().numel() // (ranks * _BLOCK_ELEMENTS)) * _BLOCK_ELEMENTS

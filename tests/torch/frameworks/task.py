@@ -1,7 +1,9 @@
 """A small pretrained model, and sentences that it learns to sort into praise and blame."""
 
+import atexit
 import itertools
 import json
+import os
 
 import torch
 import torch.distributed as dist
@@ -27,4 +29,9 @@ def load_model_and_examples():
 def report(losses):
     backend = dist.group.WORLD._get_backend(torch.device("cpu")).name()
     if dist.get_rank() == 0:
-        print(json.dumps({"backend": backend, "ranks": dist.get_world_size(), "losses": losses}))
+        outcome = {"backend": backend, "ranks": dist.get_world_size(), "losses": losses}
+        print(json.dumps(outcome), flush=True)
+    if backend == "gloo":
+        # A thread of Gloo's may still hold the last call's tensors. If it frees them while Python
+        # finalizes, the process aborts. So the run on Gloo skips finalization, and MCCL's does not.
+        atexit.register(os._exit, 0)
