@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draw the overlapped run of gather_gemm from its trace: draw_phases.py TRACE.json > phases.svg"""
+"""Draw gather_gemm's last overlapped run from its trace: draw_phases.py TRACE.json > phases.svg"""
 
 import json
 import sys

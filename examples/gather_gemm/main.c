@@ -13,8 +13,12 @@
 #include <time.h>
 
 #include "problem.h"
+#include "report.h"
 
-enum { BUFFERS = 2 };
+enum { BUFFERS = 2 }; /* One is filled while the other is multiplied. */
+
+/* The relative error that the rounding of float32 sums may cause. */
+static const double TOLERANCE = 1e-4;
 
 struct gemm {
   struct problem problem;
@@ -93,8 +97,6 @@ static void queue_gemm(struct gemm *gemm, mcclStream_t transfer, mcclStream_t co
   }
 }
 
-enum run { GATHER_ONLY, COMPUTE_ONLY, SERIAL, OVERLAPPED, RUNS };
-
 static double seconds_now(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -171,36 +173,26 @@ static void round_trip(const struct problem *problem, float *shard, int owner) {
   free(decoded);
 }
 
-static void report(const struct problem *problem, const double seconds[RUNS], double error) {
-  const struct options *options = &problem->options;
-  printf(options->json ? "{\"ranks\": %d, \"m\": %d, \"k\": %d, \"n\": %d, \"wire\": \"%s\", "
-                         "\"activation\": \"%s\", \"compute_s\": %.6f, \"gather_s\": %.6f, "
-                         "\"serial_s\": %.6f, \"overlapped_s\": %.6f, \"relative_error\": %.3e}\n"
-                       : "%d ranks, m = %d, k = %d, n = %d, wire %s, activation %s\n"
-                         "compute alone   %.3f s\ngather alone    %.3f s\n"
-                         "in turn         %.3f s\noverlapped      %.3f s\nrelative error  %.1e\n",
-         problem->ranks, options->m, options->k, options->n, options->wire_info.name,
-         options->activation_name, seconds[COMPUTE_ONLY], seconds[GATHER_ONLY], seconds[SERIAL],
-         seconds[OVERLAPPED], error);
-  if (fflush(stdout) == 0) return;
-  perror("gather_gemm: cannot write the report");
-  exit(EXIT_FAILURE);
-}
-
 int main(int argc, char **argv) {
   struct options options = options_parse(argc, argv);
   struct gemm gemm;
   set_up(&gemm, &options);
-  double seconds[RUNS];
-  for (enum run run = 0; run < RUNS; run++) seconds[run] = measure(&gemm, run);
+  /* The variants take turns, so that a change in the host's speed affects them alike. The first
+   * transfers and the first product set up connections and workspace, and are not counted. */
+  struct timings timings;
+  measure(&gemm, GATHER_ONLY);
+  multiply(&gemm.phases[0]);
+  for (int round = 0; round < options.rounds; round++)
+    for (enum run run = 0; run < RUNS; run++) timings.seconds[run][round] = measure(&gemm, run);
 
   struct deviation sums = problem_check(&gemm.problem, round_trip);
-  check(mcclAllReduce(&sums, &sums, 4, mcclFloat64, mcclSum, gemm.comm, NULL));
+  check(mcclAllReduce(&sums, &sums, sizeof sums / sizeof(double), mcclFloat64, mcclSum, gemm.comm,
+                      NULL));
   /* The activation can make the result almost zero, so the error is compared with the magnitude
    * before it. */
-  bool correct = sqrt(sums.unexplained) <= 1e-4 * sqrt(sums.before_activation);
+  bool correct = sqrt(sums.unexplained) <= TOLERANCE * sqrt(sums.before_activation);
   double error = sqrt(sums.error / (sums.result > 0 ? sums.result : 1));
-  if (gemm.problem.rank == 0 && correct) report(&gemm.problem, seconds, error);
+  if (gemm.problem.rank == 0 && correct) report(&gemm.problem, &timings, error);
   if (gemm.problem.rank == 0 && !correct)
     fprintf(stderr, "gather_gemm: wrong result: the relative error is %.1e\n", error);
   tear_down(&gemm);

@@ -13,6 +13,7 @@ static const char USAGE[] =
     "  --m ROWS --k INNER --n COLUMNS   X is m by k, and W is k by n (1024, 4096, 4096)\n"
     "  --wire FORMAT       how shards travel: fp32, or an MX format such as mx9 (fp32)\n"
     "  --activation NAME   none, relu, gelu or silu (relu)\n"
+    "  --rounds N          how often each of the four variants is timed (5)\n"
     "  --json              print one JSON object\n";
 
 static _Noreturn void refuse(const char *flag, const char *hint) {
@@ -20,12 +21,13 @@ static _Noreturn void refuse(const char *flag, const char *hint) {
   exit(USAGE_STATUS);
 }
 
-static int parse_side(const char *flag, const char *text) {
+static int parse_count(const char *flag, const char *text, int most) {
   char *end;
-  long side = strtol(text, &end, 10);
-  if (*end || side < 1 || side > LARGEST_SIDE)
-    refuse(flag, "give a whole number from 1 to 16777216");
-  return (int)side;
+  long count = strtol(text, &end, 10);
+  if (!*end && count >= 1 && count <= most) return (int)count;
+  char hint[64];
+  snprintf(hint, sizeof hint, "give a whole number from 1 to %d", most);
+  refuse(flag, hint);
 }
 
 static void parse_wire(struct options *options, const char *text) {
@@ -55,19 +57,21 @@ struct options options_parse(int argc, char **argv) {
                                         {"n", required_argument, NULL, 'n'},
                                         {"wire", required_argument, NULL, 'w'},
                                         {"activation", required_argument, NULL, 'a'},
+                                        {"rounds", required_argument, NULL, 'r'},
                                         {"json", no_argument, NULL, 'j'},
                                         {"help", no_argument, NULL, 'h'},
                                         {0}};
-  struct options options = {.m = 1024, .k = 4096, .n = 4096};
+  struct options options = {.m = 1024, .k = 4096, .n = 4096, .rounds = 5};
   parse_wire(&options, "fp32");
   parse_activation(&options, "relu");
   for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
     switch (flag) {
-    case 'm': options.m = parse_side("--m", optarg); break;
-    case 'k': options.k = parse_side("--k", optarg); break;
-    case 'n': options.n = parse_side("--n", optarg); break;
+    case 'm': options.m = parse_count("--m", optarg, LARGEST_SIDE); break;
+    case 'k': options.k = parse_count("--k", optarg, LARGEST_SIDE); break;
+    case 'n': options.n = parse_count("--n", optarg, LARGEST_SIDE); break;
     case 'w': parse_wire(&options, optarg); break;
     case 'a': parse_activation(&options, optarg); break;
+    case 'r': options.rounds = parse_count("--rounds", optarg, MAX_ROUNDS); break;
     case 'j': options.json = true; break;
     case 'h': fputs(USAGE, stdout); exit(EXIT_SUCCESS);
     default: fputs(USAGE, stderr); exit(USAGE_STATUS);

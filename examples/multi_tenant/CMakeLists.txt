@@ -9,7 +9,7 @@ add_library(engines_workload STATIC program/simulation.c program/workload.c)
 target_link_libraries(engines_workload PUBLIC engines)
 
 if(OPENBLAS_FOUND)
-  add_executable(multi_tenant program/bench.c program/main.c program/model.c program/options.c
-    program/processes.c program/report.c program/experiment.c)
+  add_executable(multi_tenant program/bench.c program/chain.c program/experiment.c program/main.c
+    program/minilm.c program/model.c program/options.c program/processes.c program/report.c)
   target_link_libraries(multi_tenant PRIVATE engines_workload PkgConfig::OPENBLAS)
 endif()

@@ -18,6 +18,16 @@ class GatherGemmTest(CommandTest):
             for name in "compute_s", "serial_s", "overlapped_s":
                 self.assertGreater(report[name], 0)
 
+    def test_each_time_is_the_median_of_its_rounds(self):
+        report = self.run_gemm(2, "--m 64 --k 256 --n 64 --rounds 2")
+        self.assertEqual(report["rounds"], 2)
+        for name in "gather", "serial", "compute", "overlapped":
+            least, greatest = report[f"{name}_range_s"]
+            self.assertLessEqual(least, greatest)
+            self.assertAlmostEqual(report[f"{name}_s"], (least + greatest) / 2, delta=2e-6)
+        self.assertAlmostEqual(report["hidden"], sum(report["hidden_range"]) / 2, delta=2e-4)
+        self.assertNotIn("hidden", self.run_gemm(1, "--m 64 --k 256 --n 64"))
+
     def test_ranks_may_have_no_columns(self):
         self.assertLess(self.run_gemm(4, "--m 3 --k 2 --n 3")["relative_error"], 1e-5)
 
@@ -40,7 +50,12 @@ class GatherGemmTest(CommandTest):
         self.assertIn("wrong result", done.stderr)
 
     def test_bad_options_are_refused(self):
-        for flags, phrase in ("--m 0", "--m"), ("--wire mx5", "mx9"), ("--activation tanh", "silu"):
+        for flags, phrase in (
+            ("--m 0", "--m"),
+            ("--wire mx5", "mx9"),
+            ("--activation tanh", "silu"),
+            ("--rounds 101", "to 100"),
+        ):
             done = self.mccl("run", "-n", 1, PROGRAM, *flags.split(), status=2)
             self.assertIn(phrase, done.stderr)
 

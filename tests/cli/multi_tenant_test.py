@@ -27,6 +27,11 @@ class MultiTenantTest(CommandTest):
             met = sum(x["requests"] * x["deadlines_met"][sharing] for x in report["loads"].values())
             self.assertAlmostEqual(fraction * report["requests"], met, delta=0.5)
 
+    def test_every_sharing_gives_the_encoders_right_answer(self):
+        report = self.report("--seconds 0.05 --model minilm")
+        self.assertEqual(report["model"], "minilm")
+        self.assertEqual(list(report["deadlines_met"]), ["static", "kernel", "runtime"])
+
     def test_a_simulation_depends_only_on_its_seed(self):
         runs = [self.report(f"--simulate --seconds 0.1 --seed {n}")["loads"] for n in (1, 1, 2)]
         self.assertEqual(runs[0], runs[1])
@@ -51,6 +56,8 @@ class MultiTenantTest(CommandTest):
     def test_bad_options_are_refused(self):
         for flags in "--tenants 0", "--seconds nan", "--engines 1024", "--simulate --ranks 2":
             self.assertIn(flags.split()[0], self.run_program(flags, status=2).stderr)
+        for flags in "--model gpt", "--model minilm --ranks 2", "--model minilm --simulate":
+            self.assertIn("chain", self.run_program(flags, status=2).stderr)
 
 
 if __name__ == "__main__":

@@ -68,8 +68,8 @@ TEST(a_damaged_table_is_refused) {
     assert_int_equal(ftruncate(fresh_table(), bytes), 0);
     assert_int_not_equal(table_file_open("table", &fd), mcclSuccess);
   }
-  overwrite(fresh_table(), offsetof(struct table_file, version), 2);
-  FAILS(table_file_open("table", &fd), mcclInvalidUsage, "version 2");
+  overwrite(fresh_table(), offsetof(struct table_file, version), 99);
+  FAILS(table_file_open("table", &fd), mcclInvalidUsage, "version 99");
 }
 
 TEST(damage_to_a_table_in_use_is_reported) {

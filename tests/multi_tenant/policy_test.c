@@ -21,10 +21,23 @@ static void expect(struct contender a, struct contender b, int engines, int for_
   assert_int_equal(grants[1].words[0], for_b);
 }
 
-TEST(the_least_slack_goes_first) {
+TEST(the_nearer_deadline_goes_first) {
   expect(wanting(10, 100), wanting(10, 20), 1, 0, 1);
   expect(wanting(10, 100), wanting(10, 6), 2, 0, 3);
-  expect(wanting(10, 100), wanting(10, 20), 2, 2, 1);
+}
+
+TEST(the_shorter_request_goes_first_unless_the_other_tenant_was_slowed_more) {
+  struct contender longer = wanting(20, 1000);
+  expect(longer, wanting(10, 1000), 1, 0, 1);
+  longer.demand.slowdown = 1.5;
+  expect(longer, wanting(10, 1000), 1, 1, 0);
+}
+
+TEST(a_tenant_that_is_in_time_takes_only_engines_that_it_uses_efficiently) {
+  struct contender first = wanting(10, 20);
+  expect(first, wanting(10, 100), 2, 3, 0);
+  first.demand.remaining_ns[2] = 7 * MILLISECOND;
+  expect(first, wanting(10, 100), 2, 1, 2);
 }
 
 TEST(a_hopeless_request_yields_to_one_that_can_make_it) {
@@ -34,7 +47,11 @@ TEST(a_hopeless_request_yields_to_one_that_can_make_it) {
 TEST(no_request_is_saved_with_more_than_an_equal_share) {
   struct contender modest = wanting(36, 10);
   modest.demand.widest = 4;
-  expect(wanting(79, 10), modest, 8, 0xf0, 0x0f);
+  struct contender wasteful = wanting(40, 10);
+  for (int width = 2; width <= MAX_WIDTH; width++)
+    wasteful.demand.remaining_ns[width] = 79 * MILLISECOND / width;
+  wasteful.demand.slowdown = 10;
+  expect(wasteful, modest, 8, 0xe1, 0x1e);
 }
 
 TEST(a_starved_tenant_gets_an_engine_whatever_its_deadline) {
@@ -54,6 +71,7 @@ TEST(engines_that_make_no_one_faster_stay_vacant) {
 TEST(tenants_keep_the_engines_that_they_hold) {
   struct contender a = wanting(10, 100);
   struct contender b = wanting(10, 20);
+  a.demand.widest = b.demand.widest = 1;
   a.held.words[0] = 1;
   b.held.words[0] = 2;
   expect(a, b, 2, 1, 2);
@@ -98,6 +116,25 @@ TEST(latencies_are_learnt_for_each_width_and_follow_a_change) {
   assert_in_range(latency_estimate(&latency, 2, 1), 800, 900);
 }
 
+TEST(a_small_layer_changes_the_estimate_little) {
+  struct latency latency = {0};
+  for (int i = 0; i < 100; i++) {
+    latency_learn(&latency, 1, 1000, 1e6);
+    latency_learn(&latency, 1, 1, 1e5);
+  }
+  assert_in_range(latency_estimate(&latency, 1, 1), 1000, 1010);
+}
+
+TEST(the_slowdown_counts_past_requests_and_the_wait_of_the_present_one) {
+  struct slowdown slowdown = {.arrival_ns = 100};
+  assert_true(slowdown_expected(&slowdown, 100, 10, 1) == 1);
+  assert_true(slowdown_expected(&slowdown, 120, 10, 1) == 3);
+  slowdown.work = 10;
+  slowdown_end_request(&slowdown, 130);
+  slowdown.arrival_ns = 500;
+  assert_in_range(100 * slowdown_expected(&slowdown, 500, 10, 1), 195, 200);
+}
+
 TEST(progress_gives_throughput_and_fairness) {
   struct statistics statistics[] = {{4, 3, 20, 10}, {0}, {6, 1, 80, 10}};
   struct outcome outcome = outcome_of(statistics, 3);
@@ -115,6 +152,7 @@ TEST(on_16_engines_8_tenants_meet_far_more_deadlines_than_with_a_static_split) {
     struct outcome split = simulate_static(&workload, load);
     struct outcome runtime = simulate_runtime(&workload, load);
     assert_int_equal(runtime.requests, split.requests);
+    assert_true(runtime.fairness > split.fairness);
     requests += split.requests;
     met_static += split.met;
     met_runtime += runtime.met;
@@ -125,7 +163,11 @@ TEST(on_16_engines_8_tenants_meet_far_more_deadlines_than_with_a_static_split) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(the_least_slack_goes_first),
+      cmocka_unit_test(the_nearer_deadline_goes_first),
+      cmocka_unit_test(the_shorter_request_goes_first_unless_the_other_tenant_was_slowed_more),
+      cmocka_unit_test(a_tenant_that_is_in_time_takes_only_engines_that_it_uses_efficiently),
+      cmocka_unit_test(a_small_layer_changes_the_estimate_little),
+      cmocka_unit_test(the_slowdown_counts_past_requests_and_the_wait_of_the_present_one),
       cmocka_unit_test(a_hopeless_request_yields_to_one_that_can_make_it),
       cmocka_unit_test(no_request_is_saved_with_more_than_an_equal_share),
       cmocka_unit_test(a_starved_tenant_gets_an_engine_whatever_its_deadline),

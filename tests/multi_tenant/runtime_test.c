@@ -2,7 +2,7 @@
 
 #include "engines/runtime.h"
 
-static const struct layer_request RELAXED = {INT64_MAX, 1, 1, MAX_WIDTH};
+static const struct layer_request RELAXED = {INT64_MAX, 1, 1, MAX_WIDTH, 0};
 
 static struct runtime runtime_at(struct table *table) {
   struct runtime runtime = {.table = table, .timeout_ns = TIMEOUT_SECONDS * SECOND};
@@ -16,7 +16,7 @@ static pid_t stop_in_layer(int fd, int width) {
   if (child == 0) {
     struct table table = join_table(fd, 2);
     struct runtime runtime = runtime_at(&table);
-    OK(runtime_before_layer(&runtime, &(struct layer_request){0, 1, 1, width}));
+    OK(runtime_before_layer(&runtime, &(struct layer_request){0, 1, 1, width, 0}));
     assert_int_equal(set_count(&table.held), width);
     raise(SIGSTOP);
   }
@@ -50,7 +50,7 @@ TEST(a_late_tenant_gets_its_turns_beside_an_urgent_one) {
   struct table table = join_table(fd, 1);
   struct runtime runtime = runtime_at(&table);
   for (int turns = 0; child == 0 || turns < 5;) {
-    struct layer_request layer_request = {child == 0 ? clock_now_ns() + SECOND : 0, 1, 1, 1};
+    struct layer_request layer_request = {child == 0 ? clock_now_ns() + SECOND : 0, 1, 1, 1, 0};
     OK(runtime_before_layer(&runtime, &layer_request));
     if (set_count(&table.held) == 0) continue;
     assert_int_equal(atomic_exchange(inside, 1), 0);
@@ -83,9 +83,9 @@ TEST(leased_engines_are_left_alone) {
 TEST(a_layer_without_work_is_refused) {
   struct table table = join_table(private_table(), 1);
   struct runtime runtime = runtime_at(&table);
-  FAILS(runtime_before_layer(&runtime, &(struct layer_request){0, 0, 1, 1}), mcclInvalidArgument,
+  FAILS(runtime_before_layer(&runtime, &(struct layer_request){0, 0, 1, 1, 0}), mcclInvalidArgument,
         "work");
-  FAILS(runtime_before_layer(&runtime, &(struct layer_request){0, 2, 1, 1}), mcclInvalidArgument,
+  FAILS(runtime_before_layer(&runtime, &(struct layer_request){0, 2, 1, 1, 0}), mcclInvalidArgument,
         "work");
 }
 

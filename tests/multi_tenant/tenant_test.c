@@ -32,7 +32,7 @@ static void start(struct probe *probe, int fd, const struct engine_set *usable,
 
 static void launch(struct probe *probe, bool keep_engines) {
   struct layer layer = {
-      {run_tile, probe, TILES}, clock_now_ns() + MILLISECOND, 1, 2, keep_engines, probe->comm};
+      {run_tile, probe, TILES}, clock_now_ns() + MILLISECOND, 1, 2, keep_engines, probe->comm, 0};
   OK(tenant_launch(&probe->tenant, &layer));
 }
 
@@ -50,6 +50,17 @@ TEST(each_tile_runs_once_and_on_an_engine_of_its_tenant) {
   for (int i = 0; i < 3; i++) start(&probes[i], fd, NULL, i < 2 ? BY_RUNTIME : BY_KERNEL);
   for (int i = 0; i < 3 * LAYERS; i++) launch(&probes[i % 3], i % 7 != 0 && i < 3 * (LAYERS - 1));
   for (int i = 0; i < 3; i++) finish(&probes[i], LAYERS);
+}
+
+TEST(kept_engines_outlast_a_wait_but_not_a_synchronize) {
+  struct probe probe;
+  start(&probe, private_table(), NULL, BY_RUNTIME);
+  launch(&probe, true);
+  OK(tenant_wait(&probe.tenant));
+  assert_true(set_count(&probe.table.held) > 0);
+  OK(tenant_synchronize(&probe.tenant));
+  assert_int_equal(set_count(&probe.table.held), 0);
+  finish(&probe, 1);
 }
 
 TEST(a_layer_without_a_lease_fails_and_the_tenant_goes_on) {
@@ -106,6 +117,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_failed_layer_fails_the_collective_on_the_other_ranks),
       cmocka_unit_test(each_tile_runs_once_and_on_an_engine_of_its_tenant),
+      cmocka_unit_test(kept_engines_outlast_a_wait_but_not_a_synchronize),
       cmocka_unit_test(a_layer_without_a_lease_fails_and_the_tenant_goes_on),
       cmocka_unit_test(three_ranks_on_one_engine_run_collectives_between_layers)};
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,14 +14,18 @@ static double relative_time(int width) { return SERIAL_PART + (1 - SERIAL_PART) 
 void latency_learn(struct latency *latency, int width, double work, double took_ns) {
   double sample = took_ns / work;
   double known = latency_estimate(latency, width, 1);
+  /* A small layer says little about the time of a whole request, so it counts for less. */
+  if (latency->mean_work == 0) latency->mean_work = work;
+  latency->mean_work += GAIN * (work - latency->mean_work);
+  double gain = GAIN * work / latency->mean_work;
   /* A sample also bounds the other widths: fewer engines are at most proportionally slower, and
    * more are assumed to be no slower. Without this, a width with a bad estimate would never be
    * tried again. */
-  double learnt = known > 0 ? known + GAIN * (fmin(sample, OUTLIER * known) - known) : sample;
+  double learnt = known > 0 ? known + gain * (fmin(sample, OUTLIER * known) - known) : sample;
   for (int other = 1; other <= MAX_WIDTH; other++) {
     double *estimate = &latency->ns_per_work[other];
     double bound = other < width ? learnt * width / other : learnt;
-    if (*estimate > bound) *estimate += GAIN * (bound - *estimate);
+    if (*estimate > bound) *estimate += gain * (bound - *estimate);
   }
   latency->ns_per_work[width] = learnt;
 }

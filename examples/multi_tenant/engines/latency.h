@@ -7,6 +7,7 @@ enum { MAX_WIDTH = 32 }; /* the most engines that one layer runs on */
 /* Starts as all zeros. Work may be in any unit, as long as the tenant always uses the same. */
 struct latency {
   double ns_per_work[MAX_WIDTH + 1]; /* by width; 0 until that width has been measured */
+  double mean_work;                  /* of recent layers */
 };
 
 void latency_learn(struct latency *latency, int width, double work, double took_ns);

@@ -7,15 +7,21 @@
  * is noise. */
 static const double WORTHWHILE = 0.97;
 
-enum urgency { STARVED, IN_TIME, LATE };
+/* A width is efficient if its speed-up is at least this fraction of it. */
+static const double EFFICIENT = 0.9;
+
+/* The terms of a priority, which is a logarithm. A greater weight of the slowdown gives more
+ * fairness, and meets fewer deadlines. */
+static const double SLOWDOWN_WEIGHT = 3;
+static const double URGENCY_WEIGHT = 3;
+static const double HOLDER_BONUS = 0.2; /* so that close rivals do not swap at every layer */
 
 struct bid {
   const struct contender *contender;
   struct engine_set *grant;
-  int width, widest;
-  double time_left_ns;
-  enum urgency urgency;
-  double order; /* among bids of one urgency, the lowest goes first */
+  int width, wanted, widest;
+  bool starved;
+  double priority;
 };
 
 struct supply {
@@ -23,55 +29,69 @@ struct supply {
   struct engine_set idle; /* held by no one */
 };
 
-void demand_estimate(struct demand *demand, const struct latency *latency, double work) {
-  for (int width = 1; width <= demand->widest; width++)
-    demand->remaining_ns[width] = (int64_t)fmin(latency_estimate(latency, width, work), 0x1p62);
+void demand_estimate(struct demand *demand, const struct latency *latency,
+                     const struct slowdown *slowdown, double remaining_work) {
+  double best_ns = INFINITY;
+  for (int width = 1; width <= demand->widest; width++) {
+    double remaining_ns = fmin(latency_estimate(latency, width, remaining_work), 0x1p62);
+    demand->remaining_ns[width] = (int64_t)remaining_ns;
+    best_ns = fmin(best_ns, remaining_ns);
+  }
+  demand->slowdown = slowdown_expected(slowdown, demand->waiting_since_ns, remaining_work,
+                                       best_ns / remaining_work);
 }
 
 static double latency_at(const struct bid *bid, int width) {
   return fmax(1, (double)bid->contender->demand.remaining_ns[width]);
 }
 
-static double score_at(const struct bid *bid, int width) {
-  return bid->time_left_ns / latency_at(bid, width);
+static double speedup_at(const struct bid *bid, int width) {
+  return latency_at(bid, 1) / latency_at(bid, width);
 }
 
-/* Returns the fewest engines that reach `score`. If no width reaches it, returns the
- * fastest width. */
-static int width_for(const struct bid *bid, double score) {
-  int best = 1;
-  for (int width = 2; width <= bid->widest && score_at(bid, best) < score; width++)
-    if (latency_at(bid, width) < latency_at(bid, best)) best = width;
-  return best;
+static int widest_efficient(const struct bid *bid) {
+  int width = bid->widest;
+  while (width > 1 && speedup_at(bid, width) < EFFICIENT * width) width--;
+  return width;
+}
+
+/* Returns the fewest engines, up to `most`, that finish in time, or 0 if there are none. */
+static int width_in_time(const struct bid *bid, double time_left_ns, int most) {
+  for (int width = 1; width <= most && width <= bid->widest; width++)
+    if (latency_at(bid, width) <= time_left_ns) return width;
+  return 0;
+}
+
+/* Sets how many engines the bid wants, and its priority. */
+static void appraise(struct bid *bid, int equal_share, int64_t now_ns) {
+  const struct demand *demand = &bid->contender->demand;
+  double waited_ns = (double)now_ns - (double)demand->waiting_since_ns;
+  bid->starved = waited_ns >= STARVATION_NS;
+  if (bid->starved) {
+    bid->wanted = 1;
+    bid->priority = waited_ns;
+    return;
+  }
+  bid->wanted = widest_efficient(bid);
+  bid->priority = SLOWDOWN_WEIGHT * log(fmax(1, demand->slowdown)) - log(latency_at(bid, 1));
+  if (set_count(&bid->contender->held) > 0) bid->priority += HOLDER_BONUS;
+
+  /* Inefficient widths waste engine time. Under overload, using a great one to meet a deadline
+   * would miss several others. */
+  int affordable = (int)fmax(fmax(2, equal_share), bid->wanted);
+  double time_left_ns = (double)demand->deadline_ns - (double)now_ns;
+  int needed = width_in_time(bid, time_left_ns, affordable);
+  if (needed == 0) return;
+  if (needed > bid->wanted) bid->wanted = needed;
+  bid->priority += URGENCY_WEIGHT * latency_at(bid, bid->wanted) / time_left_ns;
 }
 
 static int compare_bids(const void *left, const void *right) {
   const struct bid *a = left;
   const struct bid *b = right;
-  if (a->urgency != b->urgency) return a->urgency < b->urgency ? -1 : 1;
-  if (a->order != b->order) return a->order < b->order ? -1 : 1;
+  if (a->starved != b->starved) return a->starved ? -1 : 1;
+  if (a->priority != b->priority) return a->priority > b->priority ? -1 : 1;
   return (a->contender > b->contender) - (a->contender < b->contender);
-}
-
-static void sort_bids(struct bid *bids, int count, int engines, int64_t now_ns) {
-  for (struct bid *bid = bids; bid < bids + count; bid++) {
-    /* Wide layers waste engine time. Under overload, using one to meet a deadline would miss
-     * several others. */
-    double affordable = fmax(2, (double)engines / count);
-    int needed = width_for(bid, 1);
-    double waited_ns = (double)now_ns - (double)bid->contender->demand.waiting_since_ns;
-    if (waited_ns >= STARVATION_NS) {
-      bid->urgency = STARVED;
-      bid->order = -waited_ns;
-    } else if (score_at(bid, needed) >= 1 && needed <= affordable) {
-      bid->urgency = IN_TIME;
-      bid->order = bid->time_left_ns - latency_at(bid, width_for(bid, INFINITY));
-    } else {
-      bid->urgency = LATE;
-      bid->order = latency_at(bid, 1);
-    }
-  }
-  qsort(bids, (size_t)count, sizeof *bids, compare_bids);
 }
 
 /* Prefers an engine that the tenant already holds, and then an idle one, for which it need not
@@ -102,10 +122,6 @@ static int next_width(const struct bid *bid) {
   for (int width = bid->width + 1; bid->width > 0 && width <= bid->widest; width++)
     if (latency_at(bid, width) < WORTHWHILE * latency_at(bid, bid->width)) return width;
   return 0;
-}
-
-static double speedup_at(const struct bid *bid, int width) {
-  return latency_at(bid, 1) / latency_at(bid, width);
 }
 
 /* Widens the bid that gains the most speed for each engine. Returns whether there was one. */
@@ -153,14 +169,13 @@ void policy_divide(const struct contender *contenders, int count, const struct e
     bids[i] = (struct bid){
         .contender = &contenders[i],
         .grant = &grants[i],
-        .widest = (int)fmax(0, fmin(fmin((double)demand->widest, MAX_WIDTH), set_count(&open))),
-        .time_left_ns = (double)demand->deadline_ns - (double)now_ns};
+        .widest = (int)fmax(0, fmin(fmin((double)demand->widest, MAX_WIDTH), set_count(&open)))};
+    appraise(&bids[i], set_count(pool) / count, now_ns);
     supply.idle = set_without(supply.idle, &contenders[i].held);
   }
-  sort_bids(bids, count, set_count(pool), now_ns);
+  qsort(bids, (size_t)count, sizeof *bids, compare_bids);
 
-  for (struct bid *bid = bids; bid < bids + count; bid++)
-    grant_up_to(bid, bid->urgency == IN_TIME ? width_for(bid, 1) : 1, &supply);
+  for (struct bid *bid = bids; bid < bids + count; bid++) grant_up_to(bid, bid->wanted, &supply);
   while (grant_spare(bids, count, &supply)) continue;
   for (int i = 0; i < count; i++)
     for (int j = 0; j < count; j++)

@@ -1,17 +1,17 @@
 /* Divides engines between tenants. A pure function: no clock, no table and no memory of its own.
  *
- * A tenant's score at n engines is its time left over its estimated latency with n. In order:
  *  1. A tenant that has waited for STARVATION_NS gets one engine.
- *  2. In order of least slack, tenants get the fewest engines with which they score 1, unless that
- *     is more than two and more than an equal share.
- *  3. The other tenants get one engine each, in order of least remaining work.
- *  4. The remaining engines go to the tenants that they speed up most. */
+ *  2. In order of priority, tenants get as many engines as they use efficiently, or as their
+ *     deadline needs. Priority rises with a tenant's slowdown and the nearness of a deadline
+ *     that it can still meet, and falls with its remaining work.
+ *  3. The remaining engines go to the tenants that they speed up most. */
 #ifndef ENGINES_POLICY_H
 #define ENGINES_POLICY_H
 
 #include "engines/clock.h"
 #include "engines/engine_set.h"
 #include "engines/latency.h"
+#include "engines/slowdown.h"
 
 enum { MAX_TENANTS = 64 };
 #define STARVATION_NS (50 * MILLISECOND)
@@ -20,6 +20,7 @@ enum { MAX_TENANTS = 64 };
 struct demand {
   int64_t deadline_ns;
   int64_t waiting_since_ns;            /* when it asked for its next or present layer */
+  double slowdown;                     /* see slowdown.h */
   int64_t widest;                      /* the most engines that it can use */
   int64_t remaining_ns[MAX_WIDTH + 1]; /* the rest of its request, by width */
   struct engine_set usable;
@@ -30,8 +31,9 @@ struct contender {
   struct engine_set held;
 };
 
-/* Fills `remaining_ns`, up to `widest`. */
-void demand_estimate(struct demand *demand, const struct latency *latency, double work);
+/* Fills `remaining_ns`, up to `widest`, and `slowdown` as of `waiting_since_ns`. */
+void demand_estimate(struct demand *demand, const struct latency *latency,
+                     const struct slowdown *slowdown, double remaining_work);
 
 /* Sets `grants[i]` to what contender i should hold from its next layer on. Grants are disjoint,
  * and lie within `pool` and the contender's usable set. `count` is at most MAX_TENANTS. */

@@ -80,7 +80,10 @@ mcclResult_t runtime_before_layer(struct runtime *runtime,
                           .widest =
                               layer_request->widest < MAX_WIDTH ? layer_request->widest : MAX_WIDTH,
                           .usable = runtime->table->usable};
-  demand_estimate(&demand, &runtime->latency, layer_request->remaining_work);
+  struct slowdown *slowdown = &runtime->slowdown;
+  if (layer_request->arrival_ns != 0) slowdown->arrival_ns = layer_request->arrival_ns;
+  if (slowdown->arrival_ns == 0) slowdown->arrival_ns = demand.waiting_since_ns;
+  demand_estimate(&demand, &runtime->latency, slowdown, layer_request->remaining_work);
   double layer_ns =
       (double)demand.remaining_ns[1] * layer_request->layer_work / layer_request->remaining_work;
   mcclResult_t result = wait_for_engines(runtime, &demand, (int64_t)layer_ns + STALL_NS);
@@ -91,9 +94,14 @@ mcclResult_t runtime_before_layer(struct runtime *runtime,
   return result;
 }
 
-void runtime_after_layer(struct runtime *runtime, double layer_work, int64_t took_ns) {
+void runtime_after_layer(struct runtime *runtime, const struct layer_request *layer_request,
+                         int64_t start_ns) {
+  int64_t now_ns = clock_now_ns();
+  double work = layer_request->layer_work;
   int width = set_count(&runtime->table->held);
-  if (width > 0) latency_learn(&runtime->latency, width, layer_work, (double)took_ns);
+  if (width > 0) latency_learn(&runtime->latency, width, work, (double)(now_ns - start_ns));
+  runtime->slowdown.work += work;
+  if (layer_request->remaining_work == work) slowdown_end_request(&runtime->slowdown, now_ns);
 }
 
 mcclResult_t runtime_release(struct runtime *runtime) {

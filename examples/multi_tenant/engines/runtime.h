@@ -17,6 +17,7 @@ struct layer_request {
   double layer_work;     /* in any unit, as long as it is always the same */
   double remaining_work; /* of the request, including this layer */
   int widest;            /* the most engines that the layer can use */
+  int64_t arrival_ns;    /* of the request; 0 stands for the time of its first layer */
 };
 
 /* Start from {.table = a joined table, .timeout_ns = ...}. The table holds no leases. */
@@ -24,6 +25,7 @@ struct runtime {
   struct table *table;
   int64_t timeout_ns;
   struct latency latency;
+  struct slowdown slowdown;
   int64_t swept_ns;
   struct snapshot snapshot;
   struct engine_set grants[MAX_TENANTS];
@@ -34,7 +36,8 @@ struct runtime {
  * not pinned. */
 mcclResult_t runtime_before_layer(struct runtime *runtime,
                                   const struct layer_request *layer_request);
-void runtime_after_layer(struct runtime *runtime, double layer_work, int64_t took_ns);
+void runtime_after_layer(struct runtime *runtime, const struct layer_request *layer_request,
+                         int64_t start_ns);
 
 /* Gives up all engines. Call it before waiting for anything: a request, or a collective. */
 mcclResult_t runtime_release(struct runtime *runtime);

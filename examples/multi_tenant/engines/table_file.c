@@ -49,7 +49,7 @@ static mcclResult_t check_contents(const struct table_file *file, off_t bytes) {
   if (file->version != TABLE_VERSION)
     return error_set(
         mcclInvalidUsage,
-        "the engine table has version %llu, not %d: run one version of all its tenants",
+        "the engine table has version %llu, not %d: stop its tenants, and remove the file",
         (unsigned long long)file->version, TABLE_VERSION);
   if (bytes != sizeof *file) return table_file_damaged("it has the wrong size");
   bool valid = true;

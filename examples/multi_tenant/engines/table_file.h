@@ -8,7 +8,7 @@
 #include "engines/policy.h"
 
 #define TABLE_MAGIC UINT64_C(0x73656e69676e656d)
-enum { TABLE_VERSION = 1, DEMAND_WORDS = sizeof(struct demand) / sizeof(uint64_t) };
+enum { TABLE_VERSION = 2, DEMAND_WORDS = sizeof(struct demand) / sizeof(uint64_t) };
 
 /* A token names one tenant for ever: 46 random bits, and a 16-bit checksum. Zeros and random data
  * are therefore neither a token nor VACANT. */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Freed by tenant_synchronize, since a stream that has failed drops its functions without running
+/* Freed by tenant_wait, since a stream that has failed drops its functions without running
  * them. */
 struct command {
   struct command *previous;
@@ -19,12 +19,12 @@ static mcclResult_t release_engines(struct tenant *tenant) {
 static mcclResult_t run_by_runtime(struct tenant *tenant, const struct layer *layer) {
   struct runtime *runtime = &tenant->runtime;
   struct layer_request layer_request = {layer->deadline_ns, layer->work, layer->remaining_work,
-                                        layer->tiles.count};
+                                        layer->tiles.count, layer->arrival_ns};
   mcclResult_t result = runtime_before_layer(runtime, &layer_request);
   int64_t start_ns = clock_now_ns();
   if (result == mcclSuccess)
     result = thread_pool_run_on(tenant->pool, &layer->tiles, &runtime->table->held);
-  if (result == mcclSuccess) runtime_after_layer(runtime, layer->work, clock_now_ns() - start_ns);
+  if (result == mcclSuccess) runtime_after_layer(runtime, &layer_request, start_ns);
   if (result == mcclSuccess && layer->keep_engines) return result;
 
   mcclResult_t released = release_engines(tenant);
@@ -78,7 +78,7 @@ mcclResult_t tenant_launch(struct tenant *tenant, const struct layer *layer) {
   return error_from_mccl(mcclLaunchHostFunc(tenant->stream, run_command, command));
 }
 
-mcclResult_t tenant_synchronize(struct tenant *tenant) {
+mcclResult_t tenant_wait(struct tenant *tenant) {
   mcclResult_t result = error_from_mccl(mcclStreamSynchronize(tenant->stream));
   while (tenant->commands) {
     struct command *command = tenant->commands;
@@ -88,7 +88,11 @@ mcclResult_t tenant_synchronize(struct tenant *tenant) {
   if (tenant->failure != mcclSuccess)
     result = error_set(tenant->failure, "%s", tenant->failure_text);
   tenant->failure = mcclSuccess;
-  /* The last layer kept its engines for a next layer that was never launched. */
+  return result;
+}
+
+mcclResult_t tenant_synchronize(struct tenant *tenant) {
+  mcclResult_t result = tenant_wait(tenant);
   if (tenant->placement == BY_RUNTIME && set_count(&tenant->runtime.table->held) > 0) {
     mcclResult_t released = release_engines(tenant);
     if (result == mcclSuccess) result = released;

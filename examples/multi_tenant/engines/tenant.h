@@ -19,11 +19,13 @@ struct layer {
   struct tiles tiles;
   int64_t deadline_ns;
   double work, remaining_work; /* as in struct layer_request */
-  /* Set it only if the very next command on the stream is another layer. */
+  /* Set it only if the very next command on the stream is another layer, or if tenant_wait
+   * follows. */
   bool keep_engines;
   /* Unless NULL, it is revoked if the layer fails, so that no rank uses a result that was never
    * computed. */
   mcclComm_t comm;
+  int64_t arrival_ns; /* as in struct layer_request */
 };
 
 struct tenant {
@@ -43,8 +45,12 @@ mcclResult_t tenant_start(struct tenant *tenant, struct table *table, enum place
 void tenant_stop(struct tenant *tenant);
 
 /* Queues a copy of `layer`. Once a layer has failed, those behind it are skipped until
- * tenant_synchronize has reported that.  */
+ * tenant_synchronize or tenant_wait has reported that. */
 mcclResult_t tenant_launch(struct tenant *tenant, const struct layer *layer);
+/* Waits for the stream, and releases the engines that the last layer kept. */
 mcclResult_t tenant_synchronize(struct tenant *tenant);
+/* The same, but those engines stay with the tenant, so the caller has a core on which to take the
+ * answer at once. It must soon launch a layer or call tenant_synchronize. */
+mcclResult_t tenant_wait(struct tenant *tenant);
 
 #endif

@@ -17,7 +17,7 @@ struct host {
   struct engine_set engines;
   int table_fd;
   int ranks; /* of the last tenant; the others have one */
-  struct layer_times layer_times;
+  struct layer_times layer_times[SIZES];
 };
 
 /* Measures `host->layer_times`. */

@@ -12,6 +12,10 @@
 
 enum { SIMULATED_ENGINES = 16, MIN_TENANTS = 4 };
 
+/* The default latency targets. Tenants that share a core delay each other, so theirs is looser, or
+ * the static split would miss nearly every deadline. */
+static const double TARGET = 1.25, TARGET_ON_SHARED_CORES = 2;
+
 static void check(mcclResult_t result) {
   if (result == mcclSuccess) return;
   fprintf(stderr, "multi_tenant: %s\n", error_text());
@@ -48,9 +52,8 @@ static struct host describe_host(const struct options *options) {
     if (workload->tenants < MIN_TENANTS) workload->tenants = MIN_TENANTS;
     if (workload->tenants > MAX_WORKLOAD_TENANTS) workload->tenants = MAX_WORKLOAD_TENANTS;
   }
-  /* Tenants that share a core delay each other, so the target is looser, or the static split would
-   * miss nearly every deadline. */
-  if (workload->target == 0) workload->target = workload->tenants > workload->engines ? 2 : 1.25;
+  if (workload->target == 0)
+    workload->target = workload->tenants > workload->engines ? TARGET_ON_SHARED_CORES : TARGET;
   if (options->simulate && workload->tenants > workload->engines)
     options_refuse("--simulate", "give at least as many --engines as --tenants");
   if (options->shared && table_file_open(options->table, &host.table_fd) != mcclSuccess) {

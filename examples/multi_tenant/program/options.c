@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { USAGE_STATUS = 2, MAX_TENANT_RANKS = 16 };
 
@@ -11,6 +12,7 @@ static const char USAGE[] =
     "usage: multi_tenant [options]\n"
     "Tenants serve requests through layers of GEMMs, under light, medium and heavy load. Compares\n"
     "a static split of the cores, the kernel's scheduler, and the runtime of virtual engines.\n"
+    "  --model NAME    chain, of equal GEMMs, or minilm, a transformer encoder (chain)\n"
     "  --tenants N     how many (one for two engines, and at least 4)\n"
     "  --engines N     use only so many cores (all that are usable; 16 when simulating)\n"
     "  --ranks N       make the last tenant a job of N ranks that all-reduce between layers (1)\n"
@@ -45,24 +47,26 @@ static int parse_count(const char *flag, int most) {
   return (int)parse_number(flag, 1, most, true);
 }
 
+static enum model_kind parse_model(void) {
+  for (enum model_kind kind = 0; kind < MODEL_KINDS; kind++)
+    if (strcmp(optarg, model_names[kind]) == 0) return kind;
+  options_refuse("--model", "give chain or minilm");
+}
+
 struct options options_parse(int argc, char **argv) {
-  static const struct option flags[] = {{"tenants", required_argument, NULL, 't'},
-                                        {"engines", required_argument, NULL, 'e'},
-                                        {"ranks", required_argument, NULL, 'r'},
-                                        {"target", required_argument, NULL, 'x'},
-                                        {"seconds", required_argument, NULL, 's'},
-                                        {"seed", required_argument, NULL, 'd'},
-                                        {"table", required_argument, NULL, 'p'},
-                                        {"shared", no_argument, NULL, 'a'},
-                                        {"simulate", no_argument, NULL, 'v'},
-                                        {"bench", no_argument, NULL, 'b'},
-                                        {"json", no_argument, NULL, 'j'},
-                                        {"help", no_argument, NULL, 'h'},
-                                        {0}};
+  static const struct option flags[] = {
+      {"model", required_argument, NULL, 'm'},   {"tenants", required_argument, NULL, 't'},
+      {"engines", required_argument, NULL, 'e'}, {"ranks", required_argument, NULL, 'r'},
+      {"target", required_argument, NULL, 'x'},  {"seconds", required_argument, NULL, 's'},
+      {"seed", required_argument, NULL, 'd'},    {"table", required_argument, NULL, 'p'},
+      {"shared", no_argument, NULL, 'a'},        {"simulate", no_argument, NULL, 'v'},
+      {"bench", no_argument, NULL, 'b'},         {"json", no_argument, NULL, 'j'},
+      {"help", no_argument, NULL, 'h'},          {0}};
   struct options options = {.workload = {.seconds = 2.5, .seed = 1}, .ranks = 1};
   struct workload *workload = &options.workload;
   for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
     switch (flag) {
+    case 'm': workload->model = parse_model(); break;
     case 't': workload->tenants = parse_count("--tenants", MAX_WORKLOAD_TENANTS); break;
     case 'e': workload->engines = parse_count("--engines", MAX_ENGINES); break;
     case 'r': options.ranks = parse_count("--ranks", MAX_TENANT_RANKS); break;
@@ -82,5 +86,7 @@ struct options options_parse(int argc, char **argv) {
   options.shared |= options.table != NULL;
   if (options.simulate && (options.bench || options.shared || options.ranks > 1))
     options_refuse("--simulate", "it does not go with --bench, --ranks, --shared or --table");
+  if (workload->model != CHAIN && (options.simulate || options.ranks > 1))
+    options_refuse("--model", "only chain goes with --simulate or --ranks");
   return options;
 }

@@ -9,8 +9,13 @@
 
 #include "engines/policy.h"
 
+/* Waiters poll a barrier every millisecond, so all of them see a start that lies this far ahead. */
+#define START_DELAY_NS (5 * MILLISECOND)
+/* The parent wakes seldom, so as not to take a core from the tenants. */
+#define COLLECT_INTERVAL_NS (20 * MILLISECOND)
+
 int64_t barrier_wait(struct barrier *barrier, int count) {
-  if (++barrier->arrived == count) barrier->start_ns = clock_now_ns() + 5 * MILLISECOND;
+  if (++barrier->arrived == count) barrier->start_ns = clock_now_ns() + START_DELAY_NS;
   while (barrier->start_ns == 0) clock_sleep_until(clock_now_ns() + MILLISECOND);
   clock_sleep_until(barrier->start_ns);
   return barrier->start_ns;
@@ -54,7 +59,7 @@ mcclResult_t processes_run(int count, mcclResult_t (*body)(void *context, int in
     if (children[i] < 0) result = error_from_errno("start a tenant");
   }
   for (int64_t deadline_ns = clock_now_ns() + timeout_ns; result == mcclInProgress;) {
-    clock_sleep_until(clock_now_ns() + 20 * MILLISECOND);
+    clock_sleep_until(clock_now_ns() + COLLECT_INTERVAL_NS);
     result = collect(children, count);
     if (result == mcclInProgress && clock_now_ns() > deadline_ns)
       result = error_set(mcclTimeout, "the tenants did not finish in %g s: is one of them stopped?",

@@ -28,6 +28,15 @@ static double value_of(const struct outcome *outcome, enum metric metric) {
   return outcome->requests > 0 ? (double)outcome->met / outcome->requests : 0;
 }
 
+static struct layer_times mean_layer_times(const struct host *host) {
+  struct layer_times mean = {0};
+  for (int size = 0; size < SIZES; size++) {
+    mean.on_share_ns += host->layer_times[size].on_share_ns / SIZES;
+    mean.alone_ns += host->layer_times[size].alone_ns / SIZES;
+  }
+  return mean;
+}
+
 static bool was_run(const struct comparison *comparison, enum sharing sharing) {
   return sharing != KERNEL || !comparison->simulated;
 }
@@ -45,12 +54,13 @@ static void print_rows(const struct comparison *comparison, const char *load,
 
 void report_text(const struct comparison *comparison) {
   const struct host *host = comparison->host;
+  struct layer_times times = mean_layer_times(host);
   printf("%d tenants on %d engines", host->workload.tenants, host->workload.engines);
   if (comparison->simulated)
     printf(", simulated\n");
   else
     printf("; a layer takes %.2f ms on a static share, and %.2f ms on all engines\n",
-           host->layer_times.on_share_ns / MILLISECOND, host->layer_times.alone_ns / MILLISECOND);
+           times.on_share_ns / MILLISECOND, times.alone_ns / MILLISECOND);
   printf("load    sharing  requests  deadlines met  throughput  fairness\n");
   for (int load = 0; load < LOADS; load++)
     print_rows(comparison, loads[load].name, comparison->outcomes[load]);
@@ -78,9 +88,11 @@ void report_json(const struct comparison *comparison) {
          "\"seconds\": %g, \"seed\": %" PRIu64 ", ",
          comparison->simulated ? "true" : "false", workload->engines, workload->tenants,
          host->ranks, workload->target, workload->seconds, workload->seed);
+  printf("\"model\": \"%s\", ", model_names[workload->model]);
+  struct layer_times times = mean_layer_times(host);
   if (!comparison->simulated)
-    printf("\"layer_on_share_s\": %.6f, \"layer_alone_s\": %.6f, ",
-           host->layer_times.on_share_ns / SECOND, host->layer_times.alone_ns / SECOND);
+    printf("\"layer_on_share_s\": %.6f, \"layer_alone_s\": %.6f, ", times.on_share_ns / SECOND,
+           times.alone_ns / SECOND);
   struct outcome all[SHARINGS];
   sum_loads(comparison, all);
   print_members(comparison, all);

@@ -2,11 +2,13 @@
 
 #define LAYER_NS 1e6
 #define HANDOVER_NS (50 * MICROSECOND)
+#define SERIAL_STEP 0.02 /* Tenants have one to four times this serial part. */
 #define NEVER INT64_MAX
 
 struct sim_tenant {
   struct requests requests;
   struct latency latency;
+  struct slowdown slowdown;
   struct contender contender;
   uint64_t rng;
   int layers_left;  /* 0 between requests */
@@ -23,7 +25,7 @@ struct simulation {
 };
 
 static double mean_layer_ns(int tenant, int width) {
-  double serial = 0.02 * (1 + (tenant + tenant / 4) % 4);
+  double serial = SERIAL_STEP * (1 + (tenant + tenant / 4) % 4);
   int rounds = (LAYER_TILES + width - 1) / width;
   return LAYER_NS * (serial + (1 - serial) * rounds / LAYER_TILES);
 }
@@ -71,13 +73,16 @@ static void reach_boundary(struct simulation *simulation, int tenant) {
   struct contender *contender = &sim_tenant->contender;
   if (sim_tenant->layers_left == 0) {
     sim_tenant->layers_left = sim_tenant->requests.layers;
+    sim_tenant->slowdown.arrival_ns = sim_tenant->requests.arrival_ns;
   } else {
     latency_learn(&sim_tenant->latency, set_count(&contender->held), 1,
                   (double)(simulation->now_ns - sim_tenant->start_ns));
+    sim_tenant->slowdown.work++;
     sim_tenant->layers_left--;
   }
   if (sim_tenant->layers_left == 0) {
     statistics_add(&simulation->statistics[tenant], &sim_tenant->requests, simulation->now_ns);
+    slowdown_end_request(&sim_tenant->slowdown, simulation->now_ns);
     simulation->vacant = set_either(simulation->vacant, &contender->held);
     contender->held = (struct engine_set){0};
     await_request(simulation, sim_tenant);
@@ -85,7 +90,8 @@ static void reach_boundary(struct simulation *simulation, int tenant) {
   }
   contender->demand.deadline_ns = sim_tenant->requests.arrival_ns + sim_tenant->requests.target_ns;
   contender->demand.waiting_since_ns = simulation->now_ns;
-  demand_estimate(&contender->demand, &sim_tenant->latency, sim_tenant->layers_left);
+  demand_estimate(&contender->demand, &sim_tenant->latency, &sim_tenant->slowdown,
+                  sim_tenant->layers_left);
   sim_tenant->event_ns = NEVER;
 }
 

@@ -4,12 +4,16 @@
 
 const struct load loads[LOADS] = {{"light", 0.4}, {"medium", 0.6}, {"heavy", 0.8}};
 
-/* Tenants take these in turn. */
-static const int DEPTHS[] = {4, 8, 12, 16};
+const char *const model_names[MODEL_KINDS] = {"chain", "minilm"};
+const int request_sizes[MODEL_KINDS][SIZES] = {{4, 8, 12, 16}, {4, 16, 32, MAX_TOKENS}};
+
+int workload_share_count(const struct workload *workload) {
+  return workload->tenants < workload->engines ? workload->tenants : workload->engines;
+}
 
 struct engine_set workload_share(const struct workload *workload, const struct engine_set *engines,
                                  int tenant) {
-  int shares = workload->tenants < workload->engines ? workload->tenants : workload->engines;
+  int shares = workload_share_count(workload);
   struct engine_set share = {0};
   int position = 0;
   for_each_engine(engine, engines) {
@@ -28,7 +32,7 @@ double random_uniform(uint64_t *rng) {
 
 struct requests requests_begin(const struct workload *workload, int load, int tenant,
                                const struct layer_times *layer_times) {
-  int layers = DEPTHS[(size_t)tenant % (sizeof DEPTHS / sizeof *DEPTHS)];
+  int layers = workload->model == CHAIN ? request_sizes[CHAIN][tenant % SIZES] : MINILM_LAYERS;
   double service_ns = layers * layer_times->on_share_ns;
   double sharers = fmax(1, (double)workload->tenants / workload->engines);
   return (struct requests){.layers = layers,

@@ -4,7 +4,21 @@
 
 #include "engines/policy.h"
 
-enum { LOADS = 3, LAYER_TILES = 16 };
+enum {
+  LOADS = 3,
+  LAYER_TILES = 16,
+  MINILM_LAYERS = 42,
+  MAX_LAYERS = MINILM_LAYERS,
+  MAX_TOKENS = 64
+};
+
+enum model_kind { CHAIN, MINILM, MODEL_KINDS };
+extern const char *const model_names[MODEL_KINDS];
+
+/* A request's size is the depth of a chain, or the tokens of a text. Tenants take the sizes in
+ * turn. */
+enum { SIZES = 4 };
+extern const int request_sizes[MODEL_KINDS][SIZES];
 
 struct load {
   const char *name;
@@ -12,7 +26,7 @@ struct load {
 };
 extern const struct load loads[LOADS];
 
-/* The time of one layer, with nothing else to wait for. */
+/* The mean time of one layer, with nothing else to wait for. */
 struct layer_times {
   double on_share_ns; /* on a tenant's share of the static split, with the other engines busy */
   double alone_ns;    /* on all engines */
@@ -23,7 +37,11 @@ struct workload {
   double target; /* a request's latency target, in units of its time on the static share */
   double seconds;
   uint64_t seed;
+  enum model_kind model;
 };
+
+/* The number of parts into which the static split divides the engines. */
+int workload_share_count(const struct workload *workload);
 
 /* The part of `engines` that the static split gives to a tenant. With more tenants than engines,
  * several get the same one. */
