@@ -111,7 +111,8 @@ typedef struct {
   int collnetEnable, CTAPolicy, nvlsCTAs, nChannelsPerNetPeer, nvlinkCentricSched;
   const char *netName;
   /* For libraries that are built on MCCL, whose callers may have a group open. If this is nonzero,
-   * groups record neither the communicator's collectives with a NULL stream nor its splits. */
+   * groups record neither the communicator's collectives with a NULL stream nor its splits, shrinks
+   * and grows. If such a call is refused, the group still runs. */
   int collectivesBypassGroups;
 } mcclConfig_t;
 

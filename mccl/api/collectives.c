@@ -91,7 +91,7 @@ mcclResult_t collective_submit(struct operation *operation, mcclResult_t checked
   if (checked == mcclSuccess) return group_submit(operation, stream);
   operation_clean_up(operation, NULL);
   checked = error_in(collective_name(operation->call.signature.collective), checked);
-  return group_is_bypassed(operation, stream) ? checked : group_refuse(checked);
+  return group_refuse_on(operation->comm, stream, checked);
 }
 
 static void lay_out(struct block_layout *layout, const void *buffer, enum extent extent,

@@ -192,12 +192,12 @@ static mcclResult_t check_new_rank(const struct grow *grow, const mcclUniqueId *
 
 mcclResult_t mcclCommGrow(mcclComm_t comm, int nRanks, const mcclUniqueId *uniqueId, int rank,
                           mcclComm_t *newcomm, mcclConfig_t *config) {
-  if (!newcomm) return group_refuse(error_in(__func__, refuse_null("newcomm")));
+  if (!newcomm) return group_refuse_on(comm, NULL, error_in(__func__, refuse_null("newcomm")));
   *newcomm = NULL;
   struct grow grow = {.parent = comm, .rank = rank, .ranks = nRanks, .newcomm = newcomm};
   mcclResult_t result = comm ? read_old_rank(&grow) : check_new_rank(&grow, uniqueId);
   if (result == mcclSuccess) result = config_read(&grow.config, config);
-  if (result != mcclSuccess) return group_refuse(error_in(__func__, result));
+  if (result != mcclSuccess) return group_refuse_on(comm, NULL, error_in(__func__, result));
   if (uniqueId) grow.id = *uniqueId;
   return group_submit_job((struct job){run_grow, &grow, .parent = comm}, sizeof grow);
 }

@@ -264,7 +264,7 @@ static mcclResult_t run_shrink(void *state) {
 
 mcclResult_t mcclCommShrink(mcclComm_t comm, int *excludeRanksList, int excludeRanksCount,
                             mcclComm_t *newcomm, mcclConfig_t *config, int shrinkFlags) {
-  if (!newcomm) return group_refuse(error_in(__func__, refuse_null("newcomm")));
+  if (!newcomm) return group_refuse_on(comm, NULL, error_in(__func__, refuse_null("newcomm")));
   *newcomm = NULL;
   struct shrink shrink = {.voting = {.comm = comm, .group.purpose = PURPOSE_SHRINK},
                           .tolerant = shrinkFlags & MCCL_SHRINK_ABORT,
@@ -283,6 +283,6 @@ mcclResult_t mcclCommShrink(mcclComm_t comm, int *excludeRanksList, int excludeR
     result = config_read(&shrink.voting.config, config);
   }
   if (result == mcclSuccess) result = group_check_unrecorded(comm, NULL);
-  if (result != mcclSuccess) return group_refuse(error_in(__func__, result));
+  if (result != mcclSuccess) return group_refuse_on(comm, NULL, error_in(__func__, result));
   return group_submit_job((struct job){run_shrink, &shrink, .parent = comm}, sizeof shrink);
 }

@@ -46,7 +46,7 @@ mcclResult_t mcclCommSplit(mcclComm_t comm, int color, int key, mcclComm_t *newc
   if (result == mcclSuccess && color < MCCL_SPLIT_NOCOLOR)
     result = error_raise(mcclInvalidArgument,
                          "color is %d, and must be 0 or more, or MCCL_SPLIT_NOCOLOR", color);
-  if (result != mcclSuccess) return group_refuse(error_in(__func__, result));
+  if (result != mcclSuccess) return group_refuse_on(comm, NULL, error_in(__func__, result));
   return group_submit_job((struct job){run_split, &split, .parent = comm}, sizeof split);
 }
 
@@ -168,18 +168,18 @@ mcclResult_t mcclCommCreateGroup(mcclComm_t comm, const int *ranks, int count, i
   struct split split = {.parent = comm, .newcomm = newcomm};
   mcclResult_t result = check_parent(comm, newcomm, config, &split.request);
   if (result == mcclSuccess) result = check_list(comm, ranks, count, tag);
-  if (result != mcclSuccess) return group_refuse(error_in(__func__, result));
+  if (result != mcclSuccess) return group_refuse_on(comm, NULL, error_in(__func__, result));
 
   size_t bytes = sizeof(struct listed_split) + (size_t)count * sizeof *ranks;
   struct listed_split *call = malloc(bytes);
-  if (!call) return group_refuse(error_in(__func__, error_no_memory()));
+  if (!call) return group_refuse_on(comm, NULL, error_in(__func__, error_no_memory()));
   *call = (struct listed_split){split, {comm, 0, count, gather_from_listed}, .tag = tag};
   result = read_list(call, ranks);
   /* In a group, all ranks make their splits first, and then these calls in the order of the tags.
    * Otherwise ranks whose lists overlap could wait for each other in a circle. */
   struct job job = {run_listed_split, call, comm, .order = (unsigned)tag + 1};
   result = result == mcclSuccess ? group_submit_job(job, bytes)
-                                 : group_refuse(error_in(__func__, result));
+                                 : group_refuse_on(comm, NULL, error_in(__func__, result));
   free(call);
   return result;
 }

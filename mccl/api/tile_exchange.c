@@ -123,7 +123,7 @@ mcclResult_t mcclTileAllGather(const mcclTile_t *sendTile, const int64_t *sendCo
   mcclResult_t result = tile_open(sendTile, sendCoordinates, &sent);
   if (result == mcclSuccess) result = tile_open(recvTile, recvCoordinates, &boxes.tensor);
   if (result == mcclSuccess) result = check_gather(&sent, &boxes.tensor, dimension);
-  if (result != mcclSuccess) return group_refuse(error_in(__func__, result));
+  if (result != mcclSuccess) return group_refuse_on(comm, stream, error_in(__func__, result));
   box_place(&boxes.sent, &sent, sendCoordinates, 0, 0);
   memcpy(boxes.coordinates, recvCoordinates, (size_t)boxes.tensor.dimensions * sizeof(int64_t));
   struct operation operation;

@@ -178,15 +178,16 @@ __attribute__((noinline)) static mcclResult_t defer(struct operation *operation,
   return result != mcclSuccess ? result : launched;
 }
 
-bool group_lets_run(mcclComm_t comm) { return comm->config.bypasses_groups || depth == 0; }
+static bool bypasses(mcclComm_t comm) { return comm && comm->config.bypasses_groups; }
 
-bool group_is_bypassed(const struct operation *operation, mcclStream_t stream) {
-  return !stream && !operation->is_transfer && operation->comm &&
-         operation->comm->config.bypasses_groups;
+bool group_lets_run(mcclComm_t comm) { return depth == 0 || bypasses(comm); }
+
+mcclResult_t group_refuse_on(mcclComm_t comm, mcclStream_t stream, mcclResult_t result) {
+  return !stream && bypasses(comm) ? result : group_refuse(result);
 }
 
 mcclResult_t group_submit(struct operation *operation, mcclStream_t stream) {
-  if (stream || (depth > 0 && !group_is_bypassed(operation, stream)))
+  if (stream || (depth > 0 && (operation->is_transfer || !bypasses(operation->comm))))
     return defer(operation, stream);
   comm_ref(operation->comm);
   mcclResult_t result = driver_run(&operation->comm->progress, operation);
@@ -201,7 +202,7 @@ mcclResult_t group_submit(struct operation *operation, mcclStream_t stream) {
 }
 
 mcclResult_t group_submit_job(struct job job, size_t state_bytes) {
-  if (depth == 0 || (job.parent && job.parent->config.bypasses_groups)) return job.run(job.state);
+  if (group_lets_run(job.parent)) return job.run(job.state);
   struct group *group = &open_group;
   mcclResult_t result = count_call(group);
   if (result != mcclSuccess) return group_refuse(result);

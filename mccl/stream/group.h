@@ -13,8 +13,6 @@ mcclResult_t group_end(void);
 
 /* Whether a collective on `comm` without a stream runs now, and does not wait for mcclGroupEnd. */
 bool group_lets_run(mcclComm_t comm);
-/* Whether the operation's communicator keeps it out of an open group. */
-bool group_is_bypassed(const struct operation *operation, mcclStream_t stream);
 
 /* Takes what the operation owns, and copies it if it has to outlive this call. */
 mcclResult_t group_submit(struct operation *operation, mcclStream_t stream);
@@ -28,6 +26,9 @@ mcclResult_t group_submit_job(struct job job, size_t state_bytes);
 
 /* Keeps the open group, if any, from running. Returns `result`, which has been raised. */
 mcclResult_t group_refuse(mcclResult_t result);
+/* The same for a collective, or for a call that makes a child of `comm`, unless that call would
+ * have bypassed the group. `comm` may be NULL. */
+mcclResult_t group_refuse_on(mcclComm_t comm, mcclStream_t stream, mcclResult_t result);
 
 /* Raises an error if the open group has recorded a call on this communicator or on this stream.
  * Either pointer may be NULL. */

@@ -1,6 +1,7 @@
 /* mcclGroupStart and mcclGroupEnd.
  * Labels: threads
  */
+#include <mccl_tile.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -74,6 +75,35 @@ static void a_refused_call_cancels_its_group(struct rank *self) {
     CHECK_EQUAL(sum, 0);
   }
   OK(checked_all_reduce(self->comm, 10, 0));
+}
+
+static void calls_that_bypass_a_group_neither_wait_for_it_nor_cancel_it(struct rank *self) {
+  mcclConfig_t config = MCCL_CONFIG_INITIALIZER;
+  config.collectivesBypassGroups = true;
+  mcclComm_t comm, child;
+  OK(rank_join(self, &comm, &config));
+  int one = 1, recorded = 0, bypassing = 0;
+  OK(mcclGroupStart());
+  OK(mcclAllReduce(&one, &recorded, 1, mcclInt, mcclSum, self->comm, NULL));
+  OK(mcclAllReduce(&one, &bypassing, 1, mcclInt, mcclSum, comm, NULL));
+  CHECK_EQUAL(bypassing, self->ranks);
+  OK(mcclCommSplit(comm, 0, 0, &child, NULL));
+  CHECK(child != NULL);
+  mcclComm_t refused;
+  FAILS(mcclBcast(&one, 1, mcclInt, 77, comm, NULL), mcclInvalidArgument, "77");
+  FAILS(mcclTileAllGather(NULL, NULL, NULL, NULL, 0, comm, NULL), mcclInvalidArgument, "NULL");
+  FAILS(mcclCommSplit(comm, -5, 0, &refused, NULL), mcclInvalidArgument, "-5");
+  FAILS(mcclCommCreateGroup(comm, &one, 0, 0, &refused, NULL), mcclInvalidArgument, "count is 0");
+  FAILS(mcclCommCreateGroup(comm, (int[]){77}, 1, 0, &refused, NULL), mcclInvalidArgument, "77");
+  FAILS(mcclCommShrink(comm, NULL, 0, NULL, NULL, 0), mcclInvalidArgument, "newcomm");
+  FAILS(mcclCommShrink(comm, NULL, 0, &refused, NULL, 64), mcclInvalidArgument, "shrinkFlags");
+  FAILS(mcclCommGrow(comm, 3, NULL, -1, NULL, NULL), mcclInvalidArgument, "newcomm");
+  FAILS(mcclCommGrow(comm, 0, NULL, -1, &refused, NULL), mcclInvalidArgument, "nRanks");
+  CHECK_EQUAL(recorded, 0);
+  OK(mcclGroupEnd());
+  CHECK_EQUAL(recorded, self->ranks);
+  OK(mcclCommDestroy(child));
+  OK(mcclCommDestroy(comm));
 }
 
 static void a_group_holds_its_stated_number_of_calls_and_no_more(struct rank *self) {
@@ -225,6 +255,7 @@ int main(int argc, char **argv) {
       ON_SHM(arrays_of_counts_may_be_reused_before_the_group_ends, .ranks = 2),
       ON_SHM(a_send_that_overlaps_a_receive_is_refused, .ranks = 2),
       ON_SHM(a_refused_call_cancels_its_group, .ranks = 2),
+      ON_SHM(calls_that_bypass_a_group_neither_wait_for_it_nor_cancel_it, .ranks = 2),
       ON_SHM(a_group_holds_its_stated_number_of_calls_and_no_more, .ranks = 2),
       ON_SHM_AND_UDP(thousands_of_sends_in_one_group_match_in_order, .ranks = 2),
       ON_SHM(waiting_inside_an_open_group_is_refused, .ranks = 2),
