@@ -125,6 +125,11 @@ class SimTest(CommandTest):
         self.assertIn("--hosts 4 --rails 3 --rate 400Gb/s", described)
         self.assertIn("--direct-group 4 --direct-links 3", described)
 
+    def test_the_description_repeats_a_job_whose_last_host_is_not_full(self):
+        call = f"all_reduce -b 64K -e 64K {QUICK}"
+        first = self.sim(f"{call} --ranks 5 --hosts 2")
+        self.assertEqual(self.sim(f"{call} {first['simulation']}"), first)
+
     def test_one_host_with_many_ranks_needs_no_rail(self):
         flags = f"--hosts 1 --ranks 17 {QUICK} --rails"
         without, with_one = (self.figures("all_reduce", "1K", f"{flags} {n}") for n in (0, 1))

@@ -81,6 +81,7 @@ bool setup_init(struct setup *setup, const struct flags *flags) {
 struct setup_text setup_describe(const struct flags *f) {
   struct setup_text out = {""};
   TEXT_APPEND(out.text, "--hosts %d", f->hosts);
+  if (f->ranks != f->hosts * f->ranks_per_host) TEXT_APPEND(out.text, " --ranks %d", f->ranks);
   if (f->ranks_per_host > 1)
     TEXT_APPEND(out.text, " --ranks-per-host %d --memory-rate %s", f->ranks_per_host,
                 units_format_rate(f->memory_mbit).text);
