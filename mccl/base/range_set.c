@@ -32,9 +32,13 @@ bool range_set_add(struct range_set *set, struct number_range range) {
   return true;
 }
 
+bool range_set_covers(const struct range_set *set, struct number_range range) {
+  size_t index = find(set, range.last);
+  return index < set->count && set->ranges[index].first <= range.first;
+}
+
 bool range_set_has(const struct range_set *set, uint32_t number) {
-  size_t index = find(set, number);
-  return index < set->count && set->ranges[index].first <= number;
+  return range_set_covers(set, (struct number_range){number, number});
 }
 
 void range_set_free(struct range_set *set) { free(set->ranges); }

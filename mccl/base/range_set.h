@@ -19,6 +19,7 @@ struct range_set {
 
 /* Returns false without memory, and then leaves the set as it was. */
 bool range_set_add(struct range_set *set, struct number_range range);
+bool range_set_covers(const struct range_set *set, struct number_range range);
 bool range_set_has(const struct range_set *set, uint32_t number);
 void range_set_free(struct range_set *set);
 

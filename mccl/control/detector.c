@@ -157,7 +157,7 @@ static void receive_closed_groups(struct detector *detector, int from,
                                   const struct message *message) {
   struct closed_groups closed = message->closed;
   struct range_set *known = peers_closed_groups(detector->peers, closed.process);
-  bool is_new = !range_set_has(known, closed.ids.first) || !range_set_has(known, closed.ids.last);
+  bool is_new = !range_set_covers(known, closed.ids);
   if (range_set_add(known, closed.ids) && is_new && closed.process != from &&
       !detector->one_machine)
     peers_broadcast(detector->peers, message);

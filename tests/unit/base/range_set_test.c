@@ -18,7 +18,11 @@ static void it_agrees_with_an_array_and_merges_what_touches(void **state) {
       uint32_t first = (uint32_t)rand_r(&seed) % NUMBERS;
       uint32_t last = first + (uint32_t)rand_r(&seed) % 8;
       if (last >= NUMBERS) last = NUMBERS - 1;
-      assert_true(range_set_add(&set, (struct number_range){base + first, base + last}));
+      struct number_range range = {base + first, base + last};
+      bool covered = true;
+      for (uint32_t i = first; i <= last; i++) covered &= expected[i];
+      assert_int_equal(range_set_covers(&set, range), covered);
+      assert_true(range_set_add(&set, range));
       for (uint32_t i = first; i <= last; i++) expected[i] = true;
       size_t runs = 0;
       for (uint32_t i = 0; i < NUMBERS; i++) {
