@@ -5,7 +5,6 @@
 #include "mccl/comm/comm.h"
 #include "mccl/comm/join.h"
 #include "mccl/stream/group.h"
-#include "transport/os/standard_streams.h"
 
 static mcclResult_t make_id(mcclUniqueId *id, bool one_machine) {
   struct settings settings;
@@ -13,10 +12,7 @@ static mcclResult_t make_id(mcclUniqueId *id, bool one_machine) {
   if (result != mcclSuccess) return result;
   struct id_options options = {
       .settings = &settings, .one_machine = one_machine, .timeout_ns = settings.timeout_ns};
-  standard_streams_reserve();
-  result = bootstrap_make_id(id, &options, NULL);
-  standard_streams_release();
-  return result;
+  return bootstrap_make_id(id, &options, NULL);
 }
 
 mcclResult_t mcclGetUniqueId(mcclUniqueId *uniqueId) {

@@ -1,6 +1,7 @@
 /* Unique ids, and the rendezvous servers that they stand for. */
 #include "mccl/bootstrap/bootstrap_private.h"
 #include "mccl/bootstrap/rendezvous_thread.h"
+#include "transport/os/standard_streams.h"
 
 mcclResult_t bootstrap_address_of_id(struct rendezvous_address *rendezvous,
                                      const mcclUniqueId *bytes, const struct settings *settings) {
@@ -16,11 +17,13 @@ mcclResult_t bootstrap_make_id(mcclUniqueId *id, const struct id_options *option
   struct unique_id made;
   struct rendezvous_address rendezvous;
   bool taken;
+  standard_streams_reserve();
   mcclResult_t result = rendezvous_address_new(&rendezvous, &made, options->settings,
                                                options->one_machine, options->route);
   rendezvous.old_ranks = options->old_ranks;
   if (result == mcclSuccess)
     result = rendezvous_thread_start(&rendezvous, options->timeout_ns, &taken);
+  standard_streams_release();
   if (result == mcclSuccess) {
     made.endpoint.port = rendezvous.endpoint.port;
     unique_id_encode(&made, id);

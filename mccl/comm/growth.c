@@ -2,7 +2,6 @@
 
 #include "mccl/bootstrap/bootstrap.h"
 #include "mccl/bootstrap/rendezvous_thread.h"
-#include "transport/os/standard_streams.h"
 
 /* Needs the lock. */
 static void withdraw(struct growth *growth, const struct error *why) {
@@ -23,9 +22,7 @@ static mcclResult_t replace_id(struct growth *growth, int ranks, const union add
                                .route = route->any.sa_family == AF_UNSPEC ? NULL : route,
                                .timeout_ns = timeout_ns,
                                .old_ranks = ranks};
-  standard_streams_reserve();
   result = bootstrap_make_id(id, &options, &growth->server);
-  standard_streams_release();
   if (result == mcclSuccess) growth->id_state = ID_UNUSED;
   return result;
 }

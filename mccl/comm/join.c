@@ -150,8 +150,5 @@ mcclResult_t join_make_child_id(mcclComm_t parent, mcclUniqueId *id) {
                                .one_machine = context->one_machine,
                                .route = &context->route,
                                .timeout_ns = parent->health.timeout_ns};
-  standard_streams_reserve();
-  mcclResult_t result = bootstrap_make_id(id, &options, NULL);
-  standard_streams_release();
-  return result;
+  return bootstrap_make_id(id, &options, NULL);
 }

@@ -56,12 +56,14 @@ void peers_on_dial_failed(struct peers *peers, int rank) {
     peers_set_state(peers, rank, peer->has_lost_connection ? PEER_DEAD : PEER_ABSENT);
     return;
   }
-  struct endpoint elsewhere = peers_address(peers, rank).endpoint;
-  if (refused) endpoint_keep(&elsewhere, false);
-  if (elsewhere.count == 0 && refused)
-    peer->failure = (struct connector_failure){CONNECTOR_UNREACHABLE, EHOSTUNREACH};
-  else if (refused && peer->doubt == DOUBT_NONE)
-    peer->doubt = DOUBT_REFUSED;
+  if (refused) {
+    struct endpoint elsewhere = peers_address(peers, rank).endpoint;
+    endpoint_keep(&elsewhere, false);
+    if (elsewhere.count == 0)
+      peer->failure = (struct connector_failure){CONNECTOR_UNREACHABLE, EHOSTUNREACH};
+    else if (peer->doubt == DOUBT_NONE)
+      peer->doubt = DOUBT_REFUSED;
+  }
   peers_set_state(peers, rank, PEER_IDLE);
   if (outcome != CONNECTOR_NO_RESOURCES) set_out_of_reach(peers, rank, true);
 }

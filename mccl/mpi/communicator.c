@@ -156,7 +156,8 @@ static bool have_same_members(const struct communicator *a, const struct communi
          memcmp(a->world_ranks, b->world_ranks, (size_t)a->ranks * sizeof *a->world_ranks) == 0;
 }
 
-void communicator_take_spare(struct communicator *communicator) {
+mcclComm_t communicator_take_spare(struct communicator *communicator) {
+  mcclComm_t taken = NULL;
   struct communicator_list ended = TAILQ_HEAD_INITIALIZER(ended);
   int kept = 0;
   pthread_mutex_lock(&lock);
@@ -164,8 +165,8 @@ void communicator_take_spare(struct communicator *communicator) {
     next = TAILQ_NEXT(spare, listed);
     mcclResult_t failure = mcclSuccess;
     mcclCommGetAsyncError(spare->mccl, &failure);
-    if (failure == mcclSuccess && !communicator->mccl && have_same_members(spare, communicator)) {
-      communicator->mccl = spare->mccl;
+    if (failure == mcclSuccess && !taken && have_same_members(spare, communicator)) {
+      taken = spare->mccl;
       communicator->id = spare->id;
       spare->mccl = NULL;
     } else if (failure == mcclSuccess && ++kept <= MOST_SPARES) {
@@ -176,4 +177,5 @@ void communicator_take_spare(struct communicator *communicator) {
   }
   pthread_mutex_unlock(&lock);
   destroy_all(&ended);
+  return taken;
 }

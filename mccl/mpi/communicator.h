@@ -37,8 +37,9 @@ struct communicator *communicator_of(MPI_Comm comm);
 int communicator_free(MPI_Comm *comm, int (*free_comm)(MPI_Comm *));
 
 /* Programs make and free thousands of communicators with the same members, so the records of the
- * latest are kept as spares. This gives `communicator` the MCCL communicator and id of one that has
- * its members, if there is one, and destroys the spares that are too old. */
-void communicator_take_spare(struct communicator *communicator);
+ * latest are kept as spares. If one has the members of `communicator`, this gives it that one's id
+ * and returns that one's MCCL communicator; otherwise it returns NULL. It also destroys the spares
+ * that are too old. */
+mcclComm_t communicator_take_spare(struct communicator *communicator);
 
 #endif

@@ -109,11 +109,9 @@ static void create(struct call *call, int64_t id) {
 
 __attribute__((noinline)) void connect_communicator(struct call *call) {
   struct communicator *communicator = call->communicator;
-  communicator_take_spare(communicator);
-  int64_t spare_id = communicator->mccl ? (int64_t)communicator->id : 0;
+  mcclComm_t spare = communicator_take_spare(communicator);
+  int64_t spare_id = spare ? (int64_t)communicator->id : 0;
   struct proposal proposal = {call->rank == 0 ? make_id() : 0, spare_id, -spare_id};
-  mcclComm_t spare = communicator->mccl;
-  communicator->mccl = NULL;
   bool agreed = agree(call, &proposal);
   if (agreed && spare && proposal.spare_id == -proposal.negated_spare_id) {
     communicator->mccl = spare;
