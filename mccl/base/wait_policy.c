@@ -7,9 +7,6 @@ static const uint64_t SPIN_NS = 20 * NS_PER_US;
 /* On a busy core the alternative is to sleep. This covers the time that a peer needs to wake up, so
  * that two ranks which have slept can get back to spinning. */
 static const uint64_t SPIN_WHEN_BUSY_NS = 50 * NS_PER_US;
-/* This is longer than a shared core takes to give every rank a turn, and short enough to cost an
- * idle rank next to nothing. */
-static const uint64_t YIELD_NS = 2 * NS_PER_MS;
 /* A yield that finds no other thread to run takes less than this. */
 static const uint64_t SWITCH_NS = 1500;
 /* The scheduler may return from a yield at once although another thread is ready. So only this
@@ -27,7 +24,7 @@ enum { PENALTY_FOR_VAIN_SPIN = 64, PENALTY_LIMIT = 4 * PENALTY_FOR_VAIN_SPIN };
 
 enum wait_action wait_policy_choose(const struct wait_policy *policy,
                                     struct wait_observation seen) {
-  if (seen.background || seen.idle_ns >= YIELD_NS) return WAIT_SLEEP;
+  if (seen.background || seen.idle_ns >= WAIT_YIELD_NS) return WAIT_SLEEP;
   if (seen.now_ns < policy->busy_until_ns) {
     bool spin_may_pay = !seen.peer_on_core && policy->spin_penalty < PENALTY_LIMIT;
     return spin_may_pay && seen.idle_ns < SPIN_WHEN_BUSY_NS ? WAIT_SPIN : WAIT_SLEEP;

@@ -15,6 +15,9 @@
 
 /* A thread that was off its core for this long has lost a time slice, or has been throttled. */
 #define WAIT_TIME_SLICE_NS UINT64_C(1000000)
+/* A waiting thread sleeps after this long. That is longer than a shared core takes to give every
+ * rank a turn, and short enough to cost an idle rank next to nothing. */
+#define WAIT_YIELD_NS UINT64_C(2000000)
 
 enum wait_action { WAIT_SPIN, WAIT_YIELD, WAIT_SLEEP };
 

@@ -126,11 +126,8 @@ static void queue_for_receiver(void *subject) {
     datagram_drop(datagram, "queue full");
     return;
   }
-  wire->counters.longest_queue_bytes = max_u64(wire->counters.longest_queue_bytes, queue_bytes);
   datagram->congested |=
       datagram->ecn_capable && rail->mark_bytes && queue_bytes > rail->mark_bytes;
-  wire->counters.marks += datagram->congested;
-  wire->counters.bytes_by_rail[datagram->to->rail] += datagram->size;
   uint64_t passed_ns = pass(wire, &cable->down, rail->mbit, datagram);
   if (!wire->topology.burst_bytes)
     passed_ns = cable->held_until_ns =

@@ -8,6 +8,7 @@
 #include "mccl/sim/events.h"
 #include "mccl/sim/spine.h"
 #include "transport/ports/port.h"
+#include "transport/ports/udp/udp.h"
 
 enum {
   MOST_RAILS = MAX_DATAGRAM_PORTS,
@@ -47,9 +48,8 @@ struct fabric {
 };
 
 struct wire_counters {
-  uint64_t bulk_batches, datagrams, bytes_by_rail[MOST_RAILS];
-  uint64_t queue_drops, buffer_drops, marks;
-  uint64_t longest_queue_bytes;
+  uint64_t bulk_batches, datagrams;
+  uint64_t queue_drops, buffer_drops;
   uint64_t history; /* a fingerprint of all that was sent, and when */
 };
 
@@ -86,7 +86,7 @@ struct sim_port {
   uint32_t unread_credits;
   STAILQ_HEAD(, datagram) unread;
   struct datagram *last_read; /* The network uses its bytes until it next receives or sleeps. */
-  uint8_t outgoing[65000];    /* about the most that one UDP send can hold */
+  uint8_t outgoing[UDP_BATCH_BYTES];
 };
 
 static inline bool sim_port_has_room(const struct sim_port *port) {

@@ -5,18 +5,19 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 
 #include "mccl/cli/command.h"
 #include "mccl/cli/sim/units.h"
 #include "transport/os/clock.h"
-#include "transport/ports/port.h"
+#include "transport/ports/udp/udp.h"
 
 enum {
   KIB = 1 << 10,
   MIB = 1 << 20,
   GIB = 1 << 30,
   /* As for a real interface, which also needs room for IPv6 and UDP headers. */
-  LEAST_MTU = PORT_MIN_DATAGRAM_BYTES + 48,
+  LEAST_MTU = PORT_MIN_DATAGRAM_BYTES + UDP_V6_HEADERS_BYTES,
   MOST_MTU = 65535,
   LEAST_BUFFER_BYTES = 16 * KIB,
   /* Virtual time has no noise to average out, but a path takes a call or two to warm up. */
@@ -194,21 +195,19 @@ static bool read_flag(void *subject, int flag, const char *text) {
   }
 }
 
-static int divide_up(int value, int step) { return (value + step - 1) / step; }
-
 /* Ranks fill the hosts in order, so only the last host may have fewer. */
 static bool count_ranks(struct flags *f, const struct preset *preset) {
   f->ranks = f->bench.ranks;
   if (!f->ranks_per_host)
-    f->ranks_per_host = f->ranks && f->hosts ? divide_up(f->ranks, f->hosts) : 1;
-  if (!f->hosts) f->hosts = f->ranks ? divide_up(f->ranks, f->ranks_per_host) : preset->hosts;
+    f->ranks_per_host = f->ranks && f->hosts ? howmany(f->ranks, f->hosts) : 1;
+  if (!f->hosts) f->hosts = f->ranks ? howmany(f->ranks, f->ranks_per_host) : preset->hosts;
   if (!f->ranks) f->ranks = f->hosts * f->ranks_per_host;
   if (f->ranks > MCCL_MAX_RANKS)
     return command_error("%d hosts with %d ranks each make %d ranks, and the limit is %d", f->hosts,
                          f->ranks_per_host, f->ranks, MCCL_MAX_RANKS);
-  if (divide_up(f->ranks, f->ranks_per_host) != f->hosts)
+  if (howmany(f->ranks, f->ranks_per_host) != f->hosts)
     return command_error("%d ranks, with %d on a host, make %d hosts and not %d: leave out --ranks",
-                         f->ranks, f->ranks_per_host, divide_up(f->ranks, f->ranks_per_host),
+                         f->ranks, f->ranks_per_host, howmany(f->ranks, f->ranks_per_host),
                          f->hosts);
   return options_fit_ranks(&f->bench, f->ranks);
 }

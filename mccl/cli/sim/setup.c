@@ -1,18 +1,14 @@
 #include "mccl/cli/sim/setup.h"
 
 #include "mccl/base/text.h"
+#include "mccl/base/wait_policy.h"
 #include "mccl/cli/command.h"
 #include "mccl/cli/sim/units.h"
+#include "transport/ports/udp/udp.h"
 
 enum {
-  IP_AND_UDP_HEADER_BYTES = 28,
-  UDP_FLOWS = 4,
-  CREDIT_BYTES = 1024,
   MEMORY_LATENCY_NS = 100, /* about a cache line's trip between two cores */
 };
-
-/* As long as the library's waiting policy keeps a rank awake on a core of its own. */
-#define SPIN_NS (2 * NS_PER_MS)
 
 /* The kernel doubles the size of a socket's buffers. */
 static struct rail udp_rail(const struct flags *flags) {
@@ -20,10 +16,10 @@ static struct rail udp_rail(const struct flags *flags) {
                        .mbit = flags->mbit,
                        .latency_ns = flags->round_trip_ns / 2,
                        .flows = UDP_FLOWS,
-                       .datagram_bytes = flags->mtu - IP_AND_UDP_HEADER_BYTES,
+                       .datagram_bytes = flags->mtu - UDP_V4_HEADERS_BYTES,
                        .queue_bytes = flags->queue_bytes,
                        .send_buffer_bytes = 2 * flags->socket_buffer_bytes,
-                       .receive_credits = 2 * flags->socket_buffer_bytes / CREDIT_BYTES};
+                       .receive_credits = 2 * flags->socket_buffer_bytes / UDP_CREDIT_BYTES};
 }
 
 static void lay_cables(struct fabric *fabric, const struct flags *flags) {
@@ -66,7 +62,7 @@ bool setup_init(struct setup *setup, const struct flags *flags) {
                                               .settings = &setup->settings,
                                               .round_trip_ns = flags->round_trip_ns},
                                      .ranks = {.reaction_ns = 1,
-                                               .spin_ns = SPIN_NS,
+                                               .spin_ns = WAIT_YIELD_NS,
                                                .passes = UINT_MAX,
                                                .costs = {flags->cpu_call_ns, flags->cpu_mbit}},
                                      .hosts = setup->hosts,

@@ -15,12 +15,7 @@
 #include "transport/ports/udp/udp_receiver.h"
 
 enum {
-  BATCH_BYTES = 65000, /* a batch nearer the limit of 65,507 is not coalesced on receipt */
   SOCKET_BUFFER_BYTES = 4 << 20,
-  CREDIT_BYTES = 1024,
-  V4_HEADERS_BYTES = 28,
-  V6_HEADERS_BYTES = 48,
-  FLOWS = 4,
   /* A narrower MCCL_PORT_RANGE is probably a firewall opening, so it is saved for receiving
    * sockets. */
   WIDE_RANGE_PORTS = 256,
@@ -37,7 +32,7 @@ struct udp_port {
   struct interface interface;
   struct udp_options options;
   /* The socket of flow 0 also receives. The others only send, and are opened on first use. */
-  int sockets[FLOWS];
+  int sockets[UDP_FLOWS];
   struct connected_socket {
     uint32_t address_id;
     int socket; /* replaces that of flow 0; -1 if it could not be opened */
@@ -250,7 +245,7 @@ static bool udp_reserve(struct port *port, size_t datagram_bytes, unsigned count
                         struct port_room *room) {
   struct udp_port *udp = udp_of(port);
   if (!drain(udp)) return false;
-  if (count * datagram_bytes > BATCH_BYTES) count = BATCH_BYTES / datagram_bytes;
+  if (count * datagram_bytes > UDP_BATCH_BYTES) count = UDP_BATCH_BYTES / datagram_bytes;
   *room = (struct port_room){.bytes = udp->outgoing, .stride = datagram_bytes, .count = count};
   return true;
 }
@@ -302,7 +297,7 @@ static enum port_reach udp_reach(const struct port *port, const struct port_addr
 
 static void udp_close(struct port *port) {
   struct udp_port *udp = udp_of(port);
-  for (unsigned flow = 1; flow < FLOWS; flow++)
+  for (unsigned flow = 1; flow < UDP_FLOWS; flow++)
     if (udp->sockets[flow] != udp->sockets[0]) fork_guard_close(udp->sockets[flow]);
   for (unsigned i = 0; i < udp->connected_count; i++) fork_guard_close(udp->connected[i].socket);
   fork_guard_close(udp->sockets[0]);
@@ -330,13 +325,13 @@ static int size_receive_buffer(int socket, int buffer_bytes) {
 
 static void describe(struct udp_port *udp, const union address *bound, int granted_bytes) {
   const struct interface *interface = &udp->interface;
-  unsigned headers = bound->any.sa_family == AF_INET6 ? V6_HEADERS_BYTES : V4_HEADERS_BYTES;
+  unsigned headers = bound->any.sa_family == AF_INET6 ? UDP_V6_HEADERS_BYTES : UDP_V4_HEADERS_BYTES;
   udp->port = (struct port){.ops = &UDP_OPS,
                             .kind = PORT_UDP,
                             .address = ip_address_pack(bound),
                             .datagram_bytes = interface->mtu - headers,
-                            .receive_credits = granted_bytes / CREDIT_BYTES,
-                            .flows = may_open_more(udp) && !interface->loopback ? FLOWS : 1};
+                            .receive_credits = granted_bytes / UDP_CREDIT_BYTES,
+                            .flows = may_open_more(udp) && !interface->loopback ? UDP_FLOWS : 1};
   snprintf(udp->port.device, sizeof udp->port.device, "%s", interface->name);
 }
 
@@ -352,10 +347,10 @@ bool udp_shares_subnet(const struct interface *interface, const struct interface
 
 struct port *udp_open(const struct interface *interface, const struct udp_options *options,
                       struct error_text *reason) {
-  if (interface->mtu < PORT_MIN_DATAGRAM_BYTES + V6_HEADERS_BYTES) {
+  if (interface->mtu < PORT_MIN_DATAGRAM_BYTES + UDP_V6_HEADERS_BYTES) {
     error_text_set(reason,
                    "%s has an MTU of %u; raise it to at least %d, or set MCCL_SOCKET_IFNAME",
-                   interface->name, interface->mtu, PORT_MIN_DATAGRAM_BYTES + V6_HEADERS_BYTES);
+                   interface->name, interface->mtu, PORT_MIN_DATAGRAM_BYTES + UDP_V6_HEADERS_BYTES);
     return NULL;
   }
   struct udp_port *udp = aligned_alloc(_Alignof(struct udp_port), sizeof *udp);
@@ -368,7 +363,7 @@ struct port *udp_open(const struct interface *interface, const struct udp_option
   udp->options = *options;
   if (options->shares_subnet) udp->device_index = if_nametoindex(interface->name);
   if (!options->buffer_bytes) udp->options.buffer_bytes = SOCKET_BUFFER_BYTES;
-  for (unsigned flow = 0; flow < FLOWS; flow++) udp->sockets[flow] = -1;
+  for (unsigned flow = 0; flow < UDP_FLOWS; flow++) udp->sockets[flow] = -1;
 
   union address bound = interface->address;
   int fd = udp->sockets[0] = open_socket(udp, &bound, reason);

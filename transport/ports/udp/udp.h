@@ -6,6 +6,14 @@
 #include "transport/os/interfaces.h"
 #include "transport/ports/port.h"
 
+enum {
+  UDP_BATCH_BYTES = 65000, /* a batch nearer the limit of 65,507 is not coalesced on receipt */
+  UDP_CREDIT_BYTES = 1024,
+  UDP_V4_HEADERS_BYTES = 28,
+  UDP_V6_HEADERS_BYTES = 48,
+  UDP_FLOWS = 4,
+};
+
 struct udp_options {
   struct port_range ports;
   bool one_machine; /* every address of the job is local, so loopback reaches them all */
