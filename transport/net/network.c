@@ -129,18 +129,18 @@ bool network_join(struct network *network, const struct secret *secret,
 }
 
 static const struct connection *find_connection(const struct network *network, int rank) {
-  bool made = network->peers && (uint32_t)rank < network->endpoint.ranks && network->peers[rank];
-  return made ? &network->peers[rank]->connection : NULL;
+  const struct net_peer *peer = network_find_peer(network, rank);
+  return peer ? &peer->connection : NULL;
 }
 
 static bool reaches(struct transport *transport, int rank, struct error_text *reason) {
   const struct network *network = network_of(transport);
-  const struct connection *connection = find_connection(network, rank);
-  if (!connection) return error_text_set(reason, "no link to rank %d has been made", rank);
+  struct net_peer *peer = network_find_peer(network, rank);
+  if (!peer) return error_text_set(reason, "no link to rank %d has been made", rank);
+  struct connection *connection = &peer->connection;
   if (!connection->path_count) return unreachable_explain_no_route(connection, reason);
   uint64_t now_ns = network_now_ns(network);
-  if (connection_check(&network->peers[rank]->connection, now_ns))
-    peer_enqueue(network->peers[rank]);
+  if (connection_check(connection, now_ns)) peer_enqueue(peer);
   return connection_silence_ns(connection, now_ns) < SILENT_NS ||
          unreachable_explain_silence(connection, reason);
 }

@@ -39,7 +39,7 @@ static bool report_rail(const struct connection *connection, const struct path *
 unsigned network_report_paths(const struct transport *transport, int rank,
                               struct path_report reports[MAX_PORTS]) {
   const struct network *network = network_of(transport);
-  const struct net_peer *peer = network->peers ? network->peers[rank] : NULL;
+  const struct net_peer *peer = network_find_peer(network, rank);
   unsigned count = 0;
   for (unsigned i = 0; peer && i < peer->connection.path_count && count < MAX_PORTS; i++) {
     const struct path *path = &peer->connection.paths[i];

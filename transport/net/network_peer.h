@@ -54,6 +54,11 @@ static inline uint64_t network_now_ns(const struct network *network) {
   return network->now_ns ? network->now_ns(network->clock_context) : clock_now_ns();
 }
 
+/* Returns NULL if no link to `rank` has been made. */
+static inline struct net_peer *network_find_peer(const struct network *network, int rank) {
+  return network->peers && (uint32_t)rank < network->endpoint.ranks ? network->peers[rank] : NULL;
+}
+
 /* Returns the peer, which is made on first use at either end. On failure, or if there is no route
  * to it, returns NULL and sets `reason`. */
 struct net_peer *network_connect(struct network *network, int rank, struct error_text *reason);

@@ -21,9 +21,9 @@ void pacer_init(struct pacer *pacer) { *pacer = (struct pacer){.probe_shift = LE
 uint64_t pacer_rate(const struct pacer *pacer, uint64_t bandwidth) {
   switch (pacer->phase) {
   case PACER_STARTUP: return 2 * bandwidth;
-  case PACER_PROBE: return bandwidth + (bandwidth >> pacer->probe_shift);
+  case PACER_PROBE: return bandwidth + pacer_probe_share(pacer, bandwidth);
   case PACER_SETTLE:
-  case PACER_DRAIN: return bandwidth - (pacer->queued ? bandwidth >> pacer->probe_shift : 0);
+  case PACER_DRAIN: return bandwidth - (pacer->queued ? pacer_probe_share(pacer, bandwidth) : 0);
   case PACER_PROBE_ROUND_TRIP: return bandwidth / 8 + 1;
   default:
     if (pacer->eager) return bandwidth + bandwidth / 8;
