@@ -125,10 +125,7 @@ static void hide_behind_nat(struct rank *self) {
   bool forwards = self->job->variant < 0;
   if (forwards || is_among(self->job->variant, self->index))
     testnet_hide_behind_nat(self->network, self->index, "");
-  if (forwards)
-    testnet_run(self->network, self->index,
-                "nft 'flush chain ip nat arrive; add chain ip nat ports { type nat hook prerouting "
-                "priority -100; }; add rule ip nat ports iif rail0 dnat to 192.168.1.2'");
+  if (forwards) testnet_forward_all_ports(self->network, self->index);
 }
 
 /* Rank 3 is the next that all can dial, and stays so for the second shrink. */

@@ -103,9 +103,7 @@ static void udp_can_die_behind_a_nat(struct rank *self) {
 static void forward_all_ports(struct rank *self) {
   rank_set_launcher_variables(self);
   testnet_hide_behind_nat(self->network, self->index, "");
-  on_nat(self, "flush chain ip nat arrive; add chain ip nat forward { type nat hook prerouting "
-               "priority -100; }; "
-               "add rule ip nat forward iif rail0 dnat to 192.168.1.2");
+  testnet_forward_all_ports(self->network, self->index);
   if (self->job->variant & NO_UDP) on_nat(self, "add rule ip nat arrive meta l4proto udp drop");
 }
 

@@ -8,6 +8,7 @@
 
 #include "mccl/bootstrap/relay.h"
 #include "mccl/bootstrap/relay_tree.h"
+#include "tests/support/bulk.h"
 #include "tests/support/member.h"
 #include "tests/support/usage.h"
 
@@ -30,18 +31,12 @@ static void a_tree_of_the_most_ranks_is_shallow_and_narrow(void **state) {
   assert_int_equal(relay_tree_place(&tree, false), NO_PARENT);
 }
 
-static void check_sum(mcclComm_t comm, int ranks) {
-  int sum = 1;
-  OK(mcclAllReduce(&sum, &sum, 1, mcclInt32, mcclSum, comm, NULL));
-  CHECK_EQUAL(sum, ranks);
-}
-
 /* Unless `variant` is 0, a rank may open only that many descriptors. */
 static void all_start(struct rank *self) {
   rlim_t limit = (rlim_t)(usage_descriptors() + self->job->variant);
   if (self->job->variant) CHECK_EQUAL(setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, limit}), 0);
   OK(mcclCommInitFromEnv(&self->comm, NULL));
-  check_sum(self->comm, self->ranks);
+  expect_working(self->comm, self->index, self->ranks, 1);
 }
 
 static void large_parts_arrive_in_start_ups_in_a_row(struct rank *self) {
@@ -129,7 +124,7 @@ static void survivors_shrink(struct rank *self) {
   CHECK(mcclBarrier(self->comm, NULL) != mcclSuccess);
   mcclComm_t shrunk;
   OK(mcclCommShrink(self->comm, (int[]){1}, 1, &shrunk, NULL, MCCL_SHRINK_ABORT));
-  check_sum(shrunk, self->ranks - 1);
+  expect_working(shrunk, self->index - (self->index > 1), self->ranks - 1, 1);
   OK(mcclCommDestroy(shrunk));
   OK(mcclCommAbort(self->comm));
   self->comm = NULL;

@@ -232,6 +232,7 @@ def test_the_build_says_that_it_skips_the_layer_without_an_mpi(tmp_path):
         "-B",
         tmp_path,
         "-DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON",
+        "-DMCCL_FETCH_IPSEC_MB=OFF",
     ]
     said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     assert "libmccl_mpi.so is skipped" in said

@@ -66,10 +66,14 @@ static void check_traversal_tally(const struct tally *tally, uint64_t count) {
           "no seed has gone to TCP and back, or none has restarted a stream");
 }
 
-static int run_seeds(char **argv, uint64_t first, uint64_t count, bool traced) {
-  seed_fn run = strcmp(argv[1], "faults") == 0      ? fault_seed_run
-                : strcmp(argv[1], "traversal") == 0 ? traversal_seed_run
-                                                    : executor_seed_run;
+/* Returns NULL if `mode` takes no seeds. */
+static seed_fn find_seeded(const char *mode) {
+  if (strcmp(mode, "faults") == 0) return fault_seed_run;
+  if (strcmp(mode, "traversal") == 0) return traversal_seed_run;
+  return strcmp(mode, "executor") == 0 ? executor_seed_run : NULL;
+}
+
+static int run_seeds(seed_fn run, char **argv, uint64_t first, uint64_t count, bool traced) {
   struct tally *tally =
       mmap(NULL, sizeof *tally, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   REQUIRE(tally != MAP_FAILED, "no memory for the tally");
@@ -119,12 +123,11 @@ int main(int argc, char **argv) {
   bool traced = strcmp(argv[argc - 1], "--trace") == 0;
   argc -= traced;
   const char *mode = argc > 1 ? argv[1] : "";
-  bool seeded = strcmp(mode, "faults") == 0 || strcmp(mode, "traversal") == 0 ||
-                strcmp(mode, "executor") == 0;
+  seed_fn run = find_seeded(mode);
   uint64_t first, count = 1;
-  if (seeded && (argc == 3 || argc == 4) && parse_number(argv[2], &first) &&
+  if (run && (argc == 3 || argc == 4) && parse_number(argv[2], &first) &&
       (argc == 3 || parse_number(argv[3], &count)) && count > 0)
-    return run_seeds(argv, first, count, traced);
+    return run_seeds(run, argv, first, count, traced);
   if (strcmp(mode, "rates") == 0 && argc <= 3 && run_rates(argc == 3 ? argv[2] : NULL, traced))
     return EXIT_SUCCESS;
 

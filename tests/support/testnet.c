@@ -135,6 +135,12 @@ void testnet_hide_behind_nat(const struct testnet *network, int host, const char
   close(inside.namespaces[0]);
 }
 
+void testnet_forward_all_ports(const struct testnet *network, int host) {
+  testnet_run(network, host,
+              "nft 'flush chain ip nat arrive; add chain ip nat ports { type nat hook prerouting "
+              "priority -100; }; add rule ip nat ports iif rail0 dnat to 192.168.1.2'");
+}
+
 void testnet_filter(const struct testnet *network, int host, const char *rule) {
   testnet_run(network, host,
               TEXT("nft -f - <<'END'\nflush ruleset\ntable inet test {\nchain arriving {\n"

@@ -51,6 +51,8 @@ const char *testnet_first_address(const struct testnet *network);
  * The NAT has the table "ip nat", whose chain "arrive" drops new connections. Scripts for `host`
  * still run on the NAT. */
 void testnet_hide_behind_nat(const struct testnet *network, int host, const char *flags);
+/* Makes that NAT pass every new connection on to the host behind it. */
+void testnet_forward_all_ports(const struct testnet *network, int host);
 
 /* Applies an nftables rule to all that arrives at `host`, in place of the previous one. NULL only
  * removes that. */

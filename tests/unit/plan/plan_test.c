@@ -19,7 +19,6 @@ static long n_squared(long n) { return n * (n - 1); }
 static long twice_n_squared(long n) { return 2 * n * (n - 1); }
 static long n_squared_and_n(long n) { return (n + 1) * (n - 1); }
 static long one_each(long n) { return n - 1; }
-static long n_log_n(long n) { return n < 2 ? 0 : n * (64 - __builtin_clzl((unsigned long)n - 1)); }
 
 /* The most messages that one of n ranks may send and receive together. */
 static long rounds_of(long n, long radix) {
@@ -33,6 +32,7 @@ static long thrice_each(long n) { return 3 * (n - 1); }
 static long four_each(long n) { return 4 * (n - 1); }
 static long eight_each(long n) { return 8 * (n - 1); }
 static long log_2(long n) { return rounds_of(n, 2); }
+static long n_log_n(long n) { return n * log_2(n); }
 static long twice_log_2(long n) { return 2 * log_2(n); }
 static long tree_of_4(long n) { return 3 * rounds_of(n, 4); }
 static long one_phase(long n) { return 2 * tree_of_4(n); }
