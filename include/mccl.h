@@ -181,7 +181,8 @@ MCCL_API mcclResult_t mcclCommCreateGroup(mcclComm_t comm, const int *ranks, int
 /* Waits for this rank's queued calls, and up to 10 s more for their data to leave this host. From
  * then on it refuses new calls. Like destroy, abort and revoke, it does nothing for NULL. */
 MCCL_API mcclResult_t mcclCommFinalize(mcclComm_t comm);
-/* Finalizes, gives unacknowledged data up to a second, and frees. Needs no other rank. */
+/* Finalizes, gives unacknowledged data up to a second, and frees. Needs no other rank. While a
+ * member's host is silent, or has just returned, the data gets up to ten seconds. */
 MCCL_API mcclResult_t mcclCommDestroy(mcclComm_t comm);
 
 MCCL_API mcclResult_t mcclCommCount(mcclComm_t comm, int *count);

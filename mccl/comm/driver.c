@@ -9,9 +9,12 @@ static const uint64_t INTERRUPT_CHECK_NS = 50 * NS_PER_MS;
 static const uint64_t WAIT_HOOK_NS = NS_PER_MS;
 /* How soon a wait for the links' backlog first looks at it again. */
 static const uint64_t BACKLOG_CHECK_NS = 25 * NS_PER_US;
-/* How long driver_drain waits for unsent data to leave. It is not MCCL_TIMEOUT, because the
- * peer may have left without needing that data. */
+/* How long driver_drain waits for unsent data to leave, and driver_linger for an outage to end. It
+ * is not MCCL_TIMEOUT, because the peer may have left without needing that data. */
 static const uint64_t BACKLOG_NS = 10 * NS_PER_S;
+/* A path may stay down for this long after its host has been heard again. The kernel has forgotten
+ * the host's link-layer address, and asks for it only once a second. */
+static const uint64_t AFTER_OUTAGE_NS = 3 * NS_PER_S;
 
 /* One caller's wait. All functions on it need the communicator's lock. */
 struct driver {
@@ -201,10 +204,15 @@ static void drive_briefly(struct progress *progress, uint64_t duration_ns) {
                                      clock_now_ns() + duration_ns, true});
 }
 
-/* A call ends once its data is in the links, so a slow peer can leave some of that undelivered. */
+/* A call ends once its data is in the links, so a slow peer can leave some of that undelivered. An
+ * outage postpones the deadline, but the whole wait never exceeds BACKLOG_NS. */
 static void await_backlog(struct progress *progress, enum backlog least, uint64_t deadline_ns) {
+  const struct health *health = progress->health;
+  uint64_t limit_ns = clock_now_ns() + BACKLOG_NS;
   for (uint64_t step_ns = BACKLOG_CHECK_NS;
-       progress->health->state == HEALTH_GOOD && clock_now_ns() < deadline_ns &&
+       health->state == HEALTH_GOOD &&
+       clock_now_ns() <
+           MIN(MAX(deadline_ns, health->silence_seen_ns + AFTER_OUTAGE_NS), limit_ns) &&
        (links_backlog(progress->links) >= least ||
         slice_runners_have_backlog(&progress->slices, least));
        step_ns = MIN(2 * step_ns, NS_PER_MS))
@@ -239,7 +247,7 @@ mcclResult_t driver_drain(struct progress *progress, bool finalize) {
                               "commands on their streams",
                               progress->health->rank, progress->unfinished));
   }
-  await_backlog(progress, BACKLOG_UNSENT, clock_now_ns() + BACKLOG_NS);
+  await_backlog(progress, BACKLOG_UNSENT, NEVER_NS);
   mcclResult_t result = health_check(progress->health);
   progress_unlock(progress);
   return result;

@@ -34,7 +34,8 @@ void driver_wait(struct progress *progress, struct wait_goal goal, enum drive_mo
 /* Waits for all issued operations, and raises the communicator's failure if it has one. With
  * `finalize`, new ones are refused from now on. */
 mcclResult_t driver_drain(struct progress *progress, bool finalize);
-/* Waits until the peers have acknowledged all of the communicator's data, or it has failed. */
+/* Waits until the peers have acknowledged all of the communicator's data, or it has failed. An
+ * outage may extend the deadline by a bounded time. */
 void driver_linger(struct progress *progress, uint64_t deadline_ns);
 
 #endif

@@ -19,6 +19,7 @@ enum health_state {
 struct health {
   _Atomic enum health_state state;
   _Atomic uint64_t timeout_ns;
+  _Atomic uint64_t silence_seen_ns; /* when a member's host was last found silent, or 0 */
   atomic_bool closed;
 
   /* These are constant after start-up. */

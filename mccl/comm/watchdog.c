@@ -74,6 +74,10 @@ static uint64_t host_timeout_ns(void *context) {
   return health->host_timeout_ns ? health->host_timeout_ns : health->timeout_ns;
 }
 
+static void on_silence(void *context) {
+  ((struct watchdog *)context)->progress->health->silence_seen_ns = clock_now_ns();
+}
+
 static void on_report(void *context, int rank, const struct control_report *report) {
   struct watchdog *watchdog = context;
   pthread_mutex_lock(&watchdog->lock);
@@ -97,7 +101,8 @@ struct control_hooks watchdog_hooks(struct watchdog *watchdog) {
                                 .on_failure = on_failure,
                                 .describe = describe,
                                 .on_report = on_report,
-                                .host_timeout_ns = host_timeout_ns};
+                                .host_timeout_ns = host_timeout_ns,
+                                .on_silence = on_silence};
 }
 
 static struct peer_news news_of(struct watchdog *watchdog, int rank) {

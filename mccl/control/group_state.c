@@ -73,6 +73,12 @@ static uint64_t host_timeout_ns(struct group_state *group) {
   return MAX(timeout_ns, LIVENESS_LEAST_TIMEOUT_NS);
 }
 
+static void report_silence(struct group_state *group) {
+  pthread_mutex_lock(&group->hook_lock);
+  if (!group->closed && group->hooks.on_silence) group->hooks.on_silence(group->hooks.context);
+  pthread_mutex_unlock(&group->hook_lock);
+}
+
 static void deliver_report(struct group_state *group, int rank,
                            const struct control_report *report) {
   if (!group->members[rank].wants_report) return;
@@ -229,16 +235,19 @@ static void note_silence(struct group_state *group) {
   uint64_t timeout_ns = host_timeout_ns(group);
   int first_lost = -1, first_silent = -1;
   struct rank_set silent = {0};
+  bool has_silence = false;
   for (int rank = group->ranks - 1; rank >= 0; rank--) {
-    if (group->members[rank].gone) continue;
     uint64_t silence_ns = liveness_silence_ns(group->liveness, group->members[rank].process);
-    if (silence_ns >= LIVENESS_LEAST_TIMEOUT_NS && has_closed_group(group, rank))
+    if (group->members[rank].gone || silence_ns < LIVENESS_LEAST_TIMEOUT_NS) continue;
+    has_silence = true;
+    if (has_closed_group(group, rank))
       mark_gone(group, rank);
     else if (silence_ns >= timeout_ns)
       mark_lost(group, first_lost = rank);
     else if (silence_ns >= warn_of_silence_ns)
       rank_set_put(&silent, first_silent = rank, true);
   }
+  if (has_silence) report_silence(group);
   if (first_silent >= 0 && liveness_claim_warning(group->liveness))
     warn_of_silence(group, &silent, first_silent, timeout_ns);
   if (first_lost < 0 || has_failed(group)) return;

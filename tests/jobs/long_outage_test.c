@@ -1,4 +1,4 @@
-/* The warning about a silent host. This test only sleeps, but for half a minute.
+/* Outages that are shorter than the timeout. These tests only sleep, but for up to half a minute.
  * Labels: slow
  */
 #include <fcntl.h>
@@ -42,10 +42,47 @@ static void a_job_warns_once_and_rides_out_the_outage(struct rank *self) {
   OK(mcclCommDestroy(child));
 }
 
+/* Rank 0 needs no answer to finish its send, so it ends in the middle of the outage. */
+static void send_and_destroy_in_an_outage(struct rank *self, bool host_returns) {
+  _Atomic bool *is_destroyed = self->shared;
+  int value = self->index;
+  OK(mcclBarrier(self->comm, NULL));
+  rank_meet(self);
+  if (self->index == 1) unplug_own_host(self);
+  sleep_seconds(7);
+  rank_meet(self);
+  if (self->index == 0) {
+    OK(mcclSend(&value, 1, mcclInt, 1, self->comm, NULL));
+    double start = rank_clock(self);
+    OK(mcclCommDestroy(self->comm));
+    self->comm = NULL;
+    CHECK_BELOW(rank_clock(self) - start, 15);
+    *is_destroyed = true;
+  } else if (host_returns) {
+    sleep_seconds(2.5);
+    plug_in_own_host(self);
+    OK(mcclRecv(&value, 1, mcclInt, 0, self->comm, NULL));
+    CHECK_EQUAL(value, 0);
+  } else {
+    while (!*is_destroyed) sleep_seconds(0.05);
+  }
+}
+
+static void a_last_message_arrives_once_the_host_returns(struct rank *self) {
+  send_and_destroy_in_an_outage(self, true);
+}
+
+static void destroy_gives_up_on_a_host_that_stays_silent(struct rank *self) {
+  send_and_destroy_in_an_outage(self, false);
+}
+
+#define HOSTS .network.rails = 1, .settings = "MCCL_TIMEOUT=600"
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      ON_UDP(a_job_warns_once_and_rides_out_the_outage, .ranks = 3, .network.rails = 1,
-             .settings = "MCCL_TIMEOUT=600"),
+      ON_UDP(a_job_warns_once_and_rides_out_the_outage, .ranks = 3, HOSTS),
+      ON_UDP(a_last_message_arrives_once_the_host_returns, .ranks = 2, HOSTS),
+      ON_UDP(destroy_gives_up_on_a_host_that_stays_silent, .ranks = 2, HOSTS),
   };
   return RUN_TESTS(tests, argc, argv);
 }
