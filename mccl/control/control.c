@@ -14,6 +14,9 @@
 
 /* When stopping, the time allowed for finishing a flood, and again for the goodbyes. */
 static const uint64_t stop_limit_ns = 200 * NS_PER_MS;
+/* TCP resends twice within this time. Once the socket is closed, any data from the peer would reset
+ * the connection, and the peer would take that for a death. */
+static const uint64_t resend_limit_ns = NS_PER_S;
 /* While start-up waits for the next rank, it listens to the rendezvous server this often. */
 static const uint64_t start_poll_ns = 10 * NS_PER_MS;
 /* At start-up, the time for finding a way to a rank that accepts no connection. */
@@ -117,16 +120,24 @@ static bool flood_is_under_way(struct control *control) {
          detector_is_spreading(&control->detector);
 }
 
-static void say_goodbye(struct control *control) {
-  uint64_t deadline_ns = deadline_after(stop_limit_ns);
-  while (!fork_guard_is_exiting() && flood_is_under_way(control) && clock_now_ns() < deadline_ns)
-    loop_turn(control->loop, deadline_ns);
-  detector_flush(&control->detector);
-  peers_say_goodbye(control->peers);
-  deadline_ns = deadline_after(stop_limit_ns);
+static void await_closes(struct control *control, uint64_t span_ns) {
+  uint64_t deadline_ns = deadline_after(span_ns);
   while (!peers_are_closed(control->peers) && clock_now_ns() < deadline_ns &&
          loop_turn(control->loop, deadline_ns))
     continue;
+}
+
+static void say_goodbye(struct control *control) {
+  uint64_t deadline_ns = deadline_after(stop_limit_ns);
+  if (!fork_guard_is_exiting()) peers_redial_stalled(control->peers);
+  while (!fork_guard_is_exiting() &&
+         (flood_is_under_way(control) || peers_are_redialling(control->peers)) &&
+         clock_now_ns() < deadline_ns)
+    loop_turn(control->loop, deadline_ns);
+  detector_flush(&control->detector);
+  peers_say_goodbye(control->peers);
+  await_closes(control, stop_limit_ns);
+  if (peers_have_unacknowledged(control->peers)) await_closes(control, resend_limit_ns);
 }
 
 static void *run_control(void *argument) {

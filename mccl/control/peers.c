@@ -351,11 +351,45 @@ void peers_trim(struct peers *peers, int previous, int next) {
       hang_up(each);
 }
 
+static bool needs_replacement(const struct control_connection *connection) {
+  return connection->is_stalled &&
+         peers_state(connection->peers, connection->rank) < PEER_CONNECTED;
+}
+
+void peers_redial_stalled(struct peers *peers) {
+  const struct control_connection *each;
+  LIST_FOREACH(each, &peers->connections, link) {
+    if (!needs_replacement(each)) continue;
+    struct control_peer *peer = &peers->peer[each->rank];
+    connector_cancel(peer->connector);
+    peer->connector = NULL;
+    peer->state = PEER_IDLE;
+    peer->reconnect_ns = 0;
+    peers_dial(peers, each->rank);
+  }
+}
+
+bool peers_are_redialling(const struct peers *peers) {
+  const struct control_connection *each;
+  LIST_FOREACH(each, &peers->connections, link) {
+    if (needs_replacement(each) && peers->peer[each->rank].connector) return true;
+  }
+  return false;
+}
+
 void peers_say_goodbye(struct peers *peers) {
   stop_connecting(peers);
   peers_broadcast(peers, &(struct message){.type = MESSAGE_GOODBYE});
   struct control_connection *each;
   LIST_FOREACH(each, &peers->connections, link) channel_finish(each->channel);
+}
+
+bool peers_have_unacknowledged(const struct peers *peers) {
+  const struct control_connection *each;
+  LIST_FOREACH(each, &peers->connections, link) {
+    if (!each->is_stalled && !channel_is_acknowledged(each->channel)) return true;
+  }
+  return false;
 }
 
 bool peers_are_closed(const struct peers *peers) {

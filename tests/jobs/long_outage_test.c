@@ -1,4 +1,4 @@
-/* Outages that are shorter than the timeout. These tests only sleep, but for up to half a minute.
+/* Outages that are shorter than the timeout. These tests mostly sleep, and take over a minute.
  * Labels: slow
  */
 #include <fcntl.h>
@@ -76,6 +76,36 @@ static void destroy_gives_up_on_a_host_that_stays_silent(struct rank *self) {
   send_and_destroy_in_an_outage(self, false);
 }
 
+/* TCP is still backing off when rank 0 leaves, and resets the connection if rank 2 is the first to
+ * try again. */
+static void a_rank_that_leaves_after_an_outage_is_not_dead(struct rank *self) {
+  rank_meet(self);
+  if (self->index == 2) unplug_own_host(self);
+  sleep_seconds(4.3);
+  rank_meet(self);
+  if (self->index == 2) plug_in_own_host(self);
+  OK(checked_all_reduce(self->comm, OUTAGE_COUNT, 1));
+  if (self->index == 0) return;
+  sleep_seconds(5);
+  mcclResult_t state;
+  OK(mcclCommGetAsyncError(self->comm, &state));
+  OK(state);
+}
+
+/* The kernel ends the loss by itself, so a slow test cannot make it longer. Meanwhile rank 1 asks
+ * why its message is late, and a closed socket would answer with a reset. */
+static void a_goodbye_that_is_lost_is_sent_again(struct rank *self) {
+  int value;
+  if (self->index == 0)
+    testnet_run(self->network, 1,
+                "nft 'table ip loss { set from { type ipv4_addr; flags timeout; "
+                "elements = { 10.77.0.1 timeout 500ms }; }; chain in { "
+                "type filter hook input priority 0; ip saddr @from tcp flags psh drop; }; }'");
+  rank_meet(self);
+  if (self->index == 1)
+    FAILS(mcclRecv(&value, 1, mcclInt, 0, self->comm, NULL), mcclRemoteError, "rank 0 has left");
+}
+
 #define HOSTS .network.rails = 1, .settings = "MCCL_TIMEOUT=600"
 
 int main(int argc, char **argv) {
@@ -83,6 +113,8 @@ int main(int argc, char **argv) {
       ON_UDP(a_job_warns_once_and_rides_out_the_outage, .ranks = 3, HOSTS),
       ON_UDP(a_last_message_arrives_once_the_host_returns, .ranks = 2, HOSTS),
       ON_UDP(destroy_gives_up_on_a_host_that_stays_silent, .ranks = 2, HOSTS),
+      ON_UDP(a_rank_that_leaves_after_an_outage_is_not_dead, .ranks = 3, HOSTS),
+      ON_UDP(a_goodbye_that_is_lost_is_sent_again, .ranks = 2, HOSTS),
   };
   return RUN_TESTS(tests, argc, argv);
 }
