@@ -97,12 +97,12 @@ mcclResult_t mcclCommFinalize(mcclComm_t comm) {
 /* An abort may come while another thread waits in a destroy, so each of the two has a reference. */
 static void end(mcclComm_t comm) {
   if (atomic_exchange(&comm->ended, true)) return;
-  process_remove_exit_hook(&comm->exit_hook);
   static const struct error closed = {
       .code = mcclRemoteError, .text = "the id is no longer valid: its communicator has ended"};
   growth_withdraw_id(&comm->growth, &closed);
   uint64_t linger_until_ns = clock_now_ns() + LINGER_NS;
   driver_linger(&comm->progress, linger_until_ns);
+  process_remove_exit_hook(&comm->exit_hook);
   comm_close(comm, linger_until_ns);
   comm_unref(comm);
 }

@@ -2,6 +2,7 @@
 
 #include <sys/param.h>
 
+#include "mccl/base/process.h"
 #include "mccl/observe/trace.h"
 
 static const uint64_t INTERRUPT_CHECK_NS = 50 * NS_PER_MS;
@@ -9,8 +10,8 @@ static const uint64_t INTERRUPT_CHECK_NS = 50 * NS_PER_MS;
 static const uint64_t WAIT_HOOK_NS = NS_PER_MS;
 /* How soon a wait for the links' backlog first looks at it again. */
 static const uint64_t BACKLOG_CHECK_NS = 25 * NS_PER_US;
-/* How long driver_drain waits for unsent data to leave, and driver_linger for an outage to end. It
- * is not MCCL_TIMEOUT, because the peer may have left without needing that data. */
+/* The longest wait for unsent data to leave, or for an outage to end. It is not MCCL_TIMEOUT,
+ * because the peer may have left without needing the data. */
 static const uint64_t BACKLOG_NS = 10 * NS_PER_S;
 /* A path may stay down for this long after its host has been heard again. The kernel has forgotten
  * the host's link-layer address, and asks for it only once a second. */
@@ -90,6 +91,13 @@ static bool is_interrupt_check_due(struct driver *driver) {
   return !is_first;
 }
 
+/* The caller must not hold the lock. */
+static void fail_if_interrupted(struct progress *progress) {
+  if (progress->config->interrupted(progress->config->interrupt_context))
+    health_fail(progress->health,
+                error_raise(mcclRemoteError, "rank %d was interrupted", progress->health->rank));
+}
+
 /* The program's functions run without the lock, so they may call the library. */
 static void call_program(struct driver *driver) {
   static _Thread_local bool is_in_hook; /* A hook that waits must not be called again. */
@@ -104,9 +112,7 @@ static void call_program(struct driver *driver) {
     hook(argument);
     is_in_hook = false;
   }
-  if (checks_interrupt && progress->config->interrupted(progress->config->interrupt_context))
-    health_fail(progress->health,
-                error_raise(mcclRemoteError, "rank %d was interrupted", progress->health->rank));
+  if (checks_interrupt) fail_if_interrupted(progress);
   progress_lock(progress);
 }
 
@@ -204,19 +210,29 @@ static void drive_briefly(struct progress *progress, uint64_t duration_ns) {
                                      clock_now_ns() + duration_ns, true});
 }
 
+static bool has_backlog(struct progress *progress, enum backlog least) {
+  return links_backlog(progress->links) >= least ||
+         slice_runners_have_backlog(&progress->slices, least);
+}
+
 /* A call ends once its data is in the links, so a slow peer can leave some of that undelivered. An
  * outage postpones the deadline, but the whole wait never exceeds BACKLOG_NS. */
 static void await_backlog(struct progress *progress, enum backlog least, uint64_t deadline_ns) {
   const struct health *health = progress->health;
-  uint64_t limit_ns = clock_now_ns() + BACKLOG_NS;
+  uint64_t start_ns = clock_now_ns(), check_ns = start_ns + LINGER_NS;
   for (uint64_t step_ns = BACKLOG_CHECK_NS;
-       health->state == HEALTH_GOOD &&
-       clock_now_ns() <
-           MIN(MAX(deadline_ns, health->silence_seen_ns + AFTER_OUTAGE_NS), limit_ns) &&
-       (links_backlog(progress->links) >= least ||
-        slice_runners_have_backlog(&progress->slices, least));
-       step_ns = MIN(2 * step_ns, NS_PER_MS))
+       health->state == HEALTH_GOOD && has_backlog(progress, least);
+       step_ns = MIN(2 * step_ns, NS_PER_MS)) {
+    uint64_t now_ns = clock_now_ns(), recovered_ns = health->silence_seen_ns + AFTER_OUTAGE_NS;
+    if (now_ns >= MAX(deadline_ns, recovered_ns) || now_ns >= start_ns + BACKLOG_NS) return;
     drive_briefly(progress, step_ns);
+    /* A program that has been interrupted often ends next, so its data still gets LINGER_NS. */
+    if (!progress->config->interrupted || now_ns < check_ns) continue;
+    check_ns = now_ns + INTERRUPT_CHECK_NS;
+    progress_unlock(progress);
+    fail_if_interrupted(progress);
+    progress_lock(progress);
+  }
 }
 
 void driver_linger(struct progress *progress, uint64_t deadline_ns) {

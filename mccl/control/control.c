@@ -12,11 +12,15 @@
 #include "transport/os/clock.h"
 #include "transport/os/fork_guard.h"
 
-/* When stopping, the time allowed for finishing a flood, and again for the goodbyes. */
+/* When stopping, the time allowed for finishing a flood and replacing stalled connections, and
+ * again for the goodbyes. */
 static const uint64_t stop_limit_ns = 200 * NS_PER_MS;
-/* TCP resends twice within this time. Once the socket is closed, any data from the peer would reset
- * the connection, and the peer would take that for a death. */
-static const uint64_t resend_limit_ns = NS_PER_S;
+/* The extra time for a slow handshake, and again for a goodbye that TCP has to resend. If the
+ * socket were closed first, any data from the peer would reset it, and the peer would report a
+ * death. */
+static const uint64_t slow_stop_limit_ns = NS_PER_S;
+/* An acknowledgement does not wake the loop, so it looks for one this often. */
+static const uint64_t stop_poll_ns = 20 * NS_PER_MS;
 /* While start-up waits for the next rank, it listens to the rendezvous server this often. */
 static const uint64_t start_poll_ns = 10 * NS_PER_MS;
 /* At start-up, the time for finding a way to a rank that accepts no connection. */
@@ -120,24 +124,37 @@ static bool flood_is_under_way(struct control *control) {
          detector_is_spreading(&control->detector);
 }
 
-static void await_closes(struct control *control, uint64_t span_ns) {
+static bool is_not_ready_to_leave(struct control *control) {
+  return flood_is_under_way(control) || peers_are_redialling(control->peers, false);
+}
+
+static bool has_answered_redial(struct control *control) {
+  return peers_are_redialling(control->peers, true);
+}
+
+static bool has_open_connection(struct control *control) {
+  return !peers_are_closed(control->peers);
+}
+
+static bool has_unacknowledged_goodbye(struct control *control) {
+  return peers_have_unacknowledged(control->peers);
+}
+
+static void serve_while(struct control *control, bool (*holds)(struct control *),
+                        uint64_t span_ns) {
   uint64_t deadline_ns = deadline_after(span_ns);
-  while (!peers_are_closed(control->peers) && clock_now_ns() < deadline_ns &&
-         loop_turn(control->loop, deadline_ns))
-    continue;
+  while (!fork_guard_is_exiting() && holds(control) && clock_now_ns() < deadline_ns)
+    loop_turn(control->loop, earlier(deadline_ns, deadline_after(stop_poll_ns)));
 }
 
 static void say_goodbye(struct control *control) {
-  uint64_t deadline_ns = deadline_after(stop_limit_ns);
   if (!fork_guard_is_exiting()) peers_redial_stalled(control->peers);
-  while (!fork_guard_is_exiting() &&
-         (flood_is_under_way(control) || peers_are_redialling(control->peers)) &&
-         clock_now_ns() < deadline_ns)
-    loop_turn(control->loop, deadline_ns);
+  serve_while(control, is_not_ready_to_leave, stop_limit_ns);
+  serve_while(control, has_answered_redial, slow_stop_limit_ns);
   detector_flush(&control->detector);
   peers_say_goodbye(control->peers);
-  await_closes(control, stop_limit_ns);
-  if (peers_have_unacknowledged(control->peers)) await_closes(control, resend_limit_ns);
+  serve_while(control, has_open_connection, stop_limit_ns);
+  serve_while(control, has_unacknowledged_goodbye, slow_stop_limit_ns);
 }
 
 static void *run_control(void *argument) {

@@ -26,7 +26,8 @@ struct control_hooks {
   void (*on_report)(void *context, int rank, const struct control_report *report);
   /* For how long a member's host may be silent before it counts as dead. NULL: for ever. */
   uint64_t (*host_timeout_ns)(void *context);
-  /* Runs several times a second while a member's host is silent. It may be NULL. */
+  /* Runs several times a second while a member's host has been silent for at least
+   * LIVENESS_LEAST_TIMEOUT_NS. It may be NULL. */
   void (*on_silence)(void *context);
 };
 

@@ -369,10 +369,12 @@ void peers_redial_stalled(struct peers *peers) {
   }
 }
 
-bool peers_are_redialling(const struct peers *peers) {
+bool peers_are_redialling(const struct peers *peers, bool only_answered) {
   const struct control_connection *each;
   LIST_FOREACH(each, &peers->connections, link) {
-    if (needs_replacement(each) && peers->peer[each->rank].connector) return true;
+    struct connector *connector =
+        needs_replacement(each) ? peers->peer[each->rank].connector : NULL;
+    if (connector && (!only_answered || connector_is_answered(connector))) return true;
   }
   return false;
 }

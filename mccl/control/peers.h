@@ -107,17 +107,18 @@ void peers_keep(struct peers *peers, int rank);
  * each of them. The connections to its two neighbours stay. */
 void peers_trim(struct peers *peers, int previous, int next);
 
-/* After an outage, TCP may not retry for as long again, so a goodbye on a stalled connection would
- * be lost. This dials at once each rank that has only such connections. */
+/* TCP backs off during an outage, so a goodbye on a stalled connection could wait for many seconds.
+ * This dials at once each rank that has only such connections. */
 void peers_redial_stalled(struct peers *peers);
-/* Whether an attempt to connect to such a rank is under way. */
-bool peers_are_redialling(const struct peers *peers);
+/* Whether an attempt to connect to such a rank is under way. With `only_answered`, it counts
+ * only once that rank's kernel has accepted it. */
+bool peers_are_redialling(const struct peers *peers, bool only_answered);
 
 /* Stops listening and connecting, and says goodbye. No handler runs afterwards. */
 void peers_say_goodbye(struct peers *peers);
 /* Whether every goodbye has arrived, but for those on connections that are not answered. */
 bool peers_are_closed(const struct peers *peers);
-/* Whether TCP may still have to resend one of those goodbyes. */
+/* Whether TCP may still have to resend a goodbye on a connection that is not stalled. */
 bool peers_have_unacknowledged(const struct peers *peers);
 
 #endif

@@ -42,42 +42,51 @@ static void a_job_warns_once_and_rides_out_the_outage(struct rank *self) {
   OK(mcclCommDestroy(child));
 }
 
-/* Rank 0 needs no answer to finish its send, so it ends in the middle of the outage. */
-static void send_and_destroy_in_an_outage(struct rank *self, bool host_returns) {
-  _Atomic bool *is_destroyed = self->shared;
-  int value = self->index;
+/* Rank 0 needs no answer to finish its send, so it ends in the middle of the outage. Returns how
+ * long its destroy took. */
+static double send_and_destroy_in_an_outage(struct rank *self) {
   OK(mcclBarrier(self->comm, NULL));
   rank_meet(self);
   if (self->index == 1) unplug_own_host(self);
   sleep_seconds(7);
   rank_meet(self);
-  if (self->index == 0) {
-    OK(mcclSend(&value, 1, mcclInt, 1, self->comm, NULL));
-    double start = rank_clock(self);
-    OK(mcclCommDestroy(self->comm));
-    self->comm = NULL;
-    CHECK_BELOW(rank_clock(self) - start, 15);
-    *is_destroyed = true;
-  } else if (host_returns) {
-    sleep_seconds(2.5);
-    plug_in_own_host(self);
-    OK(mcclRecv(&value, 1, mcclInt, 0, self->comm, NULL));
-    CHECK_EQUAL(value, 0);
-  } else {
-    while (!*is_destroyed) sleep_seconds(0.05);
-  }
+  if (self->index == 1) return 0;
+  OK(mcclSend(&self->ranks, 1, mcclInt, 1, self->comm, NULL));
+  *(_Atomic bool *)self->shared = true;
+  double start = rank_clock(self);
+  OK(mcclCommDestroy(self->comm));
+  self->comm = NULL;
+  return rank_clock(self) - start;
 }
 
 static void a_last_message_arrives_once_the_host_returns(struct rank *self) {
-  send_and_destroy_in_an_outage(self, true);
+  send_and_destroy_in_an_outage(self);
+  if (self->index == 0) return;
+  sleep_seconds(2.5);
+  plug_in_own_host(self);
+  int value = 0;
+  OK(mcclRecv(&value, 1, mcclInt, 0, self->comm, NULL));
+  CHECK_EQUAL(value, self->ranks);
 }
 
 static void destroy_gives_up_on_a_host_that_stays_silent(struct rank *self) {
-  send_and_destroy_in_an_outage(self, false);
+  CHECK_BELOW(send_and_destroy_in_an_outage(self), 15);
+  if (self->index == 1) rank_await_end(self, 0);
+}
+
+static int has_sent(void *flag) { return *(_Atomic bool *)flag; }
+
+static void an_interrupt_ends_the_wait_for_a_silent_host(struct rank *self) {
+  mcclConfig_t config = MCCL_CONFIG_INITIALIZER;
+  config.interrupted = has_sent;
+  config.interruptContext = self->shared;
+  OK(rank_join(self, &self->comm, &config));
+  CHECK_BELOW(send_and_destroy_in_an_outage(self), 6);
+  if (self->index == 1) rank_await_end(self, 0);
 }
 
 /* TCP is still backing off when rank 0 leaves, and resets the connection if rank 2 is the first to
- * try again. */
+ * try again. Rank 2 is stopped meanwhile, so a new connection to it is slow to open. */
 static void a_rank_that_leaves_after_an_outage_is_not_dead(struct rank *self) {
   rank_meet(self);
   if (self->index == 2) unplug_own_host(self);
@@ -85,7 +94,12 @@ static void a_rank_that_leaves_after_an_outage_is_not_dead(struct rank *self) {
   rank_meet(self);
   if (self->index == 2) plug_in_own_host(self);
   OK(checked_all_reduce(self->comm, OUTAGE_COUNT, 1));
-  if (self->index == 0) return;
+  rank_meet(self);
+  if (self->index == 2) rank_stop_after(self, 0, 0.4);
+  if (self->index == 0) {
+    rank_await_stop(self, 2);
+    return;
+  }
   sleep_seconds(5);
   mcclResult_t state;
   OK(mcclCommGetAsyncError(self->comm, &state));
@@ -113,6 +127,7 @@ int main(int argc, char **argv) {
       ON_UDP(a_job_warns_once_and_rides_out_the_outage, .ranks = 3, HOSTS),
       ON_UDP(a_last_message_arrives_once_the_host_returns, .ranks = 2, HOSTS),
       ON_UDP(destroy_gives_up_on_a_host_that_stays_silent, .ranks = 2, HOSTS),
+      ON_UDP(an_interrupt_ends_the_wait_for_a_silent_host, .ranks = 2, .manual_start = true, HOSTS),
       ON_UDP(a_rank_that_leaves_after_an_outage_is_not_dead, .ranks = 3, HOSTS),
       ON_UDP(a_goodbye_that_is_lost_is_sent_again, .ranks = 2, HOSTS),
   };

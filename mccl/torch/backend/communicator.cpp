@@ -51,7 +51,7 @@ std::shared_ptr<Communicator> Communicator::create(const std::string &name, cons
   mcclComm_t comm = nullptr;
   check(make(&comm, &config));
   self->handle_ = Handle(comm, [detector = ForkDetector()](mcclComm_t unused) {
-    if (!detector.forked()) mcclCommDestroy(unused);
+    if (!detector.forked()) destroy_without_handlers(unused);
   });
   self->id_ = id;
   self->timeout_ = timeout;

@@ -10,6 +10,7 @@ namespace {
 
 thread_local std::exception_ptr raised_by_handler;
 thread_local std::vector<std::function<void()>> deferred_actions;
+thread_local bool is_destroying = false;
 
 } // namespace
 
@@ -32,10 +33,17 @@ std::exception_ptr last_error(mcclResult_t result) {
 }
 
 int poll_interrupt(void * /*context*/) {
+  if (is_destroying) return 0;
   if (!raised_by_handler) raised_by_handler = run_signal_handlers();
   if (!raised_by_handler && !deferred_actions.empty())
     raised_by_handler = backend_error("a signal handler destroyed a process group in mid-call");
   return raised_by_handler != nullptr;
+}
+
+void destroy_without_handlers(mcclComm_t comm) {
+  is_destroying = true;
+  mcclCommDestroy(comm);
+  is_destroying = false;
 }
 
 void after_interrupted_call(std::function<void()> action) {

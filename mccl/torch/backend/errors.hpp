@@ -28,6 +28,9 @@ inline void check(mcclResult_t result) {
 // For mcclConfig_t.interrupted: runs Python's signal handlers, and ends the call if one raises.
 int poll_interrupt(void *context);
 
+// A destructor could not pass on what a handler raises, so signals wait until this has returned.
+void destroy_without_handlers(mcclComm_t comm);
+
 // A signal handler that runs inside an MCCL call must not call MCCL itself. It uses this instead,
 // which ends the interrupted call and runs `action` when that call asks for last_error().
 void after_interrupted_call(std::function<void()> action);
