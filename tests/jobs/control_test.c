@@ -50,12 +50,14 @@ static mcclResult_t try_start(struct rank *self, struct control **control) {
 static void open_group(struct rank *self, struct control *control, struct watcher *watcher,
                        uint64_t id, const char *members) {
   int process_of[JOB_MAX_RANKS];
-  struct control_group_options options = {
-      .id = id,
-      .rank = -1,
-      .ranks = members ? (int)strlen(members) : self->ranks,
-      .process_of = process_of,
-      .hooks = {watcher, on_failure, describe, on_report, NULL}};
+  struct control_group_options options = {.id = id,
+                                          .rank = -1,
+                                          .ranks = members ? (int)strlen(members) : self->ranks,
+                                          .process_of = process_of,
+                                          .hooks = {.context = watcher,
+                                                    .on_failure = on_failure,
+                                                    .describe = describe,
+                                                    .on_report = on_report}};
   for (int rank = 0; rank < options.ranks; rank++) {
     process_of[rank] = members ? members[rank] - '0' : rank;
     if (process_of[rank] == self->index) options.rank = rank;
