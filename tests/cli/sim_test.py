@@ -130,6 +130,14 @@ class SimTest(CommandTest):
         first = self.sim(f"{call} --ranks 5 --hosts 2")
         self.assertEqual(self.sim(f"{call} {first['simulation']}"), first)
 
+    def test_the_description_repeats_a_job_with_uneven_figures(self):
+        call = f"all_reduce -b 1M -e 1M {QUICK}"
+        flags = "--rate 12.345Gb/s --round-trip 1.234567ms --queue 1000001 --loss 0.1234567%"
+        first = self.sim(f"{call} {flags}")
+        for exact in ("12.345Gb/s", "1234.567us", "--queue 1000001", "0.1234567%"):
+            self.assertIn(exact, first["simulation"])
+        self.assertEqual(self.sim(f"{call} {first['simulation']}"), first)
+
     def test_one_host_with_many_ranks_needs_no_rail(self):
         flags = f"--hosts 1 --ranks 17 {QUICK} --rails"
         without, with_one = (self.figures("all_reduce", "1K", f"{flags} {n}") for n in (0, 1))

@@ -175,10 +175,10 @@ static void show_progress(uint64_t spent_ns) {
   if (!sweep->pattern.type) return;
   fprintf(stderr,
           "mccl sim: after %" PRIu64 " s, at size %s %s, iteration %" PRId64 " of %" PRId64
-          ": %s of virtual time, %" PRIu64 " datagrams\n",
+          ": %.4g s of virtual time, %" PRIu64 " datagrams\n",
           spent_ns / NS_PER_S, units_format_size(call_bytes(sweep)).text,
           sweep->call.in_place ? "in place" : "out of place", run.iterations_begun, run.iterations,
-          units_format_time(run.events.now_ns).text, run.wire.counters.datagrams);
+          (double)run.events.now_ns / NS_PER_S, run.wire.counters.datagrams);
 }
 
 static bool report_stall(void) {
@@ -188,8 +188,9 @@ static bool report_stall(void) {
     int awaited = sim_comm_awaited(team->ranks[r].comm);
     if (awaited >= 0) snprintf(cause, sizeof cause, ": rank %d waits for rank %d", r, awaited);
   }
-  return command_error("the simulated job has stood still since %s, for longer than MCCL_TIMEOUT%s",
-                       units_format_time(team->worked_ns).text, cause);
+  return command_error(
+      "the simulated job has stood still since %.4g s, for longer than MCCL_TIMEOUT%s",
+      (double)team->worked_ns / NS_PER_S, cause);
 }
 
 bool run_job(const struct flags *flags, struct setup *setup, struct report *report,

@@ -86,11 +86,12 @@ bool units_read_ratio(const char *flag, const char *text, double *ratio) {
          command_error("%s takes a ratio from 1:1 to %d:1, not \"%s\"", flag, MOST_RATIO, text);
 }
 
-/* Uses the largest of `names` in which the value is at least 1. The list ends with NULL. */
+/* Uses the largest of `names` in which the value is at least 1, and has at most three decimals. The
+ * list ends with NULL. */
 static struct units_text format(double value, double step, const char *const *names) {
-  for (; names[1] && value >= step; names++) value /= step;
+  for (; names[1] && value >= step && fmod(1000 * value, step) == 0; names++) value /= step;
   struct units_text out;
-  snprintf(out.text, sizeof out.text, "%.4g%s", value, *names);
+  snprintf(out.text, sizeof out.text, "%.15g%s", value, *names);
   return out;
 }
 

@@ -19,6 +19,7 @@ struct units_text {
   char text[32];
 };
 
+/* The text is exact, so that it can be given as a flag again. */
 struct units_text units_format_rate(uint64_t mbit);
 struct units_text units_format_time(uint64_t ns);
 struct units_text units_format_size(uint64_t bytes);
