@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
 
+from mccl_torch import recover
 from ranks import cpu_backend, die, raises_promptly, seconds
 
 needs_recorder = pytest.mark.skipif(
@@ -177,6 +178,32 @@ def test_the_flight_recorder_shows_which_call_is_unfinished(launch_once):
             assert groups[group.group_name]["ranks"] == "[1, 2]"
 
     launch_once(body, join=False)
+
+
+@needs_recorder
+def test_the_flight_recorder_shows_the_new_ranks_after_a_recovery(launch_once):
+    def body(job):
+        job.join_as_gloo()
+        intact, broken = dist.new_group([2, 3]), dist.new_group([1, 2, 3])
+        groups = [dist.group.WORLD, intact, broken]
+        for group in groups:
+            if dist.get_rank(group) >= 0:
+                job.check_group_works(group)
+        job.meet("recorded")
+        if job.rank == 1:
+            die()
+        assert recover() == [1]
+        job.check_group_works()
+        if job.rank > 1:
+            recover(broken)
+            job.check_group_works(intact)
+            job.check_group_works(broken)
+            shown = pickle.loads(torch._C._distributed_c10d._dump_fr_trace())["pg_config"]
+            ranks = [shown[group.group_name]["ranks"] for group in groups]
+            assert ranks == ["[0, 1, 2]", "[1, 2]", "[1, 2]"]
+        job.meet("looked", [0, 2, 3])
+
+    launch_once(body, 4, killed=[1], join=False)
 
 
 @needs_recorder

@@ -64,6 +64,8 @@ public:
   void shrink_in_place(const std::vector<int> &failed, bool majority);
   // Goes on with the members of `successor`. No call on the group may start meanwhile.
   virtual void change_members(Communicator &successor, const std::string &membership);
+  // Notes the members' ranks in the default group, which the flight recorder shows.
+  void set_global_ranks(const std::vector<uint64_t> &ranks);
   std::string membership() const;
 #ifdef C10D_BACKEND_HAS_RECONFIGURE
   bool supportsReconfigure() const override { return true; }

@@ -61,6 +61,11 @@ void Backend::change_members(Communicator &successor, const std::string &members
   membership_ = membership;
 }
 
+void Backend::set_global_ranks(const std::vector<uint64_t> &ranks) {
+  options_->global_ranks_in_group = ranks;
+  flight_recorder_.reset();
+}
+
 #ifdef C10D_BACKEND_HAS_RECONFIGURE
 
 // mccl_torch._reconfigure reads this format.

@@ -84,6 +84,7 @@ PYBIND11_MODULE(_mccl_backend, module) {
       .def("_agree_on_failed", &Backend::agree_on_failed)
       .def("_shrink_in_place", &Backend::shrink_in_place, py::call_guard<WithoutGil>())
       .def("_change_members", &Backend::change_members, py::call_guard<WithoutGil>())
+      .def("_set_global_ranks", &Backend::set_global_ranks, py::call_guard<WithoutGil>())
       .def("_mx_all_gather", &Backend::mx_all_gather, py::call_guard<WithoutGil>())
       .def("_mx_reduce_scatter", &Backend::mx_reduce_scatter, py::call_guard<WithoutGil>())
       .def("_mx_average", &Backend::mx_average, py::call_guard<WithoutGil>());

@@ -8,6 +8,7 @@ from torch.distributed import distributed_c10d
 
 from mccl_torch._ddp import reset_models
 from mccl_torch._extension import load
+from mccl_torch._group import backend_of
 
 # The wrappers of torch's debug mode that groups have lost. Torch's hooks still point to them.
 _wrappers: list[Any] = []
@@ -25,6 +26,10 @@ def renumber_default_group(backend: Any, new_ranks: dict[int, int]) -> None:
     tables = distributed_c10d._world.pg_group_ranks
     for other, table in list(tables.items()):
         tables[other] = {new_ranks[old]: rank for old, rank in table.items() if old in new_ranks}
+    for other in (distributed_c10d._world.pg_map.keys() & tables) - {group}:
+        # A group that has lost a rank is renumbered when the program recovers it.
+        if (own := backend_of(other)) and own.size() == len(tables[other]):
+            own._set_global_ranks(list(tables[other]))
     tables[group] = {rank: rank for rank in range(backend.size())}
     _adopt(group, backend)
     distributed_c10d._update_default_pg(group)
@@ -36,7 +41,7 @@ def renumber_subgroup(group: dist.ProcessGroup, backend: Any, table: dict[int, i
     tables = distributed_c10d._world.pg_group_ranks
     if group in tables:  # The results of split_group and merge_remote_group have no entry.
         tables[group] = table
-        backend.options.global_ranks_in_group = list(table)
+        backend._set_global_ranks(list(table))
     _adopt(group, backend)
     reset_models(group)
 
