@@ -131,9 +131,9 @@ class SimTest(CommandTest):
         self.assertEqual(self.sim(f"{call} {first['simulation']}"), first)
 
     def test_the_description_repeats_a_job_with_uneven_figures(self):
-        call = f"all_reduce -b 1M -e 1M {QUICK}"
+        call = f"all_to_all -b 1M -e 1M {QUICK}"
         flags = "--rate 12.345Gb/s --round-trip 1.234567ms --queue 1000001 --loss 0.1234567%"
-        first = self.sim(f"{call} {flags}")
+        first = self.sim(f"{call} {flags} --hosts 8 --hosts-per-switch 4 --oversubscription 4:3")
         for exact in ("12.345Gb/s", "1234.567us", "--queue 1000001", "0.1234567%"):
             self.assertIn(exact, first["simulation"])
         self.assertEqual(self.sim(f"{call} {first['simulation']}"), first)

@@ -175,7 +175,7 @@ static void show_progress(uint64_t spent_ns) {
   if (!sweep->pattern.type) return;
   fprintf(stderr,
           "mccl sim: after %" PRIu64 " s, at size %s %s, iteration %" PRId64 " of %" PRId64
-          ": %.4g s of virtual time, %" PRIu64 " datagrams\n",
+          ": %.6f s of virtual time, %" PRIu64 " datagrams\n",
           spent_ns / NS_PER_S, units_format_size(call_bytes(sweep)).text,
           sweep->call.in_place ? "in place" : "out of place", run.iterations_begun, run.iterations,
           (double)run.events.now_ns / NS_PER_S, run.wire.counters.datagrams);
@@ -189,7 +189,7 @@ static bool report_stall(void) {
     if (awaited >= 0) snprintf(cause, sizeof cause, ": rank %d waits for rank %d", r, awaited);
   }
   return command_error(
-      "the simulated job has stood still since %.4g s, for longer than MCCL_TIMEOUT%s",
+      "the simulated job has stood still since %.6f s, for longer than MCCL_TIMEOUT%s",
       (double)team->worked_ns / NS_PER_S, cause);
 }
 

@@ -87,7 +87,7 @@ struct setup_text setup_describe(const struct flags *f) {
       units_format_size(f->queue_bytes).text, units_format_size(f->socket_buffer_bytes).text);
   if (f->burst_bytes) TEXT_APPEND(out.text, " --burst %s", units_format_size(f->burst_bytes).text);
   if (f->hosts_per_switch)
-    TEXT_APPEND(out.text, " --hosts-per-switch %d --oversubscription %.15g:1", f->hosts_per_switch,
+    TEXT_APPEND(out.text, " --hosts-per-switch %d --oversubscription %.17g:1", f->hosts_per_switch,
                 f->oversubscription);
   if (f->direct_group > 1)
     TEXT_APPEND(out.text, " --direct-group %d --direct-links %d", f->direct_group, f->direct_links);

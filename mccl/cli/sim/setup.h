@@ -22,8 +22,7 @@ struct setup_text {
   char text[640];
 };
 
-/* The flags that give the same network and faults, with values to four digits. The text needs no
- * quoting in JSON. */
+/* The flags that give the same network and faults. The text needs no quoting in JSON. */
 struct setup_text setup_describe(const struct flags *flags);
 
 #endif
