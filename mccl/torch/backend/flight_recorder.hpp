@@ -29,10 +29,12 @@ public:
   // the GIL. The first call reads the group's name and ranks from `backend`.
   std::function<void()> record(c10d::Backend &backend, const Call &call, at::TensorList inputs,
                                at::TensorList outputs);
-  // Makes the next record() read the group's name and ranks again.
-  void reset() {
+  // Makes the next record() read the group's name and ranks again. `change` may alter them, and
+  // runs while no record() is reading them.
+  void reset(const std::function<void()> &change = [] {}) {
     std::shared_ptr<Hook> dropped; // Dropping it takes the GIL, so that happens after unlocking.
     const std::lock_guard lock(mutex_);
+    change();
     dropped.swap(hook_);
   }
 

@@ -62,8 +62,7 @@ void Backend::change_members(Communicator &successor, const std::string &members
 }
 
 void Backend::set_global_ranks(const std::vector<uint64_t> &ranks) {
-  options_->global_ranks_in_group = ranks;
-  flight_recorder_.reset();
+  flight_recorder_.reset([&] { options_->global_ranks_in_group = ranks; });
 }
 
 #ifdef C10D_BACKEND_HAS_RECONFIGURE
