@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed import distributed_c10d
 from torch.distributed.constants import default_pg_timeout
 
 from mccl_torch import _store
@@ -39,6 +40,15 @@ def backend_of(group: dist.ProcessGroup | None) -> Any:
     backend = group._get_backend(torch.device("cpu"))
     backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
     return backend if isinstance(backend, load().Backend) else None
+
+
+def subgroups() -> dict[str, tuple[dist.ProcessGroup, Any]]:
+    """The groups that have an "mccl" backend, by name and with it, except the default group."""
+    names = distributed_c10d._world.pg_names
+    found = {name: (group, backend_of(group)) for group, name in names.items()}
+    return {
+        name: pair for name, pair in found.items() if pair[1] and pair[0] is not dist.group.WORLD
+    }
 
 
 def backend_error(message: str, failed_ranks: list[int]) -> dist.DistBackendError:

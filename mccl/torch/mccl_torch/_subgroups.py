@@ -10,12 +10,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import torch.distributed as dist
-from torch.distributed import distributed_c10d
-
 from mccl_torch._ddp import reset_models
 from mccl_torch._extension import load
-from mccl_torch._group import backend_of
+from mccl_torch._group import subgroups
 from mccl_torch._store import AllGather, announce_recovery
 
 # This is long enough for a slower rank to finish a call that the recovering one has completed.
@@ -32,18 +29,10 @@ class Report(NamedTuple):
     collectives: int
 
 
-def _subgroups() -> dict[str, tuple[dist.ProcessGroup, Any]]:
-    names = distributed_c10d._world.pg_names
-    found = {name: (group, backend_of(group)) for group, name in names.items()}
-    return {
-        name: pair for name, pair in found.items() if pair[1] and pair[0] is not dist.group.WORLD
-    }
-
-
 @contextlib.contextmanager
 def interrupting_calls(world: Any) -> Iterator[None]:
     """Unless the block ends soon, fail this rank's subgroups and the making of new ones."""
-    backends = [backend for _, backend in _subgroups().values()]
+    backends = [backend for _, backend in subgroups().values()]
     interrupted = threading.Event()
 
     def interrupt() -> None:
@@ -79,7 +68,7 @@ def _needs_restart(reports: list[Report]) -> bool:
 
 def restart_interrupted(world: Any, all_gather: AllGather) -> None:
     """A collective of the default group, whose context the restarted groups share."""
-    own = _subgroups()
+    own = subgroups()
     members: dict[str, dict[int, Report]] = collections.defaultdict(dict)
     gathered = all_gather({name: _report(backend) for name, (_, backend) in own.items()})
     for rank, reports in enumerate(gathered):

@@ -8,7 +8,7 @@ from torch.distributed import distributed_c10d
 
 from mccl_torch._ddp import reset_models
 from mccl_torch._extension import load
-from mccl_torch._group import backend_of
+from mccl_torch._group import subgroups
 
 # The wrappers of torch's debug mode that groups have lost. Torch's hooks still point to them.
 _wrappers: list[Any] = []
@@ -26,9 +26,9 @@ def renumber_default_group(backend: Any, new_ranks: dict[int, int]) -> None:
     tables = distributed_c10d._world.pg_group_ranks
     for other, table in list(tables.items()):
         tables[other] = {new_ranks[old]: rank for old, rank in table.items() if old in new_ranks}
-    for other in (distributed_c10d._world.pg_map.keys() & tables) - {group}:
+    for other, own in subgroups().values():
         # A group that has lost a rank is renumbered when the program recovers it.
-        if (own := backend_of(other)) and own.size() == len(tables[other]):
+        if own.size() == len(tables.get(other, {})):
             own._set_global_ranks(list(tables[other]))
     tables[group] = {rank: rank for rank in range(backend.size())}
     _adopt(group, backend)
